@@ -1,0 +1,65 @@
+// What the inline parts of <weft/weft.hpp> share with the library. Not for use by programs.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+#include <utility>
+
+#include "weft/error.hpp"
+
+namespace weft {
+
+class Engine;
+class Session;
+struct Arrival;
+struct Exposed;
+
+namespace detail {
+
+// Sessions are recycled and ids are not, so a stale reference is recognised by its id.
+struct PeerRef {
+  Session* session = nullptr;
+  std::uint64_t id = 0;
+};
+
+// The visible start of an operation. The other fields are final once `done` is set (release).
+struct Result {
+  std::atomic<bool> done = false;
+  bool has_data = false;
+  Errc error{};
+  std::size_t size = 0;
+  std::uint64_t tag = 0;
+  std::uint64_t data = 0;
+  PeerRef peer;
+};
+
+// A move-only callable on the heap.
+template <class... Args>
+struct Callback {
+  Callback() = default;
+  Callback(const Callback&) = delete;
+  Callback& operator=(const Callback&) = delete;
+  virtual ~Callback() = default;
+  virtual void operator()(Args... args) = 0;
+};
+
+template <class F, class... Args>
+struct CallbackOf final : Callback<Args...> {
+  explicit CallbackOf(F&& callable) : function(std::move(callable)) {}
+  void operator()(Args... args) override { function(args...); }
+  F function;
+};
+
+// The type of an atomic's word. The values are part of the wire format.
+enum class WordType : std::uint8_t { i8, u8, i16, u16, i32, u32, i64, u64, f32, f64 };
+
+template <class T>
+constexpr WordType word_type() {
+  if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? WordType::f32 : WordType::f64;
+  return static_cast<WordType>((2 * __builtin_ctz(sizeof(T))) + (std::is_signed_v<T> ? 0 : 1));
+}
+
+}  // namespace detail
+}  // namespace weft

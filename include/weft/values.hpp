@@ -1,0 +1,155 @@
+// The plain values of Weft's API: tags, byte views, options and counters. <weft/weft.hpp> brings this in.
+#pragma once
+
+#include <chrono>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <map>
+#include <optional>
+#include <ranges>
+#include <string>
+#include <type_traits>
+
+namespace weft {
+
+using Duration = std::chrono::nanoseconds;
+inline constexpr Duration forever = Duration::max();
+
+// Selects which receive a message matches.
+enum class Tag : std::uint64_t {};
+// Selects which handler an active message runs.
+enum class HandlerId : std::uint16_t {};
+
+class Bytes;
+class MutableBytes;
+
+// These concepts keep five mistakes from compiling: temporary owners, string literals (write "text"sv), ranges of
+// pointers or views, a count of elements taken for a count of bytes, and receiving into something const.
+template <class T>
+concept PlainData = std::is_trivially_copyable_v<T> && !std::is_pointer_v<T> && !std::ranges::view<T> &&
+                    !std::same_as<T, Bytes> && !std::same_as<T, MutableBytes>;
+template <class R>
+concept PlainRange =
+    std::ranges::contiguous_range<R> && std::ranges::sized_range<R> && std::ranges::borrowed_range<R> &&
+    PlainData<std::ranges::range_value_t<R>> && !std::same_as<std::remove_extent_t<std::remove_cvref_t<R>>, char>;
+template <class T>
+concept ByteOrVoid = std::is_void_v<T> || sizeof(T) == 1;
+// What an atomic operation works on.
+template <class T>
+concept Word = std::is_arithmetic_v<T> && sizeof(T) <= 8 && !std::same_as<T, bool>;
+
+// Host memory that Weft may write. Not owned.
+class MutableBytes {
+ public:
+  MutableBytes() noexcept = default;
+  template <ByteOrVoid T>
+    requires(!std::is_const_v<T>)
+  MutableBytes(T* data, std::size_t size) noexcept : data_(data), size_(size) {}
+  template <PlainRange R>
+    requires std::ranges::output_range<R, std::ranges::range_value_t<R>>
+  MutableBytes(R&& range) noexcept
+      : data_(std::ranges::data(range)), size_(std::ranges::size(range) * sizeof(std::ranges::range_value_t<R>)) {}
+
+  std::byte* data() const noexcept { return static_cast<std::byte*>(data_); }
+  std::size_t size() const noexcept { return size_; }
+
+ private:
+  void* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+// Host memory that Weft only reads. Not owned.
+class Bytes {
+ public:
+  Bytes() noexcept = default;
+  Bytes(MutableBytes bytes) noexcept : data_(bytes.data()), size_(bytes.size()) {}
+  template <ByteOrVoid T>
+  Bytes(const T* data, std::size_t size) noexcept : data_(data), size_(size) {}
+  template <PlainRange R>
+  Bytes(R&& range) noexcept
+      : data_(std::ranges::data(range)), size_(std::ranges::size(range) * sizeof(std::ranges::range_value_t<R>)) {}
+
+  const std::byte* data() const noexcept { return static_cast<const std::byte*>(data_); }
+  std::size_t size() const noexcept { return size_; }
+
+ private:
+  const void* data_ = nullptr;
+  std::size_t size_ = 0;
+};
+
+// When an operation counts as finished.
+enum class Until {
+  buffer_free,  // its buffer may be used again
+  delivered,    // the peer has all of it
+  matched,      // and a receive, claim or handler has taken it
+};
+
+struct SendOptions {
+  Until until = Until::buffer_free;
+  std::optional<std::uint64_t> data{};  // arrives as Outcome::data
+  bool copy = false;                    // the payload is free on return; out_of_resources at the memory cap
+};
+
+// What peers may do to a region. Atomics that change a word need both rights.
+enum class Access { read, write, read_write };
+
+// Names one region and grants access to it. Trivially copyable, so it travels in any message.
+struct RemoteKey {
+  // The region's length in bytes.
+  std::uint64_t size() const noexcept {
+    std::uint64_t length = 0;
+    std::memcpy(&length, opaque, sizeof length);
+    return length;
+  }
+  std::byte opaque[32];
+};
+
+// One block of a scattered put or get.
+struct Segment {
+  std::uint64_t local_offset, remote_offset, size;
+};
+
+// Integers wrap around. The bit operations are for integers only.
+enum class AtomicOp { load, add, min, max, bit_and, bit_or, bit_xor, exchange };
+
+struct AccessOptions {
+  Until until = Until::delivered;       // a put is done when its data is visible at the peer
+  std::optional<Tag> notify{};          // after all of it succeeded, the peer gets an empty message with this tag
+  std::optional<std::uint64_t> data{};  // travels with that message
+};
+
+// How a worker starts. An empty field takes its WEFT_* environment variable, else its default.
+struct Options {
+  std::string listen{};  // "host:port". Default: any port, open only to those who were given address()
+  std::string links{};   // "shm,tcp", in order of preference. Default: all that work here, fastest first
+  std::string secret{};  // shared by all peers; others are refused
+  std::optional<bool> encrypt{};
+  std::optional<Duration> peer_timeout{};
+  bool thread_safe = false;
+  std::map<std::string, std::string> settings{};  // any other setting, by the name `weft config` shows
+};
+
+// What a peer, or a whole worker, has done so far. Always on.
+struct Counters {
+  std::uint64_t messages_sent = 0;        // tagged and active
+  std::uint64_t messages_received = 0;    // counted on arrival, matched or not
+  std::uint64_t bytes_sent = 0;           // the payloads of those messages
+  std::uint64_t bytes_received = 0;       // the same, inbound
+  std::uint64_t eager_sends = 0;          // messages whose payload left without waiting for the peer
+  std::uint64_t rendezvous_sends = 0;     // messages that were announced first
+  std::uint64_t puts = 0;                 // started here, as are the next four
+  std::uint64_t gets = 0;                 //
+  std::uint64_t atomics = 0;              //
+  std::uint64_t bytes_put = 0;            //
+  std::uint64_t bytes_got = 0;            //
+  std::uint64_t direct_accesses = 0;      // those of them that went straight to the peer's memory, not by frames
+  std::uint64_t accesses_served = 0;      // puts, gets and atomics of the peer that were carried out here
+  std::uint64_t stalls = 0;               // times that sending had to wait for room or credit
+  std::uint64_t unexpected_messages = 0;  // arrived before their receive
+  std::uint64_t unexpected_bytes = 0;     // held now for messages that nobody has taken
+  std::uint64_t drops = 0;                // messages discarded, accesses refused; for a worker, connections too
+};
+
+}  // namespace weft

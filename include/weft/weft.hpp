@@ -1,0 +1,292 @@
+// Weft: tagged and active messages, remote memory and atomics between processes.
+#pragma once
+
+#include <concepts>
+#include <coroutine>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <type_traits>
+
+#include "weft/detail.hpp"
+#include "weft/error.hpp"
+#include "weft/values.hpp"
+
+namespace weft {
+
+// The library's release, as "major.minor.patch".
+WEFT_EXPORT std::string_view version() noexcept;
+
+// How to reach one worker. Its text is one printable word; "host:port" is an address too.
+// Whoever holds it may connect, so logs and errors never show its token.
+class WEFT_EXPORT Address {
+ public:
+  explicit Address(std::string_view text);  // throws Error if malformed
+  std::string str() const { return text_; }
+
+ private:
+  std::string text_;
+};
+
+// ---- Operations
+//
+// User code (handlers, callbacks, coroutines) runs only inside progress(), wait() and get(), one at a time;
+// never inside a posting call, cancel(), then() or a destructor. It may post; blocking there throws Error.
+// An exception from it leaves through the driving call, and the worker stays usable.
+
+struct Outcome;
+
+// One operation. It finishes exactly once, and afterwards its buffers are never touched.
+// Dropping an unfinished request cancels it. It may outlive its worker, which cancels it too.
+class [[nodiscard]] Request {
+ public:
+  Request() noexcept = default;  // done, without error
+  Request(Request&& other) noexcept;
+  Request& operator=(Request&& other) noexcept;
+  ~Request();
+
+  bool done() const noexcept;    // does not drive progress
+  [[nodiscard]] Outcome wait();  // drives progress: spins briefly, then sleeps
+  Outcome get();                 // wait(), but throws Error on failure
+
+  // Local: never waits for the peer's cooperation. Sends too: the peer gets the whole message, nothing, or
+  // `cancelled` on the receive it had matched. A cancelled put or atomic may still take effect.
+  WEFT_EXPORT void cancel() noexcept;
+  WEFT_EXPORT Request timeout(Duration limit) &&;  // cancels after that long, with timed_out
+
+  // Runs on, unobserved. The peer's next flush() reports a failure.
+  void detach() &&;
+  // Runs on; `callback`, which may be move-only, is called once. The worker must still exist.
+  template <std::invocable<const Outcome&> F>
+  void then(F callback) &&;
+  // The same, still cancellable; dropping the request drops `callback` uncalled.
+  template <std::invocable<const Outcome&> F>
+  void then(F callback) &;
+
+  // co_await gives what wait() gives.
+  bool await_ready() const noexcept { return done(); }
+  WEFT_EXPORT void await_suspend(std::coroutine_handle<> coroutine);
+  Outcome await_resume();
+
+ private:
+  friend class Claim;
+  friend class Peer;
+  friend class Worker;
+  using Callback = detail::Callback<const Outcome&>;
+
+  explicit Request(detail::Result* result, detail::PeerRef peer = {}, std::size_t size = 0, Tag tag = {}) noexcept
+      : result_(result), peer_(peer), size_(size), tag_(tag) {}
+  Outcome outcome() const noexcept;
+  WEFT_EXPORT void set_callback(std::unique_ptr<Callback> callback);
+  WEFT_EXPORT static void release(detail::Result* result) noexcept;
+  WEFT_EXPORT static void abandon(detail::Result* result) noexcept;
+  WEFT_EXPORT static void drive(detail::Result* result);
+  [[noreturn]] WEFT_EXPORT static void raise(detail::Result* result);
+
+  // Null when the operation succeeded inside its posting call; the other members are then its outcome.
+  detail::Result* result_ = nullptr;
+  detail::PeerRef peer_;
+  std::size_t size_ = 0;
+  Tag tag_{};
+};
+
+// ---- Remote memory
+
+// Memory that peers may reach. Once the destructor returns, nothing more lands in it. Regions may overlap.
+// It may outlive its worker.
+class WEFT_EXPORT Region {
+ public:
+  Region(Region&& other) noexcept;
+  Region& operator=(Region&& other) noexcept;
+  ~Region();
+  std::span<std::byte> bytes() const noexcept;
+  RemoteKey key() const noexcept;
+
+ private:
+  friend class Peer;
+  friend class Worker;
+  explicit Region(Exposed* exposed) noexcept : exposed_(exposed) {}
+  Exposed* exposed_;
+};
+
+// ---- Peers
+
+// A trivially copyable, hashable handle, valid while its worker lives. Once the peer has failed or closed,
+// new operations end with that error; messages that had already arrived can still be received.
+// Headers, keys and lists of buffers or segments are copied by the call; payloads are not.
+class WEFT_EXPORT Peer {
+ public:
+  Peer() noexcept = default;  // no peer: its operations throw Error
+  explicit Peer(detail::PeerRef ref) noexcept : ref_(ref) {}
+
+  // Messages to one peer are matched in the order they were sent. These calls queue; they never refuse.
+  Request send(Tag tag, Bytes payload, SendOptions options = {}) const;
+  Request send_vector(Tag tag, std::span<const Bytes> pieces, SendOptions options = {}) const;
+  // `header` holds at most max_packed() bytes.
+  Request send_active(HandlerId handler, Bytes header, Bytes payload = {}, SendOptions options = {}) const;
+
+  // Never queue: sent on return, or would_block (also while anything is queued, so nothing overtakes).
+  // A payload above 64 KiB is too_large.
+  [[nodiscard]] std::error_code try_send(Tag tag, Bytes payload, std::optional<std::uint64_t> data = {}) const;
+  [[nodiscard]] std::error_code try_send_active(HandlerId handler, Bytes header, Bytes payload = {}) const;
+  // `pack` writes a payload of at most max_packed() bytes straight into the link's buffer and returns their
+  // count. It runs only if the message can be sent, and must not call Weft.
+  template <std::invocable<std::span<std::byte>> F>
+  [[nodiscard]] std::error_code try_send_packed(HandlerId handler, F pack) const;
+  std::size_t max_packed() const noexcept;
+  Request writable() const;  // done when a try_ call can succeed; waiters are served in turn across peers
+
+  // Copy to or from the region that `key` names, while its owner does anything or nothing.
+  Request put(const RemoteKey& key, std::uint64_t offset, Bytes source, AccessOptions options = {}) const;
+  Request get(const RemoteKey& key, std::uint64_t offset, MutableBytes target, AccessOptions options = {}) const;
+  // The same for scattered blocks. `local` must stay until the request is done.
+  Request put(const RemoteKey& key, const Region& local, std::span<const Segment> segments,
+              AccessOptions options = {}) const;
+  Request get(const RemoteKey& key, const Region& local, std::span<const Segment> segments,
+              AccessOptions options = {}) const;
+  // Work on one aligned word. `before` receives its former value, and must stay until the request is done.
+  template <Word T>
+  Request atomic(AtomicOp op, const RemoteKey& key, std::uint64_t offset, std::type_identity_t<T> operand,
+                 T* before = nullptr) const;
+  // Stores `desired` if the word has the bits of `expected`.
+  template <Word T>
+  Request compare_exchange(const RemoteKey& key, std::uint64_t offset, std::type_identity_t<T> expected,
+                           std::type_identity_t<T> desired, T* before) const;
+
+  void fence() const;           // later operations wait until earlier ones have ended at the peer, well or not
+  Request flush() const;        // earlier operations have reached the peer; gives the first unobserved failure
+  void purge() const;           // cancels what is still queued, in order
+  Request close() const;        // flush, cancel sends that nobody matched, part; bounded by peer_timeout
+  void abort() const noexcept;  // part now
+
+  std::uint64_t id() const noexcept;       // never reused within a worker; 0 for no peer
+  std::error_code error() const noexcept;  // why it is gone; none while it can be used
+  std::string_view link() const noexcept;  // "shm", "tcp", "udp", "rc", "ud", "ugni", "self"; "" until known
+  std::string explain() const;             // who it is, each link tried, and why it was or was not taken
+  Counters counters() const;
+  bool operator==(const Peer& other) const noexcept { return ref_.id == other.ref_.id || id() == other.id(); }
+
+ private:
+  friend class Worker;
+  using Packer = std::size_t (*)(void* pack, std::span<std::byte> buffer);
+
+  static detail::Result* post_plain(detail::PeerRef peer, Tag tag, Bytes payload);
+  std::error_code try_pack(HandlerId handler, Packer packer, void* pack) const;
+  Request post_atomic(std::optional<AtomicOp> op, detail::WordType type, const RemoteKey& key, std::uint64_t offset,
+                      const void* operand, const void* expected, void* before) const;
+
+  detail::PeerRef ref_;
+};
+
+// How an operation ended.
+struct Outcome {
+  std::error_code error;
+  std::size_t size = 0;  // a receive: the message's whole length
+  Tag tag{};
+  std::optional<std::uint64_t> data;
+  Peer peer;
+};
+
+// A message reserved for its holder, who chooses where it lands. Dropping it discards the message.
+class WEFT_EXPORT Claim {
+ public:
+  Claim(Claim&& other) noexcept;
+  Claim& operator=(Claim&& other) noexcept;
+  ~Claim();
+  Outcome info() const;
+  Request receive(MutableBytes buffer) &&;
+
+ private:
+  friend class Message;
+  friend class Worker;
+  explicit Claim(Arrival* arrival) noexcept : arrival_(arrival) {}
+  Arrival* arrival_;
+};
+
+// An arrived active message. Its bytes are valid until the handler returns.
+class WEFT_EXPORT Message {
+ public:
+  explicit Message(Arrival& arrival) noexcept : arrival_(&arrival) {}
+  Peer peer() const noexcept;
+  std::span<const std::byte> header() const noexcept;
+  std::size_t size() const noexcept;                    // of the payload
+  std::span<const std::byte> payload() const noexcept;  // empty above 64 KiB: claim() it
+  std::optional<std::uint64_t> data() const noexcept;   // SendOptions::data
+  Claim claim() const;                                  // once; for a payload of any size
+
+ private:
+  Arrival* arrival_;
+};
+
+// ---- Workers
+
+struct ReceiveOptions {
+  std::uint64_t ignore = 0;  // tag bits that need not match
+  Peer from{};               // default: any. With a peer, the receive fails when that peer does
+};
+
+// One endpoint of the fabric. One thread at a time uses it, unless it is thread_safe.
+class WEFT_EXPORT Worker {
+ public:
+  explicit Worker(Options options = {});  // throws Error
+  Worker(Worker&& other) noexcept;
+  Worker& operator=(Worker&& other) noexcept;
+  // First delivers what was reported as sent, for at most peer_timeout in all. Not from its own user code.
+  ~Worker();
+
+  Address address() const;
+  // Returns at once; the first operation dials, and shows a failure. A live peer is returned again.
+  Peer connect(const Address& address);
+  Peer connect(std::string_view address);
+  void stop_listening();  // refuses new peers; those it has stay
+  Request flush();        // every peer's
+  // `callback` hears that a peer arrived (no error) or left; first of the peers that are already there.
+  template <std::invocable<Peer, std::error_code> F>
+  void on_peer(F callback);
+
+  // Receives are matched in the order they were posted.
+  Request receive(Tag tag, MutableBytes buffer, ReceiveOptions options = {});
+  Request receive_vector(Tag tag, std::span<const MutableBytes> pieces, ReceiveOptions options = {});
+  std::optional<Outcome> probe(Tag tag, ReceiveOptions options = {});  // what has arrived; never blocks
+  std::optional<Claim> claim(Tag tag, ReceiveOptions options = {});    // probe(), and reserve what it finds
+  Request arrival(Tag tag, ReceiveOptions options = {});               // done when probe() would find one
+  // Messages that came before it are held for it. A second handler for one id replaces the first.
+  template <std::invocable<const Message&> F>
+  void on_message(HandlerId id, F handler);
+
+  Region expose(MutableBytes memory, Access access = Access::read_write);
+  Region expose_read_only(Bytes memory);
+  Region allocate(std::size_t size, Access access = Access::read_write);  // zeroed; local peers map it directly
+
+  std::size_t progress();                      // never blocks; returns how many events it handled
+  std::size_t wait(Duration limit = forever);  // progress, sleeping until there is an event
+  void wake() noexcept;                        // ends the current or the next wait(), from any thread
+  int fd() const noexcept;                     // for the application's own poll or epoll
+  [[nodiscard]] bool prepare_to_sleep();       // true: fd() becomes readable on the next event
+  Counters counters() const;                   // the sum over all peers, past ones too
+
+ private:
+  struct Handlers;
+
+  detail::Result* post_receive(Tag tag, MutableBytes buffer, const ReceiveOptions& options);
+  void set_handler(HandlerId id, std::unique_ptr<detail::Callback<const Message&>> handler);
+  void set_peer_callback(std::unique_ptr<detail::Callback<Peer, std::error_code>> callback);
+
+  Engine* engine_;
+  std::unique_ptr<Handlers> handlers_;
+};
+
+}  // namespace weft
+
+template <>
+struct std::hash<weft::Peer> {
+  std::size_t operator()(const weft::Peer& peer) const noexcept { return peer.id(); }
+};
+
+#include "weft/inline.hpp"

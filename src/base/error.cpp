@@ -1,0 +1,91 @@
+#include "base/error.hpp"
+
+#include <fmt/format.h>
+#include <sys/resource.h>
+
+#include <cerrno>
+
+namespace weft {
+namespace {
+
+class Category final : public std::error_category {
+ public:
+  const char* name() const noexcept override { return "weft"; }
+
+  std::string message(int value) const override {
+    switch (static_cast<Errc>(value)) {
+      case Errc::cancelled: return "cancelled";
+      case Errc::timed_out: return "timed out";
+      case Errc::truncated: return "message truncated";
+      case Errc::would_block: return "would block";
+      case Errc::unreachable: return "peer unreachable";
+      case Errc::peer_closed: return "peer closed";
+      case Errc::peer_failed: return "peer failed";
+      case Errc::access_denied: return "access denied";
+      case Errc::out_of_range: return "out of range";
+      case Errc::too_large: return "too large";
+      case Errc::invalid_argument: return "invalid argument";
+      case Errc::out_of_resources: return "out of resources";
+      case Errc::unsupported: return "unsupported";
+    }
+    return value == 0 ? "success" : "unknown error";
+  }
+};
+
+// Never destroyed: a worker with static storage may outlive it otherwise.
+const Category& category() {
+  static const auto* const instance = new Category;
+  return *instance;
+}
+
+}  // namespace
+
+std::error_code make_error_code(Errc code) noexcept { return {static_cast<int>(code), category()}; }
+
+void throw_error(Errc code, fmt::string_view format, fmt::format_args args) {
+  throw Error(code, fmt::vformat(format, args));
+}
+
+void fail_errno(std::string_view call) {
+  const int number = errno;
+  Errc code = Errc::unsupported;
+  switch (number) {
+    case EMFILE:
+    case ENFILE:
+    case ENOMEM:
+    case ENOBUFS:
+    case ENOSPC:
+    case EADDRINUSE: code = Errc::out_of_resources; break;
+    case EACCES:
+    case EPERM: code = Errc::access_denied; break;
+    case EINVAL:
+    case EADDRNOTAVAIL: code = Errc::invalid_argument; break;
+    default: break;
+  }
+  fail(code, "{}: {}", call, errno_text(number));
+}
+
+std::string errno_text(int number) {
+  std::string text = std::generic_category().message(number);
+  if (rlimit limit{}; number == EMFILE && getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+    text += fmt::format(" (RLIMIT_NOFILE is {}; raise it with `ulimit -n`)", limit.rlim_cur);
+  }
+  return text;
+}
+
+std::string cause(const std::exception& error) {
+  std::string text = error.what();
+  if (const auto* ours = dynamic_cast<const Error*>(&error)) {
+    const std::string generic = ": " + ours->code().message();
+    if (text.ends_with(generic)) text.resize(text.size() - generic.size());
+  }
+  return text;
+}
+
+std::string printable(std::string_view text) {
+  constexpr std::size_t longest = 400;
+  const std::string quoted = fmt::format("{:?}", text.substr(0, longest));
+  return quoted.substr(1, quoted.size() - 2) + (text.size() > longest ? "..." : "");
+}
+
+}  // namespace weft

@@ -1,0 +1,35 @@
+// Throwing and describing errors.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <exception>
+#include <string>
+#include <string_view>
+
+#include "weft/error.hpp"
+
+namespace weft {
+
+inline constexpr Errc no_error{};
+
+[[noreturn]] void throw_error(Errc code, fmt::string_view format, fmt::format_args args);
+
+template <class... Args>
+[[noreturn]] void fail(Errc code, fmt::format_string<Args...> format, const Args&... args) {
+  throw_error(code, format, fmt::make_format_args(args...));
+}
+
+// Throws for the system call that has just failed.
+[[noreturn]] void fail_errno(std::string_view call);
+
+// The text of an errno value. An exhausted limit is named, with its remedy.
+std::string errno_text(int number);
+
+// what(), less the generic words that std::system_error appends.
+std::string cause(const std::exception& error);
+
+// Text from a peer or a user, cut to a sane length and with control characters escaped.
+std::string printable(std::string_view text);
+
+}  // namespace weft

@@ -1,0 +1,74 @@
+#include "base/fork.hpp"
+
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <mutex>
+#include <shared_mutex>
+#include <unordered_set>
+
+namespace weft {
+namespace {
+
+std::atomic<std::uint32_t> generation = 0;
+
+struct Registry {
+  std::shared_mutex fork;  // shared by ForkLocks, exclusive across fork()
+  std::mutex change;       // orders the holders of ForkLocks
+  std::unordered_set<int> descriptors;
+  List<InForkedChild> actions;
+};
+
+Registry& registry();
+
+void in_child() {
+  Registry& state = registry();
+  // The lock names the parent's thread as its holder, so it is replaced rather than unlocked.
+  new (&state.fork) std::shared_mutex;
+  ++generation;
+  for (const int fd : state.descriptors) close(fd);
+  state.descriptors.clear();
+  for (const InForkedChild& action : state.actions) action.run();
+  state.actions.clear();
+}
+
+// Never destroyed: keepers may still run while the process exits.
+Registry& registry() {
+  static Registry* const instance = [] {
+    auto* const state = new Registry;
+    pthread_atfork([] { registry().fork.lock(); }, [] { registry().fork.unlock(); }, in_child);
+    return state;
+  }();
+  return *instance;
+}
+
+}  // namespace
+
+std::uint32_t fork_generation() { return generation.load(std::memory_order_relaxed); }
+
+ForkLock::ForkLock() { registry().fork.lock_shared(); }
+ForkLock::~ForkLock() { registry().fork.unlock_shared(); }
+
+InForkedChild::InForkedChild(std::function<void()> action) : action_(std::move(action)) {
+  const ForkLock no_fork;
+  const std::lock_guard lock(registry().change);
+  registry().actions.push_back(*this);
+}
+
+InForkedChild::~InForkedChild() {
+  const ForkLock no_fork;
+  const std::lock_guard lock(registry().change);
+  unlink();
+}
+
+void close_in_forked_child(int fd, bool close) {
+  const std::lock_guard lock(registry().change);
+  if (close) {
+    registry().descriptors.insert(fd);
+  } else {
+    registry().descriptors.erase(fd);
+  }
+}
+
+}  // namespace weft

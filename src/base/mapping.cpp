@@ -1,0 +1,52 @@
+#include "base/mapping.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+namespace weft {
+namespace {
+
+Span map(std::size_t size, int protection, int flags, int fd) {
+  void* const at = mmap(nullptr, size, protection, flags, fd, 0);
+  if (at == MAP_FAILED) fail_errno(fmt::format("mapping {} bytes", size));
+  return {static_cast<std::byte*>(at), size};
+}
+
+}  // namespace
+
+Mapping::Mapping(std::size_t size) : bytes_(map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1)) {}
+
+Mapping::Mapping(int fd, std::size_t size, bool writable) {
+  struct stat status{};
+  const int seals = fcntl(fd, F_GET_SEALS);
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || fstat(fd, &status) != 0 ||
+      static_cast<std::size_t>(status.st_size) < size) {
+    fail(Errc::peer_failed, "the peer's shared memory is unsealed or too short");
+  }
+  bytes_ = map(size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, fd);
+}
+
+Mapping& Mapping::operator=(Mapping&& other) noexcept {
+  Mapping taken(std::move(other));
+  std::swap(bytes_, taken.bytes_);
+  return *this;
+}
+
+Mapping::~Mapping() {
+  if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
+}
+
+SharedMemory::SharedMemory(const char* name, std::size_t size, bool peers_may_write)
+    : fd("memfd_create", [name] { return memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); }) {
+  if (ftruncate(fd.get(), static_cast<off_t>(size)) != 0) fail_errno(fmt::format("reserving {} shared bytes", size));
+  if (fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) fail_errno("sealing shared memory");
+  mapping = Mapping(fd.get(), size, true);
+  // F_SEAL_FUTURE_WRITE spares the mapping that was just made.
+  if (fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SEAL | (peers_may_write ? 0 : F_SEAL_FUTURE_WRITE)) != 0) {
+    fail_errno("sealing shared memory");
+  }
+}
+
+}  // namespace weft

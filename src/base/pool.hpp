@@ -1,0 +1,62 @@
+// Storage for objects of one type that come and go at message rate.
+#pragma once
+
+#include <sanitizer/asan_interface.h>
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <new>
+#include <utility>
+#include <vector>
+
+namespace weft {
+
+// Grows by blocks and keeps them, so a warm pool never allocates. Every object must be destroyed before the pool.
+template <class T>
+class Pool {
+ public:
+  template <class... Args>
+  T* make(Args&&... args) {
+    if (free_ == nullptr) [[unlikely]] {
+      grow();
+    }
+    Slot* const slot = free_;
+    ASAN_UNPOISON_MEMORY_REGION(slot, sizeof(Slot));
+    free_ = slot->next;
+    ++live_;
+    return new (slot) T(std::forward<Args>(args)...);
+  }
+
+  void destroy(T* object) noexcept {
+    object->~T();
+    give(object);
+    --live_;
+  }
+
+  std::size_t live() const { return live_; }
+
+ private:
+  union alignas(64) Slot {
+    Slot* next;
+    std::byte object[sizeof(T)];
+  };
+  using Block = std::array<Slot, 64>;
+
+  void give(void* storage) noexcept {
+    auto* const slot = new (storage) Slot;
+    slot->next = std::exchange(free_, slot);
+    ASAN_POISON_MEMORY_REGION(slot, sizeof(Slot));
+  }
+
+  [[gnu::noinline]] void grow() {
+    Block& block = *blocks_.emplace_back(std::make_unique_for_overwrite<Block>());
+    for (std::size_t i = block.size(); i-- > 0;) give(&block[i]);
+  }
+
+  Slot* free_ = nullptr;
+  std::size_t live_ = 0;
+  std::vector<std::unique_ptr<Block>> blocks_;
+};
+
+}  // namespace weft

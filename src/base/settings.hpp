@@ -1,0 +1,80 @@
+// Settings: one table behind the environment, Options, `weft config` and the settings page of the docs.
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/log.hpp"
+#include "weft/values.hpp"
+
+namespace weft {
+
+struct Setting {
+  enum class Type : std::uint8_t {
+    flag,      // yes or no
+    count,     // a whole number, decimal or 0x hexadecimal
+    size,      // bytes, with an optional binary unit
+    duration,  // with a unit; kept in nanoseconds
+    choice,    // one of `words`
+    list,      // names separated by commas
+    text,
+    secret,  // text that is never shown
+  };
+
+  std::string_view name;  // lower case; its variable is WEFT_ and the name in upper case
+  Type type;
+  std::string_view fallback;  // the default, as a user would type it
+  std::string_view help;
+  std::uint64_t min = 0;
+  std::uint64_t max = std::numeric_limits<std::uint64_t>::max();
+  std::string_view words{};  // separated by spaces: the choices, or what may stand for a number ("auto", "inf")
+
+  std::string variable() const;
+  std::string_view type_name() const;
+  std::string range() const;  // what it accepts, in words
+};
+
+std::span<const Setting> setting_table();
+
+// The value of every setting, checked. Asking for a name that is not in the table is a bug, and throws.
+class Settings {
+ public:
+  enum class Source : std::uint8_t { fallback, environment, options };
+
+  struct Value {
+    std::string text;          // in its clean form
+    std::uint64_t number = 0;  // for a choice, its position; for a word in place of a number, the largest value
+    Source source = Source::fallback;
+  };
+
+  // Options win over the environment, and that over the defaults. A bad value throws Error, as does an unknown
+  // name in `options`. An unknown WEFT_* variable only earns a warning, since a newer release may know it.
+  explicit Settings(const Options& options = {});
+
+  const Value& operator[](std::string_view name) const;
+  const std::string& text(std::string_view name) const { return (*this)[name].text; }
+  std::uint64_t number(std::string_view name) const { return (*this)[name].number; }
+  bool flag(std::string_view name) const { return number(name) != 0; }
+  Duration duration(std::string_view name) const;  // `forever` for "inf"
+  std::vector<std::string> list(std::string_view name) const;
+  Log log() const { return Log(static_cast<Log::Level>(number("log"))); }
+
+ private:
+  std::vector<Value> values_;  // in the table's order
+};
+
+// Reads `text` as people type it: any case, spaces, units. Throws Error that names `origin` and the range.
+Settings::Value parse_setting(const Setting& setting, std::string_view text, std::string_view origin);
+
+// The shortest exact text for a size or a duration: "64KiB", "1500ms".
+std::string size_text(std::uint64_t bytes);
+std::string duration_text(Duration duration);
+
+// "; did you mean NAME?" if one of `names` is close to `typed`, else nothing.
+std::string suggestion(std::string_view typed, std::span<const std::string> names);
+
+}  // namespace weft

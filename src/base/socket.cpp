@@ -1,0 +1,227 @@
+#include "base/socket.hpp"
+
+#include <fmt/format.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <netdb.h>
+#include <netinet/tcp.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+#include <tuple>
+
+#include "base/settings.hpp"
+
+namespace weft {
+namespace {
+
+constexpr std::size_t max_fds = 4;  // in one message
+using Control = std::array<cmsghdr, 1 + (CMSG_SPACE(max_fds * sizeof(int)) / sizeof(cmsghdr))>;
+
+Endpoint end_of(int socket, int (*query)(int, sockaddr*, socklen_t*)) {
+  sockaddr_storage address{};
+  socklen_t size = sizeof address;
+  query(socket, reinterpret_cast<sockaddr*>(&address), &size);
+  return Endpoint(reinterpret_cast<sockaddr*>(&address));
+}
+
+int with_unix_name(int socket, std::string_view name, int (*call)(int, const sockaddr*, socklen_t)) {
+  sockaddr_un address{.sun_family = AF_UNIX, .sun_path = {}};
+  const std::size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
+  return call(socket, reinterpret_cast<sockaddr*>(&address),
+              static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length));
+}
+
+}  // namespace
+
+Endpoint::Endpoint(const sockaddr* address) {
+  if (address->sa_family == AF_INET) std::memcpy(&v6_, address, sizeof(sockaddr_in));
+  if (address->sa_family != AF_INET6) return;
+  std::memcpy(&v6_, address, sizeof v6_);
+  if (IN6_IS_ADDR_V4MAPPED(&v6_.sin6_addr)) *this = Endpoint(ip().last(4), port());
+}
+
+Endpoint::Endpoint(ConstSpan ip, std::uint16_t port) {
+  v6_.sin6_family = ip.size() == 4 ? AF_INET : AF_INET6;
+  v6_.sin6_port = htons(port);
+  std::ranges::copy(ip, const_cast<std::byte*>(this->ip().data()));
+}
+
+Endpoint Endpoint::local_end(int socket) { return end_of(socket, getsockname); }
+Endpoint Endpoint::remote_end(int socket) { return end_of(socket, getpeername); }
+
+ConstSpan Endpoint::ip() const {
+  return family() == AF_INET ? bytes_of(v6_).subspan(offsetof(sockaddr_in, sin_addr), 4) : bytes_of(v6_.sin6_addr);
+}
+
+Endpoint Endpoint::with_port(std::uint16_t port) const {
+  Endpoint changed = *this;
+  changed.v6_.sin6_port = htons(port);
+  return changed;
+}
+
+Endpoint Endpoint::with_scope(std::uint32_t interface_index) const {
+  Endpoint changed = *this;
+  changed.v6_.sin6_scope_id = interface_index;
+  return changed;
+}
+
+bool Endpoint::loopback() const {
+  return family() == AF_INET ? ip()[0] == std::byte{IN_LOOPBACKNET} : IN6_IS_ADDR_LOOPBACK(&v6_.sin6_addr);
+}
+
+bool Endpoint::link_local() const { return family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&v6_.sin6_addr); }
+
+bool Endpoint::wildcard() const {
+  return std::ranges::all_of(ip(), [](std::byte part) { return part == std::byte{0}; });
+}
+
+std::string Endpoint::str() const {
+  std::array<char, NI_MAXHOST> host{};
+  if (getnameinfo(raw(), raw_size(), host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) != 0) return "nowhere";
+  return family() == AF_INET ? fmt::format("{}:{}", host.data(), port()) : fmt::format("[{}]:{}", host.data(), port());
+}
+
+bool Endpoint::operator==(const Endpoint& other) const {
+  return port() == other.port() && std::ranges::equal(ip(), other.ip());
+}
+
+std::vector<Endpoint> resolve(const std::string& host, std::uint16_t port, bool numeric_only) {
+  addrinfo hints{};
+  hints.ai_flags = numeric_only ? AI_NUMERICHOST : 0;
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* first = nullptr;
+  if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0) {
+    fail(Errc::unreachable, "looking up \"{}\": {}", printable(host), gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
+  std::vector<Endpoint> found;
+  for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
+    const Endpoint endpoint = Endpoint(each->ai_addr).with_port(port);
+    if (std::ranges::find(found, endpoint) == found.end()) found.push_back(endpoint);
+  }
+  return found;
+}
+
+std::vector<Interface> interfaces(std::span<const std::string> names) {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) fail_errno("listing the network interfaces");
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
+  std::vector<Interface> all;
+  std::vector<std::string> known;
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    if (each->ifa_addr == nullptr || (each->ifa_flags & IFF_UP) == 0) continue;
+    const Endpoint address(each->ifa_addr);
+    if (address.family() == AF_UNSPEC) continue;
+    all.push_back({each->ifa_name, address, (each->ifa_flags & IFF_RUNNING) != 0});
+    if (std::ranges::find(known, each->ifa_name) == known.end()) known.emplace_back(each->ifa_name);
+  }
+  std::ranges::stable_sort(all, {}, [](const Interface& each) {
+    return std::tuple(each.address.loopback(), !each.running, each.address.link_local(), each.address.family());
+  });
+  if (names.empty()) return all;
+
+  std::vector<Interface> chosen;
+  for (const std::string& name : names) {
+    const std::size_t before = chosen.size();
+    std::ranges::copy_if(all, std::back_inserter(chosen),
+                         [&](const Interface& each) { return strcasecmp(each.name.c_str(), name.c_str()) == 0; });
+    if (chosen.size() == before) {
+      fail(Errc::invalid_argument, "WEFT_INTERFACES: \"{}\" is not up with an address; this host has {}{}",
+           printable(name), fmt::to_string(fmt::join(known, ", ")), suggestion(name, known));
+    }
+  }
+  return chosen;
+}
+
+Fd open_socket(int family, int type) {
+  return {"socket", [&] { return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }};
+}
+
+void set_option(int socket, int level, int option, int value) {
+  if (setsockopt(socket, level, option, &value, sizeof value) != 0) fail_errno("setsockopt");
+}
+
+Fd dial_tcp(const Endpoint& remote) {
+  Fd socket = open_socket(remote.family(), SOCK_STREAM);
+  set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+  if (connect(socket.get(), remote.raw(), remote.raw_size()) != 0 && errno != EINPROGRESS) {
+    fail(Errc::unreachable, "{}", errno_text(errno));
+  }
+  return socket;
+}
+
+Fd dial_unix(std::string_view name) {
+  Fd socket = open_socket(AF_UNIX, SOCK_STREAM);
+  if (with_unix_name(socket.get(), name, connect) != 0) {
+    fail(Errc::unreachable, "{}",
+         errno == ECONNREFUSED ? "it does not listen on this host, in this network namespace" : errno_text(errno));
+  }
+  return socket;
+}
+
+Fd listen_tcp(const Endpoint& local, bool also_ipv4) {
+  Fd socket = open_socket(local.family(), SOCK_STREAM);
+  set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
+  set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // accepted sockets inherit it
+  if (local.family() == AF_INET6) set_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, also_ipv4 ? 0 : 1);
+  const std::string call = "listening on " + local.str();
+  if (bind(socket.get(), local.raw(), local.raw_size()) != 0 || listen(socket.get(), SOMAXCONN) != 0) fail_errno(call);
+  return socket;
+}
+
+Fd listen_unix(std::string_view name) {
+  Fd socket = open_socket(AF_UNIX, SOCK_STREAM);
+  if (with_unix_name(socket.get(), name, bind) != 0 || listen(socket.get(), SOMAXCONN) != 0) {
+    fail_errno("listening on a Unix socket");
+  }
+  return socket;
+}
+
+bool same_user(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  return getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
+}
+
+ssize_t send_with_fds(int socket, ConstSpan bytes, std::span<const int> fds) {
+  iovec piece{const_cast<std::byte*>(bytes.data()), bytes.size()};
+  Control control{};
+  msghdr message{};
+  message.msg_iov = &piece;
+  message.msg_iovlen = 1;
+  if (fds.size() > max_fds) fail(Errc::too_large, "{} descriptors in one message", fds.size());
+  if (!fds.empty()) {
+    message.msg_control = control.data();
+    message.msg_controllen = CMSG_SPACE(fds.size_bytes());
+    control[0] = {.cmsg_len = CMSG_LEN(fds.size_bytes()), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+    std::memcpy(&control[1], fds.data(), fds.size_bytes());
+  }
+  return sendmsg(socket, &message, MSG_NOSIGNAL);
+}
+
+ssize_t receive_with_fds(int socket, Span bytes, std::vector<Fd>& fds) {
+  iovec piece{bytes.data(), bytes.size()};
+  Control control{};
+  msghdr message{};
+  message.msg_iov = &piece;
+  message.msg_iovlen = 1;
+  message.msg_control = control.data();
+  message.msg_controllen = CMSG_SPACE(max_fds * sizeof(int));
+  const ssize_t got = recvmsg(socket, &message, MSG_CMSG_CLOEXEC);
+  if (got <= 0) return got;
+  if (message.msg_controllen != 0 && control[0].cmsg_level == SOL_SOCKET && control[0].cmsg_type == SCM_RIGHTS) {
+    const auto* const numbers = reinterpret_cast<const std::byte*>(&control[1]);
+    for (std::size_t at = 0; at < control[0].cmsg_len - CMSG_LEN(0); at += sizeof(int)) {
+      fds.emplace_back([&] { return load<int>(numbers + at); });
+    }
+  }
+  if ((message.msg_flags & MSG_CTRUNC) == 0) return got;
+  errno = EMFILE;
+  return -1;
+}
+
+}  // namespace weft

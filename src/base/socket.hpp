@@ -1,0 +1,77 @@
+// IP endpoints, this host's interfaces, and stream sockets that can carry descriptors.
+#pragma once
+
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "base/fd.hpp"
+
+namespace weft {
+
+// An IPv4 or IPv6 address with a port. IPv4-mapped addresses are kept as IPv4.
+class Endpoint {
+ public:
+  Endpoint() = default;  // of family AF_UNSPEC, as is one made from any other kind of address
+  explicit Endpoint(const sockaddr* address);
+  Endpoint(ConstSpan ip, std::uint16_t port);  // 4 or 16 bytes, in network order
+  static Endpoint local_end(int socket);
+  static Endpoint remote_end(int socket);
+
+  int family() const { return v6_.sin6_family; }
+  ConstSpan ip() const;
+  std::uint16_t port() const { return ntohs(v6_.sin6_port); }
+  std::uint32_t scope() const { return family() == AF_INET6 ? v6_.sin6_scope_id : 0; }
+  Endpoint with_port(std::uint16_t port) const;
+  Endpoint with_scope(std::uint32_t interface_index) const;
+  bool loopback() const;
+  bool link_local() const;  // IPv6 only: it means nothing without a scope
+  bool wildcard() const;
+
+  const sockaddr* raw() const { return reinterpret_cast<const sockaddr*>(&v6_); }
+  socklen_t raw_size() const { return family() == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6); }
+  std::string str() const;
+  bool operator==(const Endpoint& other) const;  // address and port
+
+ private:
+  sockaddr_in6 v6_{};  // or a sockaddr_in, whose family and port lie at the same offsets
+};
+
+// Asks the resolver, which may take long unless `numeric_only`. Throws Error.
+std::vector<Endpoint> resolve(const std::string& host, std::uint16_t port, bool numeric_only);
+
+struct Interface {
+  std::string name;
+  Endpoint address;
+  bool running;  // has a carrier
+};
+
+// One entry for each address of an interface that is up, best first. With `names`, only those interfaces, in that
+// order; one that is missing throws Error.
+std::vector<Interface> interfaces(std::span<const std::string> names = {});
+
+// A socket that never blocks. Throws Error.
+Fd open_socket(int family, int type);
+void set_option(int socket, int level, int option, int value);
+
+// These begin a connection or start to listen, and throw Error. `name` lies in the abstract Unix namespace.
+Fd dial_tcp(const Endpoint& remote);
+Fd dial_unix(std::string_view name);
+Fd listen_tcp(const Endpoint& local, bool also_ipv4);
+Fd listen_unix(std::string_view name);
+
+// Whether the other end of a Unix socket runs as this user.
+bool same_user(int socket);
+
+// send() and recv() with descriptors alongside, which only a Unix socket can carry. Received ones are appended to
+// `fds`; if the process may open no more, the call fails with EMFILE.
+ssize_t send_with_fds(int socket, ConstSpan bytes, std::span<const int> fds);
+ssize_t receive_with_fds(int socket, Span bytes, std::vector<Fd>& fds);
+
+}  // namespace weft

@@ -1,0 +1,66 @@
+// TLS 1.3 with a pre-shared key, from OpenSSL. It works on memory; the caller moves the bytes.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/bytes.hpp"
+
+struct ssl_st;
+
+namespace weft {
+
+class Tls {
+ public:
+  using Key = std::array<std::byte, 32>;
+  // The key for the identity that a dialler gave, or nothing to refuse it.
+  using KeyFinder = std::function<std::optional<Key>(std::string_view identity)>;
+
+  static constexpr std::size_t record_header = 5;
+
+  static Key derive_key(ConstSpan token, std::string_view secret);
+
+  Tls(std::string identity, const Key& key);  // the dialling side
+  explicit Tls(KeyFinder find_key);           // the accepting side
+  Tls(const Tls&) = delete;
+  Tls& operator=(const Tls&) = delete;
+  ~Tls();
+
+  // The length of the record that starts with `header`, less that header. Throws Error if it is not TLS.
+  static std::size_t record_body(ConstSpan header);
+
+  // Takes bytes from the peer.
+  void feed(ConstSpan ciphertext);
+  // Advances the handshake, and says whether it is complete. Throws Error: access_denied if the keys differ,
+  // unreachable if the identity was refused, else peer_failed.
+  bool handshake();
+  // Returns how many bytes it decrypted: 0 if more must be fed. Throws Error if they were altered.
+  std::size_t read(Span plaintext);
+  void write(ConstSpan plaintext);
+
+  // What must go to the peer, and how much of that has gone.
+  ConstSpan output() const { return ConstSpan(output_).subspan(output_sent_); }
+  void sent(std::size_t size);
+
+  // A key that only the two ends of this handshake can compute. Each label gives another.
+  Key export_key(std::string_view label) const;
+
+ private:
+  struct Callbacks;
+
+  void start();
+  void collect_output();
+  [[noreturn]] void throw_failure();
+
+  std::unique_ptr<ssl_st, void (*)(ssl_st*)> ssl_;
+  std::string identity_;
+  KeyFinder find_key_;
+  Buffer output_;
+  std::size_t output_sent_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,46 @@
+// The table of links. A new link is one folder and one line here.
+#include <fmt/format.h>
+#include <strings.h>
+
+#include <algorithm>
+
+#include "link/link.hpp"
+#include "link/self/self.hpp"
+#include "link/shm/shm.hpp"
+#include "link/tcp/tcp.hpp"
+
+namespace weft {
+namespace {
+
+constexpr LinkType table[] = {
+    {"shm", Path::local, true, make_shm_link},
+    {"tcp", Path::network, true, make_tcp_link},
+};
+
+constexpr LinkType self{"self", Path::any, true, make_self_link};
+
+}  // namespace
+
+std::span<const LinkType> link_table() { return table; }
+
+const LinkType& self_link() { return self; }
+
+std::vector<const LinkType*> allowed_links(const Settings& settings) {
+  std::vector<std::string> known;
+  for (const LinkType& type : table) known.emplace_back(type.name);
+  const std::vector<std::string> asked = settings.list("links");
+  std::vector<const LinkType*> allowed;
+  for (const std::string& name : asked.empty() ? known : asked) {
+    const auto named = [&](const LinkType& type) { return strcasecmp(type.name.data(), name.c_str()) == 0; };
+    if (named(self)) continue;
+    const LinkType* const type = std::ranges::find_if(table, named);
+    if (type == std::end(table)) {
+      fail(Errc::invalid_argument, "WEFT_LINKS: there is no link \"{}\"; the links are {}{}", printable(name),
+           fmt::to_string(fmt::join(known, ", ")), suggestion(name, known));
+    }
+    if (std::ranges::find(allowed, type) == allowed.end()) allowed.push_back(type);
+  }
+  return allowed;
+}
+
+}  // namespace weft
