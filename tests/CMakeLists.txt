@@ -1,2 +1,30 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
+
+add_library(weft_test_support STATIC
+  support/data.cpp support/links.cpp support/main.cpp support/network.cpp support/pair.cpp support/process.cpp)
+target_include_directories(weft_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(weft_test_support PUBLIC GTest::gtest Threads::Threads)
+target_compile_options(weft_test_support PUBLIC -O0)
+set_source_files_properties(support/data.cpp PROPERTIES COMPILE_OPTIONS -O2)
+
+# weft_add_test(NAME SOURCES file... [INTERNAL] [LIBRARIES library...] [LABEL label] [TIMEOUT seconds])
+#
+# Adds the GoogleTest program NAME, with the main() and the harness of support/. Each of its tests becomes a ctest
+# test. It links libweft, or with INTERNAL the static library, whose private headers it may then include.
+function(weft_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg INTERNAL "LABEL;TIMEOUT" "SOURCES;LIBRARIES")
+  if(NOT arg_LABEL)
+    set(arg_LABEL ${name})
+  endif()
+  if(NOT arg_TIMEOUT)
+    set(arg_TIMEOUT 300)
+  endif()
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE weft_test_support ${arg_LIBRARIES} $<IF:$<BOOL:${arg_INTERNAL}>,weft_core,weft>)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES LABELS ${arg_LABEL} TIMEOUT ${arg_TIMEOUT})
+endfunction()
+
+weft_add_test(conformance_test LABEL conformance SOURCES
+  conformance/tagged.cpp)

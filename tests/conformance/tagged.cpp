@@ -1,0 +1,399 @@
+// Tagged messages: sizes, masks, vectors, probing, and when a send counts as finished.
+#include <array>
+
+#include "support/pair.hpp"
+
+namespace weft::test {
+namespace {
+
+LINK_SUITE(Tagged, every_link);
+
+constexpr Tag tag{1};
+constexpr Tag other_tag{2};
+
+// Every power of two and its neighbours, and the sizes just below where a header makes a frame overflow.
+std::vector<std::size_t> sizes() {
+  std::vector<std::size_t> all;
+  for (std::size_t size = 0; size < 130; ++size) all.push_back(size);
+  for (std::size_t size = 256; size <= std::max(2 * eager_limit, scaled(4 * mib)); size *= 2) {
+    all.insert(all.end(), {size - 1, size, size + 1});
+    if (size <= 2 * eager_limit) all.insert(all.end(), {size - 40, size - 16, size - 8, size + 57, size + 65});
+  }
+  return all;
+}
+
+// Receives into a buffer with room to spare, which must stay untouched.
+struct Receipt {
+  Receipt(Side& side, std::size_t expected) : size(expected), buffer(size + 16) {
+    request = side.worker->receive(Tag{size}, buffer);
+  }
+  void check(const Side& side) {
+    const Outcome got = request.get();
+    EXPECT_EQ(got.size, size);
+    EXPECT_EQ(got.tag, Tag{size});
+    EXPECT_TRUE(got.peer == side.peer);
+    EXPECT_FALSE(got.data);
+    EXPECT_EQ(intact(std::span(buffer).first(size), size), size);
+    EXPECT_TRUE(all_zero(std::span(buffer).subspan(size))) << size;
+  }
+
+  std::size_t size;
+  Data buffer;
+  Request request;
+};
+
+TEST_P(Tagged, EverySizeReachesAPostedReceive) {
+  run(
+      [](Side& near) {
+        near.sync();
+        for (const std::size_t size : sizes()) {
+          const Data payload = pattern(size, size);
+          const Outcome sent = near.peer.send(Tag{size}, payload).get();
+          EXPECT_EQ(sent.size, size);
+          EXPECT_TRUE(sent.peer == near.peer);
+        }
+      },
+      [](Side& far) {
+        std::vector<Receipt> receipts;
+        for (const std::size_t size : sizes()) receipts.emplace_back(far, size);
+        far.sync();
+        for (Receipt& receipt : receipts) receipt.check(far);
+      });
+}
+
+TEST_P(Tagged, EverySizeWaitsForALateReceive) {
+  run(
+      [](Side& near) {
+        std::vector<Data> payloads;
+        std::vector<Request> sends;
+        for (const std::size_t size : sizes()) {
+          sends.push_back(near.peer.send(Tag{size}, payloads.emplace_back(pattern(size, size))));
+        }
+        near.peer.send(Tag{any_tag}, {}).get();
+        for (Request& send : sends) send.get();
+      },
+      [](Side& far) {
+        far.worker->receive(Tag{any_tag}, {}).get();
+        const std::vector<std::size_t> all = sizes();
+        for (const std::size_t size : std::views::reverse(all)) Receipt(far, size).check(far);
+      });
+}
+
+TEST_P(Tagged, SmallAndLargeMessagesMatchInTheOrderSent) {
+  const std::size_t count = scaled(600) + 8;
+  const auto size_of = [](std::size_t i) { return std::array<std::size_t, 5>{8, 200'000, 0, 9000, 40}[i % 5]; };
+  run(
+      [&](Side& near) {
+        std::vector<Data> payloads;
+        for (std::size_t i = 0; i < count; ++i) payloads.push_back(pattern(size_of(i), i));
+        std::vector<Request> sends(count);
+        for (std::size_t i = 0; i < count; ++i) sends[i] = near.peer.send(tag, payloads[i]);
+        for (Request& send : sends) send.get();
+      },
+      [&](Side& far) {
+        Data buffer(200'000);
+        for (std::size_t i = 0; i < count; ++i) {
+          ASSERT_EQ(far.worker->receive(tag, buffer).get().size, size_of(i)) << i;
+          ASSERT_TRUE(has_pattern(std::span(buffer).first(size_of(i)), i)) << i;
+        }
+      });
+}
+
+TEST_P(Tagged, BothSidesSendLargeMessagesAtOnce) {
+  const auto exchange = [](Tag out, Tag in) {
+    return [=](Side& side) {
+      const Data payload = pattern(scaled(32 * mib) + 1, 5);
+      Data buffer(payload.size());
+      Request send = side.peer.send(out, payload);
+      side.worker->receive(in, buffer).get();
+      send.get();
+      EXPECT_TRUE(has_pattern(buffer, 5));
+    };
+  };
+  run(exchange(tag, other_tag), exchange(other_tag, tag));
+}
+
+TEST_P(Tagged, AMaskIgnoresOnlyItsBits) {
+  run(
+      [](Side& near) {
+        for (const std::uint64_t value : {0x8000'0000'0000'0107UL, 0x0207UL, 0x0134UL, any_tag}) {
+          near.peer.send(Tag{value}, {}).get();
+        }
+      },
+      [](Side& far) {
+        EXPECT_EQ(far.worker->receive(Tag{0x01ff}, {}, {.ignore = 0xff}).get().tag, Tag{0x0134});
+        EXPECT_EQ(far.worker->receive(Tag{0x0007}, {}, {.ignore = 0xff00}).get().tag, Tag{0x0207});
+        EXPECT_EQ(far.worker->receive(Tag{any_tag}, {}).get().tag, Tag{any_tag});
+        EXPECT_EQ(far.worker->receive(tag, {}, {.ignore = any_tag}).get().tag, Tag{0x8000'0000'0000'0107});
+      });
+}
+
+TEST_P(Tagged, ImmediateDataTravelsWithAnySize) {
+  static constexpr std::size_t lengths[] = {0, 8, 30'000, large};
+  run(
+      [](Side& near) {
+        const Data payload(large);
+        for (const std::size_t size : lengths) near.peer.send(tag, {payload.data(), size}, {.data = size << 40}).get();
+        while (near.peer.try_send(tag, {}, any_tag) == Errc::would_block) near.peer.writable().get();
+      },
+      [](Side& far) {
+        Data buffer(large);
+        for (const std::size_t size : lengths) EXPECT_EQ(far.worker->receive(tag, buffer).get().data, size << 40);
+        EXPECT_EQ(far.worker->receive(tag, buffer).get().data, any_tag);
+      });
+}
+
+TEST_P(Tagged, AShortBufferGetsTheStartAndTheWholeLength) {
+  static constexpr std::pair<std::size_t, std::size_t> cases[] = {
+      {1, 0}, {100, 99}, {30'000, 10}, {30'000, 20'001}, {large, 0}, {large, 7}, {large, large - 1}};
+  run(
+      [](Side& near) {
+        for (const auto& [size, room] : cases) {
+          const Data payload = pattern(size, room);
+          near.sync();
+          near.peer.send(tag, payload).get();
+          near.peer.send(tag, payload).get();
+        }
+      },
+      [](Side& far) {
+        for (const auto& [size, room] : cases) {
+          for (const bool posted_first : {true, false}) {
+            Data buffer(room + 64);
+            if (!posted_first) far.worker->arrival(tag).get();
+            Request receive = far.worker->receive(tag, {buffer.data(), room});
+            if (posted_first) far.sync();
+            const Outcome got = receive.wait();
+            EXPECT_EQ(got.error, Errc::truncated);
+            EXPECT_EQ(got.size, size);
+            EXPECT_EQ(intact(std::span(buffer).first(room), room), room);
+            EXPECT_TRUE(all_zero(std::span(buffer).subspan(room)));
+          }
+        }
+      });
+}
+
+// Cuts `data` into pieces of `step` bytes, with an empty one after each.
+template <class View>
+std::vector<View> cut(Data& data, std::size_t step) {
+  std::vector<View> pieces;
+  for (std::size_t at = 0; at < data.size(); at += step) {
+    pieces.insert(pieces.end(), {View(&data[at], std::min(step, data.size() - at)), View()});
+  }
+  return pieces;
+}
+
+TEST_P(Tagged, VectorsMayBeCutDifferentlyAtEachEnd) {
+  struct Case {
+    std::size_t size, sent_step, received_step;
+  };
+  static constexpr Case cases[] = {{0, 1, 1},           {50, 1, 7},       {20'000, 3, 20'000},
+                                   {60'000, 9001, 333}, {large, 257, 99}, {large, 400'000, 300'001}};
+  run(
+      [](Side& near) {
+        for (const Case& each : cases) {
+          Data payload = pattern(each.size, each.size);
+          // The list is a temporary: the call copies it.
+          Request send = near.peer.send_vector(tag, cut<Bytes>(payload, each.sent_step));
+          EXPECT_EQ(send.get().size, each.size);
+        }
+      },
+      [](Side& far) {
+        for (const Case& each : cases) {
+          Data buffer(each.size);
+          Request receive = far.worker->receive_vector(tag, cut<MutableBytes>(buffer, each.received_step));
+          EXPECT_EQ(receive.get().size, each.size);
+          EXPECT_EQ(intact(buffer, each.size), each.size);
+        }
+      });
+}
+
+TEST_P(Tagged, ProbeAndArrivalLeaveTheMessageInPlace) {
+  run(
+      [](Side& near) {
+        for (const std::size_t size : {std::size_t{12}, large}) {
+          const Data payload = pattern(size, 1);
+          near.sync();
+          near.peer.send(tag, payload, {.data = 9}).get();
+        }
+      },
+      [](Side& far) {
+        for (const std::size_t size : {std::size_t{12}, large}) {
+          Request arrival = far.worker->arrival(Tag{0}, {.ignore = 1});
+          EXPECT_FALSE(far.worker->probe(tag));
+          EXPECT_FALSE(arrival.done());
+          far.sync();
+          for (const Outcome& seen : {arrival.get(), far.worker->arrival(tag).get(), far.worker->probe(tag).value()}) {
+            EXPECT_EQ(seen.size, size);
+            EXPECT_EQ(seen.tag, tag);
+            EXPECT_EQ(seen.data, 9U);
+            EXPECT_TRUE(seen.peer == far.peer);
+          }
+          EXPECT_FALSE(far.worker->probe(other_tag));
+          Data buffer(size);
+          far.worker->receive(tag, buffer).get();
+          EXPECT_TRUE(has_pattern(buffer, 1));
+        }
+      });
+}
+
+TEST_P(Tagged, AClaimHidesItsMessageAndDroppingItDiscards) {
+  for (const std::size_t size : {std::size_t{12}, std::size_t{40'000}, large}) {
+    run(
+        [&](Side& near) {
+          const Data payloads[] = {pattern(size, 0), pattern(size, 1), pattern(size, 2)};
+          std::vector<Request> sends;
+          for (const Data& payload : payloads) sends.push_back(near.peer.send(tag, payload));
+          for (Request& send : sends) send.get();
+        },
+        [&](Side& far) {
+          far.worker->arrival(tag).get();
+          std::optional<Claim> first = far.worker->claim(tag);
+          ASSERT_TRUE(first);
+          EXPECT_EQ(first->info().size, size);
+          far.worker->arrival(tag).get();
+          EXPECT_TRUE(far.worker->claim(tag));
+          Data buffer(size);
+          far.worker->receive(tag, buffer).get();
+          EXPECT_TRUE(has_pattern(buffer, 2));
+          EXPECT_FALSE(far.worker->claim(tag));
+          EXPECT_EQ(std::move(*first).receive(buffer).get().size, size);
+          EXPECT_TRUE(has_pattern(buffer, 0));
+        });
+  }
+}
+
+TEST_P(Tagged, ASendUntilDeliveredEndsWithThePeerHoldingIt) {
+  run(
+      [](Side& near) {
+        const Data payload = pattern(eager_limit, 3);
+        near.peer.send(tag, {payload.data(), 8}, {.until = Until::delivered}).get();
+        near.peer.send(other_tag, payload, {.until = Until::delivered}).get();
+        near.compute();
+      },
+      [](Side& far) {
+        far.compute();
+        EXPECT_TRUE(far.worker->probe(tag));
+        Data buffer(eager_limit);
+        far.worker->receive(other_tag, buffer).get();
+        EXPECT_TRUE(has_pattern(buffer, 3));
+      });
+}
+
+TEST_P(Tagged, ASendUntilMatchedWaitsForItsReceive) {
+  static constexpr std::size_t lengths[] = {0, 8, 30'000, large};
+  run(
+      [](Side& near) {
+        const Data payload = pattern(large, 3);
+        for (const std::size_t size : lengths) {
+          Request send = near.peer.send(tag, {payload.data(), size}, {.until = Until::matched});
+          near.sync();
+          near.linger();
+          EXPECT_FALSE(send.done());
+          near.sync();
+          send.get();
+        }
+      },
+      [](Side& far) {
+        for (const std::size_t size : lengths) {
+          far.worker->arrival(tag).get();
+          far.sync();
+          far.sync();
+          Data buffer(size);
+          far.worker->receive(tag, buffer).get();
+          EXPECT_TRUE(has_pattern(buffer, 3));
+        }
+      });
+}
+
+TEST_P(Tagged, OnlySendsAboveTheEagerLimitWaitForTheirReceive) {
+  run(
+      [](Side& near) {
+        const Data payload = pattern(eager_limit + 1, 4);
+        Request above = near.peer.send(tag, payload);
+        near.peer.send(other_tag, {payload.data(), eager_limit}).get();
+        near.peer.flush().get();
+        near.linger();
+        EXPECT_FALSE(above.done());
+        near.sync();
+        above.get();
+      },
+      [](Side& far) {
+        far.sync();
+        Data buffer(eager_limit + 1);
+        EXPECT_EQ(far.worker->receive(other_tag, buffer).get().size, eager_limit);
+        far.worker->receive(tag, buffer).get();
+        EXPECT_TRUE(has_pattern(buffer, 4));
+      });
+}
+
+TEST_P(Tagged, ASendWithCopyFreesItsPayloadAtOnce) {
+  static constexpr std::size_t lengths[] = {large, 30'000, 8};
+  run(
+      [](Side& near) {
+        for (const std::size_t size : lengths) {
+          Data payload = pattern(size, 6);
+          Request send = near.peer.send(tag, payload, {.copy = true});
+          fill(payload, 7);
+          EXPECT_TRUE(send.done());
+          send.get();
+        }
+        near.sync();
+      },
+      [](Side& far) {
+        far.sync();
+        for (const std::size_t size : lengths) {
+          Data buffer(size);
+          EXPECT_EQ(far.worker->receive(tag, buffer).get().size, size);
+          EXPECT_TRUE(has_pattern(buffer, 6));
+        }
+      });
+}
+
+TEST_P(Tagged, CopiesBeyondTheirLimitAreRefusedUntilEarlierOnesLeave) {
+  run(
+      [](Side& near) {
+        const Data payload(large);
+        near.peer.send(tag, payload, {.copy = true}).get();
+        EXPECT_EQ(near.peer.send(tag, payload, {.copy = true}).wait().error, Errc::out_of_resources);
+        near.sync();
+        near.sync();
+        near.peer.flush().get();
+        near.peer.send(tag, payload, {.copy = true}).get();
+      },
+      [](Side& far) {
+        Data buffer(large);
+        for (int i = 0; i < 2; ++i) {
+          far.sync();
+          far.worker->receive(tag, buffer).get();
+        }
+      },
+      {.settings = {{"copy_limit", "2MiB"}}});
+}
+
+// The receiver has no pool, and its floor is soon used up: the rest is announced, and stays with the sender.
+TEST_P(Tagged, NothingIsLostOrReorderedWhenCreditRunsOut) {
+  static constexpr std::size_t count = 600;
+  static constexpr std::size_t size = 32 * kib;
+  run(
+      [](Side& near) {
+        const Data payload = pattern(size, 8);
+        std::vector<Request> sends(count);
+        for (std::size_t i = 0; i < count; ++i) sends[i] = near.peer.send(tag, payload, {.data = i});
+        near.peer.send(other_tag, {}).get();
+        for (Request& send : sends) send.get();
+        EXPECT_GT(near.peer.counters().rendezvous_sends, 0U);
+      },
+      [](Side& far) {
+        far.worker->receive(other_tag, {}).get();
+        EXPECT_LT(far.worker->counters().unexpected_bytes, 4 * mib);
+        for (std::size_t i = 0; i < count; ++i) {
+          Data buffer(size);
+          ASSERT_EQ(far.worker->receive(tag, buffer).get().data, i);
+          ASSERT_TRUE(has_pattern(buffer, 8));
+        }
+      },
+      {.settings = {{"unexpected_limit", "0"}}});
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,59 @@
+#include "support/links.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+#include <stdexcept>
+
+namespace weft::test {
+namespace {
+
+// A new link needs one line here to be held to every test.
+std::vector<LinkCase> table() {
+  using enum Network;
+  return {
+      {.name = "self", .link = "self"},
+      {.name = "shm", .link = "shm"},
+      {.name = "tcp", .link = "tcp", .both = {{"listen", "127.0.0.1:0"}}},
+      {.name = "tcp_ipv6", .link = "tcp", .network = loopback_ipv6, .both = {{"listen", "[::1]:0"}}, .variant = true},
+      {.name = "tcp_encrypted", .link = "tcp", .both = {{"encrypt", "yes"}, {"secret", "a test"}}, .variant = true},
+      {.name = "tcp_two_hosts", .link = "tcp", .network = two_hosts, .variant = true},
+  };
+}
+
+std::vector<LinkCase> without(std::vector<LinkCase> links, bool (*unwanted)(const LinkCase&)) {
+  std::erase_if(links, unwanted);
+  return links;
+}
+
+}  // namespace
+
+std::ostream& operator<<(std::ostream& out, const LinkCase& link) { return out << link.name; }
+
+std::vector<LinkCase> every_link() {
+  const std::vector<LinkCase> all = table();
+  const char* const asked = std::getenv("TEST_LINKS");
+  if (asked == nullptr) return without(all, [](const LinkCase& link) { return link.on_request; });
+  std::vector<LinkCase> chosen;
+  std::istringstream names(asked);
+  for (std::string name; std::getline(names, name, ',');) {
+    const auto found = std::ranges::find(all, name, &LinkCase::name);
+    if (found == all.end()) throw std::invalid_argument("TEST_LINKS: there is no case called " + name);
+    chosen.push_back(*found);
+  }
+  return chosen;
+}
+
+std::vector<LinkCase> process_links() {
+  return without(every_link(), [](const LinkCase& link) { return link.link == "self"; });
+}
+
+std::vector<LinkCase> main_links() {
+  return without(process_links(), [](const LinkCase& link) { return link.variant; });
+}
+
+std::vector<LinkCase> host_links() {
+  return without(every_link(), [](const LinkCase& link) { return link.network != Network::two_hosts; });
+}
+
+}  // namespace weft::test

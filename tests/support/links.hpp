@@ -1,0 +1,42 @@
+// The ways of joining two workers on which the suites run.
+#pragma once
+
+#include <iosfwd>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace weft::test {
+
+using SettingMap = std::map<std::string, std::string>;
+
+enum class Network {
+  loopback,
+  loopback_ipv6,
+  two_hosts,  // see TwoHosts
+  machine,    // outside any private namespace, for devices that live there
+};
+
+struct LinkCase {
+  std::string name;  // ends the name of each test
+  std::string link;  // the `links` setting, and what Peer::link() must say
+  Network network = Network::loopback;
+  SettingMap both{};  // further settings of both workers
+  SettingMap near{};  // of the worker in the test's own process
+  SettingMap far{};   // of the others
+  // It runs only when TEST_LINKS names it, because it needs a device. TEST_LINKS=a,b runs those cases and no others.
+  bool on_request = false;
+  // A variant differs from another case only in its addresses or settings. The slowest tests leave it out.
+  bool variant = false;
+  // Runs before each test, and before any process is forked.
+  void (*prepare)() = nullptr;
+};
+
+std::ostream& operator<<(std::ostream& out, const LinkCase& link);
+
+std::vector<LinkCase> every_link();
+std::vector<LinkCase> process_links();  // all but self
+std::vector<LinkCase> main_links();     // all but self and the variants
+std::vector<LinkCase> host_links();     // those between two hosts
+
+}  // namespace weft::test

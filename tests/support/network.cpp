@@ -1,0 +1,125 @@
+#include "support/network.hpp"
+
+#include <fcntl.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <stdexcept>
+
+#include "support/process.hpp"
+
+namespace weft::test {
+namespace {
+
+bool is_private = false;
+
+int current_namespace() { return checked(open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC), "open"); }
+
+void prepare_new_namespace() {
+  // Otherwise an IPv6 address is unusable for its first second.
+  std::ofstream("/proc/sys/net/ipv6/conf/default/accept_dad") << 0;
+  const int control = checked(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), "socket");
+  ifreq request{.ifr_ifrn = {"lo"}, .ifr_ifru = {.ifru_flags = IFF_UP}};
+  checked(ioctl(control, SIOCSIFFLAGS, &request), "bringing lo up");
+  close(control);
+}
+
+}  // namespace
+
+void enter_private_network() {
+  Host::machine();
+  is_private = unshare(CLONE_NEWNET) == 0;
+  if (is_private) {
+    prepare_new_namespace();
+  } else {
+    setenv("WEFT_INTERFACES", "lo", 1);
+  }
+}
+
+bool can_make_hosts() { return is_private; }
+
+bool has_ipv6() {
+  const int probe = socket(AF_INET6, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  const sockaddr_in6 address{.sin6_family = AF_INET6, .sin6_addr = in6addr_loopback};
+  const bool bound = bind(probe, reinterpret_cast<const sockaddr*>(&address), sizeof address) == 0;
+  close(probe);
+  return bound;
+}
+
+std::uint16_t free_port() {
+  const int probe = checked(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "socket");
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof address;
+  checked(bind(probe, reinterpret_cast<sockaddr*>(&address), size), "bind");
+  checked(getsockname(probe, reinterpret_cast<sockaddr*>(&address), &size), "getsockname");
+  close(probe);
+  return ntohs(address.sin_port);
+}
+
+Host::Host() {
+  const Host before(current_namespace());
+  checked(unshare(CLONE_NEWNET), "unshare");
+  fd_ = current_namespace();
+  prepare_new_namespace();
+  checked(setns(before.fd_, CLONE_NEWNET), "setns");
+}
+
+Host::~Host() { close(fd_); }
+
+const Host& Host::machine() {
+  static const Host first(current_namespace());
+  return first;
+}
+
+void Host::ip(const std::string& commands) const {
+  const Inside inside(*this);
+  FILE* const input = popen("PATH=$PATH:/usr/sbin:/sbin exec ip -batch -", "we");
+  if (input == nullptr) checked(-1, "popen");
+  std::fputs((commands + "\n").c_str(), input);
+  if (pclose(input) != 0) throw std::runtime_error("ip failed on: " + commands);
+}
+
+void Host::plug(const Host& other, const std::string& name) const {
+  // The kernel takes up to a second to notice the carrier of a pair whose ends have the same index.
+  static int index = 1000;
+  index += 2;
+  ip("link add name " + name + " index " + std::to_string(index) + " up type veth peer name " + name + " index " +
+     std::to_string(index + 1) + " netns /proc/" + std::to_string(getpid()) + "/fd/" + std::to_string(other.fd_));
+  other.ip("link set " + name + " up");
+}
+
+void Host::drop_packets_to(const std::string& address, const std::string& device) const {
+  ip("neigh replace " + address + " lladdr 02:00:00:00:00:01 nud permanent dev " + device);
+}
+
+Inside::Inside(const Host& host) : before_(current_namespace()) {
+  if (is_private) checked(setns(host.fd_, CLONE_NEWNET), "setns");
+}
+
+Inside::~Inside() {
+  if (is_private) setns(before_.fd_, CLONE_NEWNET);
+}
+
+TwoHosts::TwoHosts() {
+  for (const Host* host : {&near, &far}) {
+    const Inside inside(*host);
+    std::ofstream("/proc/sys/net/ipv6/conf/default/disable_ipv6") << 1;
+  }
+  near.plug(far, "eth0");
+  near.ip("address add 10.77.0.1/24 dev eth0");
+  far.ip("address add 10.77.0.2/24 dev eth0");
+}
+
+void TwoHosts::partition() const {
+  near.drop_packets_to("10.77.0.2", "eth0");
+  far.drop_packets_to("10.77.0.1", "eth0");
+}
+
+}  // namespace weft::test

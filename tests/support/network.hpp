@@ -1,0 +1,66 @@
+// Networks for tests. No test sends a packet beyond loopback or the network namespaces that it made.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace weft::test {
+
+// Moves this process to a network that has only loopback. An ordinary user gets WEFT_INTERFACES=lo instead.
+void enter_private_network();
+// Whether that worked, and so whether a Host can be made.
+bool can_make_hosts();
+bool has_ipv6();
+// A TCP port on which nothing listens now.
+std::uint16_t free_port();
+
+// In a test or its SetUp().
+#define SKIP_WITHOUT_HOSTS() \
+  if (!::weft::test::can_make_hosts()) GTEST_SKIP() << "only root can make network namespaces"
+
+// A network namespace, at first with only loopback.
+class Host {
+ public:
+  Host();
+  Host(const Host&) = delete;
+  Host& operator=(const Host&) = delete;
+  ~Host();
+  // The one that the program was started in, where the RDMA devices are.
+  static const Host& machine();
+
+  // Runs `ip -batch` there, with one command a line.
+  void ip(const std::string& commands) const;
+  // Joins it to `other` by a veth pair that is up, has no addresses, and is called `name` at both ends.
+  void plug(const Host& other, const std::string& name) const;
+  // From now on, what it sends to `address` through `device` vanishes without an error.
+  void drop_packets_to(const std::string& address, const std::string& device) const;
+
+ private:
+  friend class Inside;
+  explicit Host(int fd) : fd_(fd) {}
+
+  int fd_;
+};
+
+// While it lives, the calling thread, and the threads and processes that it starts, are on that host.
+class Inside {
+ public:
+  explicit Inside(const Host& host);
+  Inside(const Inside&) = delete;
+  Inside& operator=(const Inside&) = delete;
+  ~Inside();
+
+ private:
+  Host before_;
+};
+
+// Two hosts joined by eth0, whose only addresses are 10.77.0.1 and 10.77.0.2.
+struct TwoHosts {
+  TwoHosts();
+  // Drops every packet between them.
+  void partition() const;
+
+  Host near, far;
+};
+
+}  // namespace weft::test

@@ -1,0 +1,120 @@
+// The fixture for tests that run on every link, and the checks that tests share.
+//
+//   LINK_SUITE(Greeting, every_link);
+//   TEST_P(Greeting, Arrives) {
+//     run([](Side& near) { near.peer.send(Tag{1}, {}).get(); },
+//         [](Side& far) { far.worker->receive(Tag{1}, {}).get(); });
+//   }
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <weft/weft.hpp>
+
+#include "support/data.hpp"
+#include "support/links.hpp"
+#include "support/network.hpp"
+#include "support/pace.hpp"
+#include "support/process.hpp"
+
+namespace weft {
+
+void PrintTo(Errc code, std::ostream* out);
+
+}  // namespace weft
+
+namespace weft::test {
+
+inline constexpr std::uint64_t any_tag = ~std::uint64_t{0};  // for ReceiveOptions::ignore
+inline constexpr std::size_t eager_limit = 64 * kib;         // the default
+// A message that waits for its receive, and takes many fragments.
+inline constexpr std::size_t large = mib + 3;
+inline const std::error_code no_error;
+
+// The bytes of one value.
+template <class T>
+auto bytes_of(T& value) {
+  return std::span<T, 1>(&value, 1);
+}
+
+// What `action` throws. The code is empty if it throws nothing.
+struct Thrown {
+  std::error_code code;
+  std::string text;
+};
+Thrown thrown(const std::function<void()>& action);
+// Ignores case.
+testing::AssertionResult mentions(const std::string& text, const std::string& part);
+
+// These drive the worker.
+void drive_until(Worker& worker, const std::function<bool()>& condition);
+void drive_for(Worker& worker, Duration time);
+void drive_until_readable(Worker& worker, const Pipe& pipe);
+
+// One of the two ends of a test.
+struct Side {
+  // Returns once the other side has called sync() or compute() too, and drives the worker meanwhile.
+  void sync() const;
+  // The same, but it does not call the library.
+  void compute() const { pipe.sync(); }
+  // Passes a value to the other side, out of band. hear() drives the worker.
+  template <class T>
+  void tell(const T& value) const {
+    pipe.tell(value);
+  }
+  template <class T>
+  T hear() const {
+    if (worker) drive_until_readable(*worker, pipe);
+    return pipe.hear<T>();
+  }
+  void until(const std::function<bool()>& condition) const { drive_until(*worker, condition); }
+  // Gives what must not happen the time to happen.
+  void linger() const { drive_for(*worker, stretched(20ms)); }
+
+  std::shared_ptr<Worker> worker;  // reset() destroys it
+  Peer peer;                       // the other side
+  Pipe& pipe;
+  Process* other = nullptr;  // for the near side, the far side's process
+  std::string other_address;
+};
+
+struct Arrangement {
+  SettingMap settings{};            // of both workers, over those of the link
+  std::optional<Duration> timeout;  // their peer_timeout
+  bool cold = false;                // they have each other's address, but have not met
+};
+
+class LinkTest : public testing::TestWithParam<LinkCase> {
+ protected:
+  using Body = std::function<void(Side&)>;
+
+  void SetUp() override;
+  void TearDown() override;
+
+  // Runs `near` in this process and `far` in another, each with a worker, after one message each way. On the self
+  // link they are two threads that share one thread_safe worker.
+  void run(const Body& near, const Body& far, const Arrangement& arrangement = {});
+
+  // For tests that start their own processes. This process is on the near host; a far one must call far_worker().
+  Worker near_worker(const Arrangement& arrangement = {}) const;
+  Worker far_worker(const Arrangement& arrangement = {});
+  static const std::string& link() { return GetParam().link; }
+
+  std::optional<TwoHosts> hosts;  // if the link runs between two
+
+ private:
+  void run_on_self(const Body& near, const Body& far, const Arrangement& arrangement);
+
+  std::optional<Inside> near_host_, far_host_;
+};
+
+// Declares a suite of LinkTests, and runs it on the cases that the function `links` returns.
+#define LINK_SUITE(Suite, links)                        \
+  using Suite = ::weft::test::LinkTest;                 \
+  GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite); \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(links()), testing::PrintToStringParamName())
+
+}  // namespace weft::test
