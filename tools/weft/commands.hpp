@@ -1,0 +1,26 @@
+// The subcommands, once their arguments are parsed. Each throws Error if it fails.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "perf/perf.hpp"
+
+namespace weft::tool {
+
+enum class Format { text, json, markdown };
+
+void show_info(Format format);
+void show_config(Format format);
+
+struct PerfCommand {
+  Plan plan;
+  std::string listen;   // with one of these two, this is one side of two hosts
+  std::string connect;  //
+};
+void run_perf(const PerfCommand& command, Format format);
+
+// Becomes `command`, with MPI told to use the provider. With no command, prints the variables that it would set.
+void run_with_provider(std::vector<std::string> command);
+
+}  // namespace weft::tool

@@ -1,0 +1,174 @@
+// The weft command's arguments. Only this file includes CLI11, which is slow to compile.
+#include <CLI/CLI.hpp>
+#include <cstdio>
+
+#include "base/error.hpp"
+#include "base/settings.hpp"
+#include "commands.hpp"
+#include "weft/weft.hpp"
+
+namespace weft::tool {
+namespace {
+
+constexpr int usage_error = 2;
+
+CLI::Option* add_json_flag(CLI::App& command, Format& format) {
+  return command.add_flag_callback("--json", [&format] { format = Format::json; }, "Print JSON");
+}
+
+void add_info(CLI::App& app, Format& format) {
+  CLI::App& info = *app.add_subcommand("info", "Show each link, and whether it can be used here");
+  info.footer("Example:\n  weft info --json");
+  add_json_flag(info, format);
+  info.callback([&format] { show_info(format); });
+}
+
+void add_config(CLI::App& app, Format& format) {
+  CLI::App& config = *app.add_subcommand("config", "Show each setting: its value, its source and what it accepts");
+  config.footer("Example:\n  WEFT_PEER_TIMEOUT=2s weft config");
+  config.add_flag_callback(
+            "--markdown", [&format] { format = Format::markdown; }, "Print defaults and meanings")
+      ->excludes(add_json_flag(config, format));
+  config.callback([&format] { show_config(format); });
+}
+
+struct PerfArguments {
+  PerfCommand command;
+  std::string test;
+  std::vector<std::string> sizes;
+  std::vector<std::uint32_t> blocks = {1};
+  std::uint32_t window = Trial().window;
+  std::string memory;
+  bool active = false;
+  bool latency = false;
+  bool verify = false;
+};
+
+Trial trial_of(const PerfArguments& given) {
+  Trial trial{.window = given.window,
+              .latency = given.latency || given.test == "latency",
+              .allocated = given.memory == "allocated",
+              .verify = given.verify};
+  if (given.test == "latency" || given.test == "stream") {
+    if (given.latency || !given.memory.empty()) {
+      throw CLI::ValidationError("--latency and --memory are for put, get and atomic");
+    }
+    trial.operation = given.active ? Operation::active : Operation::tagged;
+    return trial;
+  }
+  if (given.active) throw CLI::ValidationError("--active is for latency and stream");
+  trial.operation = given.test == "put" ? Operation::put : given.test == "get" ? Operation::get : Operation::atomic;
+  return trial;
+}
+
+std::vector<Trial> trials_of(const PerfArguments& given) {
+  if (given.test.empty()) throw CLI::RequiredError("A test (latency, stream, put, get or atomic)");
+  std::vector<std::string> sizes = given.sizes;
+  if (sizes.empty()) sizes = {"8", "64", "512", "4K", "16K", "64K", "256K", "1M", "4M"};
+  if (given.sizes.empty() && given.test == "atomic") sizes.resize(1);
+  constexpr Setting size_setting{"size", Setting::Type::size, "", "", 0, largest_size};
+  Trial trial = trial_of(given);
+  std::vector<Trial> trials;
+  try {
+    for (const std::string& size : sizes) {
+      trial.size = parse_setting(size_setting, size, "--size").number;
+      for (const std::uint32_t blocks : given.blocks) {
+        trial.blocks = blocks;
+        check_trial(trial);
+        trials.push_back(trial);
+      }
+    }
+  } catch (const Error& error) {
+    throw CLI::ValidationError(cause(error));
+  }
+  return trials;
+}
+
+void add_perf(CLI::App& app, Format& format, PerfArguments& given) {
+  CLI::App& perf = *app.add_subcommand("perf", "Measure latency and bandwidth between two processes");
+  perf.footer(R"(Tests:
+  latency  half the round trip of a message
+  stream   messages one way, until the last has been received
+  put, get, atomic
+           remote memory, as a stream or with --latency
+
+Examples:
+  weft perf latency
+  weft perf stream --links tcp --size 1MiB --cpus 0,1 --json
+  weft perf get --latency --memory allocated
+  weft perf put --size 320000KiB --blocks 1,10000
+  WEFT_SECRET=word weft perf --listen 0.0.0.0:7400           (on host a)
+  WEFT_SECRET=word weft perf stream --connect a:7400         (on host b))");
+  PerfCommand& command = given.command;
+  Plan& plan = command.plan;
+  const auto list = [](CLI::Option* option) { return option->delimiter(',')->allow_extra_args(false); };
+  perf.add_option("test", given.test, "What to measure; with --listen, the other side chooses")
+      ->check(CLI::IsMember({"latency", "stream", "put", "get", "atomic"}));
+  perf.add_option("--links", plan.options.links, "The links to try, in place of WEFT_LINKS");
+  CLI::Option* const size = list(perf.add_option("--size", given.sizes, "Sizes, as in 8,64KiB (default: 8 to 4MiB)"));
+  perf.add_option("--seconds", plan.seconds, "Time for each size")
+      ->check(CLI::Range(0.001, 86400.0))
+      ->capture_default_str();
+  perf.add_option("--window", given.window, "Operations in flight in a stream")->capture_default_str();
+  perf.add_flag("--active", given.active, "Active messages in place of tagged ones");
+  perf.add_flag("--latency", given.latency, "One put, get or atomic at a time");
+  perf.add_option("--memory", given.memory, "The target's region (default: exposed)")
+      ->check(CLI::IsMember({"exposed", "allocated"}));
+  list(perf.add_option("--blocks", given.blocks, "Scatter each put or get over this many blocks; a row for each count"))
+      ->needs(size);
+  perf.add_flag("--verify", given.verify, "Check every byte; this spoils the figures");
+  list(perf.add_option("--cpus", plan.cpus, "Pin the two sides, as in 0,1; with two hosts, this side"));
+  CLI::Option* const listen = perf.add_option("--listen", command.listen, "Wait at HOST:PORT for the other side");
+  perf.add_option("--connect", command.connect, "Measure against the side that waits at HOST:PORT")->excludes(listen);
+  add_json_flag(perf, format);
+  perf.callback([&] {
+    const std::size_t sides = command.listen.empty() && command.connect.empty() ? 2 : 1;
+    if (!plan.cpus.empty() && plan.cpus.size() != sides) {
+      throw CLI::ValidationError("--cpus takes two CPUs on one host, and one with --listen or --connect");
+    }
+    if (command.listen.empty()) plan.trials = trials_of(given);
+    run_perf(command, format);
+  });
+}
+
+void add_run(CLI::App& app, std::vector<std::string>& command) {
+  CLI::App& run = *app.add_subcommand("run", "Run an Open MPI or MPICH job on Weft's libfabric provider");
+  run.footer("Variables that are already set are kept.\n\nExample:\n  weft run -- mpirun -n 4 ./program");
+  run.add_option("command", command, "The launcher and its arguments; without it, print the variables");
+  run.positionals_at_end();
+  run.callback([&command] { run_with_provider(command); });
+}
+
+int run_command(int argc, char** argv) {
+  Format format = Format::text;
+  PerfArguments perf;
+  std::vector<std::string> launcher;
+  CLI::App app("Weft: messages and remote memory between processes", "weft");
+  app.footer("Examples:\n  weft info\n  weft perf latency\n  weft perf --help");
+  app.set_version_flag("--version", std::string(version()));
+  app.require_subcommand(0, 1);
+  add_info(app, format);
+  add_config(app, format);
+  add_perf(app, format, perf);
+  add_run(app, launcher);
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) throw CLI::CallForHelp();
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : usage_error;
+  }
+  if (std::fflush(stdout) != 0) fail_errno("writing the output");
+  return 0;
+}
+
+}  // namespace
+}  // namespace weft::tool
+
+int main(int argc, char** argv) {
+  try {
+    return weft::tool::run_command(argc, argv);
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "weft: {}\n", weft::cause(error));
+    return 1;
+  }
+}

@@ -1,0 +1,85 @@
+// weft perf: which side this is, and how results are printed.
+#include <cstdio>
+
+#include "base/error.hpp"
+#include "base/settings.hpp"
+#include "commands.hpp"
+#include "json.hpp"
+
+namespace weft::tool {
+namespace {
+
+std::string operation_name(const Trial& trial) {
+  constexpr const char* names[] = {"tagged", "active", "put", "get", "atomic"};
+  return names[static_cast<std::size_t>(trial.operation)];
+}
+
+std::string memory_name(const Trial& trial) { return trial.allocated ? "allocated" : "exposed"; }
+
+std::uint64_t in_flight(const Trial& trial) { return trial.latency ? 1 : trial.window; }
+
+void print_record(const Measurement& result) {
+  const Trial& trial = result.trial;
+  Record record = {{"operation", operation_name(trial)},
+                   {"link", result.link},
+                   {"size", trial.size},
+                   {"window", in_flight(trial)},
+                   {"verified", trial.verify != 0},
+                   {"count", result.count},
+                   {"seconds", result.seconds},
+                   {"latency_us", result.latency_us()},
+                   {"messages_per_s", result.per_second()},
+                   {"bytes_per_s", result.bytes_per_second()}};
+  if (trial.operation >= Operation::put) {
+    record.insert(record.end(), {{"memory", memory_name(trial)}, {"blocks", std::uint64_t{trial.blocks}}});
+  }
+  if (const auto& tail = result.percentiles) {
+    record.insert(record.end(), {{"p50_us", tail->p50_us}, {"p99_us", tail->p99_us}, {"p999_us", tail->p999_us}});
+  }
+  print_json(record);
+}
+
+void print_heading(const Measurement& result) {
+  const Trial& trial = result.trial;
+  const std::string kind = trial.operation >= Operation::put ? "on " + memory_name(trial) + " memory" : "messages";
+  fmt::print("{} {} over {}, {} in flight{}\n", operation_name(trial), kind, result.link, in_flight(trial),
+             trial.verify ? ", verified" : "");
+  fmt::print("{:>20} {:>12} {:>14} {:>9}", "size", trial.latency ? "latency us" : "us each", "per second", "GB/s");
+  if (result.percentiles) fmt::print(" {:>11} {:>11} {:>11}", "50% us", "99% us", "99.9% us");
+  fmt::print("\n");
+}
+
+void print_row(const Measurement& result) {
+  const Trial& trial = result.trial;
+  std::string size = size_text(trial.size / trial.blocks);
+  if (trial.blocks > 1) size = fmt::format("{} x {}", trial.blocks, size);
+  fmt::print("{:>20} {:12.3f} {:14.0f} {:9.3f}", size, result.latency_us(), result.per_second(),
+             result.bytes_per_second() / 1e9);
+  if (const auto& tail = result.percentiles) {
+    fmt::print(" {:11.3f} {:11.3f} {:11.3f}", tail->p50_us, tail->p99_us, tail->p999_us);
+  }
+  fmt::print("\n");
+}
+
+}  // namespace
+
+void run_perf(const PerfCommand& command, Format format) {
+  if (!command.listen.empty()) {
+    follow_at(command.listen, command.plan, [&] { fmt::print(stderr, "listening on {}\n", command.listen); });
+    return;
+  }
+  bool first = true;
+  const Reporter report = [&](const Measurement& result) {
+    if (format == Format::text && first) print_heading(result);
+    first = false;
+    format == Format::text ? print_row(result) : print_record(result);
+    std::fflush(stdout);
+  };
+  if (command.connect.empty()) {
+    measure_here(command.plan, report);
+  } else {
+    measure_against(command.connect, command.plan, report);
+  }
+}
+
+}  // namespace weft::tool

@@ -1,0 +1,125 @@
+// The loops of `latency` and `stream`, with tagged and with active messages.
+#include <algorithm>
+#include <deque>
+
+#include "base/error.hpp"
+#include "perf/workload.hpp"
+
+namespace weft::tool {
+namespace {
+
+class TaggedPingPong final : public Workload {
+ public:
+  using Workload::Workload;
+
+  // The receive is posted after the send, while the message is on its way.
+  void run(std::uint64_t count) override {
+    Worker& worker = side_.worker();
+    const Peer peer = side_.peer();
+    if (side_.leads()) {
+      while (count-- != 0) {
+        const std::size_t offset = next_offset();
+        Request ping = peer.send(payload_tag, source(offset));
+        worker.receive(payload_tag, target(offset), {.from = peer}).get();
+        ping.get();
+      }
+      return;
+    }
+    Request pong;
+    while (count-- != 0) {
+      const std::size_t offset = next_offset();
+      worker.receive(payload_tag, target(offset), {.from = peer}).get();
+      pong.get();
+      pong = peer.send(payload_tag, source(offset));
+    }
+    pong.get();
+  }
+};
+
+class TaggedStream final : public Workload {
+ public:
+  using Workload::Workload;
+
+  void run(std::uint64_t count) override {
+    Worker& worker = side_.worker();
+    const Peer peer = side_.peer();
+    if (side_.leads()) {
+      pipeline(count, [&](std::size_t offset) { return peer.send(payload_tag, source(offset)); });
+    } else {
+      pipeline(count, [&](std::size_t offset) { return worker.receive(payload_tag, target(offset), {.from = peer}); });
+    }
+  }
+};
+
+// The handler lands each payload in a buffer, as a tagged receive does.
+class ActiveMessages final : public Workload {
+ public:
+  ActiveMessages(Side& side, const Trial& trial) : Workload(side, trial) {
+    side.worker().on_message(handler, [this](const Message& message) { land(message); });
+  }
+  ~ActiveMessages() override {
+    side_.worker().on_message(handler, [](const Message&) {});
+  }
+
+  void run(std::uint64_t count) override {
+    const Peer peer = side_.peer();
+    const auto send = [&](std::size_t offset) { return peer.send_active(handler, {}, source(offset)); };
+    if (!trial_.latency) {
+      side_.leads() ? pipeline(count, send) : await(count);
+      return;
+    }
+    while (count-- != 0) {
+      if (!side_.leads()) await(1);
+      send(next_offset()).get();
+      if (side_.leads()) await(1);
+    }
+  }
+
+  void verify(std::uint64_t count) override {
+    Workload::verify(count);
+    arrived_ = 0;
+  }
+
+ private:
+  static constexpr HandlerId handler{1};
+
+  void land(const Message& message) {
+    const std::size_t offset = stride_ * arrived_++;
+    if (message.size() != trial_.size || offset + trial_.size > in_.bytes.size()) {
+      fail(Errc::peer_failed, "an active message arrived that the test does not send");
+    }
+    const MutableBytes buffer = target(offset);
+    if (message.payload().size() == message.size()) {
+      std::ranges::copy(message.payload(), buffer.data());
+      ++landed_;
+      return;
+    }
+    claims_.push_back(message.claim().receive(buffer));
+  }
+
+  void await(std::uint64_t count) {
+    awaited_ += count;
+    side_.spin_until([&] {
+      for (; !claims_.empty() && claims_.front().done(); ++landed_) {
+        claims_.front().get();
+        claims_.pop_front();
+      }
+      return landed_ >= awaited_;
+    });
+  }
+
+  std::uint64_t arrived_ = 0;
+  std::uint64_t landed_ = 0;
+  std::uint64_t awaited_ = 0;
+  std::deque<Request> claims_;  // large payloads on their way
+};
+
+}  // namespace
+
+std::unique_ptr<Workload> make_message_workload(Side& side, const Trial& trial) {
+  if (trial.operation == Operation::active) return std::make_unique<ActiveMessages>(side, trial);
+  if (trial.latency) return std::make_unique<TaggedPingPong>(side, trial);
+  return std::make_unique<TaggedStream>(side, trial);
+}
+
+}  // namespace weft::tool

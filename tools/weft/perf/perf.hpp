@@ -1,0 +1,63 @@
+// Measuring between two processes. The leader chooses what to measure and holds the clock; the follower does as told.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "weft/values.hpp"
+
+namespace weft::tool {
+
+enum class Operation : std::uint8_t { tagged, active, put, get, atomic };
+
+inline constexpr std::uint64_t largest_size = 64ULL << 30;
+
+// One row of results. The leader sends it to the follower as it is.
+struct Trial {
+  std::uint64_t size = 8;     // of one operation
+  std::uint32_t blocks = 1;   // a put or get is scattered over this many
+  std::uint32_t window = 32;  // operations in flight, unless `latency`
+  Operation operation = Operation::tagged;
+  std::uint8_t latency = 0;    // one at a time; messages and puts go back and forth
+  std::uint8_t allocated = 0;  // the target is from Worker::allocate(), not exposed heap memory
+  std::uint8_t verify = 0;
+};
+
+// Throws Error if the trial makes no sense.
+void check_trial(const Trial& trial);
+
+struct Plan {
+  Options options;
+  std::vector<Trial> trials;
+  double seconds = 0.25;       // for each
+  std::vector<unsigned> cpus;  // to pin this side to, and on one host the follower
+};
+
+struct Percentiles {
+  double p50_us, p99_us, p999_us;
+};
+
+struct Measurement {
+  Trial trial;
+  std::string link;
+  std::uint64_t count = 0;  // operations; each way counts as one
+  double seconds = 0;
+  std::optional<Percentiles> percentiles;  // if trial.latency
+
+  double per_second() const { return static_cast<double>(count) / seconds; }
+  double latency_us() const { return 1e6 / per_second(); }
+  double bytes_per_second() const { return per_second() * static_cast<double>(trial.size); }
+};
+
+using Reporter = std::function<void(const Measurement&)>;
+
+// Forks a follower and leads it over loopback, so the caller must have no other thread. Throws Error.
+void measure_here(const Plan& plan, const Reporter& report);
+// The two sides on two hosts. `listening` is called once the leader may dial.
+void measure_against(const std::string& address, const Plan& plan, const Reporter& report);
+void follow_at(const std::string& address, const Plan& plan, const std::function<void()>& listening);
+
+}  // namespace weft::tool
