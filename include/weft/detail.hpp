@@ -12,15 +12,15 @@
 namespace weft {
 
 class Engine;
-class Session;
 struct Arrival;
 struct Exposed;
+struct Seat;
 
 namespace detail {
 
-// Sessions are recycled and ids are not, so a stale reference is recognised by its id.
+// Seats are used again and ids are not, so a stale reference is recognised by its id.
 struct PeerRef {
-  Session* session = nullptr;
+  Seat* seat = nullptr;
   std::uint64_t id = 0;
 };
 

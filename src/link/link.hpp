@@ -67,8 +67,9 @@ struct Lifeline {
 
 // How soon a committed frame leaves. Links that gain nothing by merging frames send all of them at once.
 enum class Push : std::uint8_t {
-  first,  // at once if it is the first since the last poll; the rest of a burst as `later`
-  later,  // with the next flush() or poll(); the link calls Reactor::left_tail() in case neither comes
+  first,    // at once if it is the first since the last poll; the rest of a burst as `later`
+  later,    // with the next flush() or poll(); the link calls Reactor::left_tail() in case neither comes
+  flushed,  // the caller calls flush() before it gives up the guard
 };
 
 enum class BulkResult : std::uint8_t {

@@ -1,0 +1,138 @@
+#include "protocol/matching.hpp"
+
+#include <algorithm>
+
+namespace weft {
+namespace {
+
+// Comparing this many entries costs about as much as indexing one.
+constexpr std::size_t short_scan = 8;
+
+Chain<Operation>& chain(Operation& receive, std::size_t slot) { return receive.match.chains[slot]; }
+Chain<Arrival>& chain(Arrival& message, std::size_t slot) { return message.chains[slot]; }
+
+template <class T>
+T* oldest(const Index<T>& index, const Pattern& key) {
+  const auto found = index.find(key);
+  return found == index.end() ? nullptr : found->second;
+}
+
+template <class T>
+void insert(Index<T>& index, const Pattern& key, T& record, std::size_t slot) {
+  const auto [entry, first] = index.try_emplace(key, &record);
+  T& head = *entry->second;
+  T& tail = first ? record : *chain(head, slot).previous;
+  chain(record, slot) = {&tail, &head};
+  chain(tail, slot).next = &record;
+  chain(head, slot).previous = &record;
+}
+
+template <class T>
+void erase(Index<T>& index, const Pattern& key, T& record, std::size_t slot) {
+  const auto [previous, next] = chain(record, slot);
+  if (next == &record) {
+    index.erase(key);
+    return;
+  }
+  chain(*previous, slot).next = next;
+  chain(*next, slot).previous = previous;
+  if (T*& head = index.find(key)->second; head == &record) head = next;
+}
+
+Pattern key_of(const Pattern& pattern) { return Shape::of(pattern).key(pattern.tag, pattern.source); }
+
+}  // namespace
+
+Operation* PostedQueue::search(std::uint64_t tag, std::uint64_t source) {
+  Operation* best = nullptr;
+  for (const ShapeInUse& each : shapes_) {
+    Operation* const found = oldest(index_, each.shape.key(tag, source));
+    if (found != nullptr && (best == nullptr || found->order < best->order)) best = found;
+  }
+  if (best != nullptr) return best;
+
+  auto next = unindexed_.begin();
+  for (std::size_t passed = 0; next != unindexed_.end() && passed < short_scan; ++passed, ++next) {
+    if (pattern_of(*next).accepts(tag, source)) return &*next;
+  }
+  if (next == unindexed_.end()) return nullptr;
+  while (!unindexed_.empty()) {
+    Operation& receive = unindexed_.front();
+    if (pattern_of(receive).accepts(tag, source)) return &receive;
+    index(receive);
+  }
+  return nullptr;
+}
+
+void PostedQueue::index(Operation& receive) {
+  const Pattern pattern = pattern_of(receive);
+  const auto known = std::ranges::find(shapes_, Shape::of(pattern), &ShapeInUse::shape);
+  if (known == shapes_.end()) {
+    shapes_.push_back({Shape::of(pattern), 1});
+  } else {
+    ++known->receives;
+  }
+  insert(index_, key_of(pattern), receive, 0);
+  receive.indexed = true;
+  receive.order = next_order_++;
+  receive.unlink();
+  indexed_.push_back(receive);
+}
+
+void PostedQueue::unindex(Operation& receive) {
+  const Pattern pattern = pattern_of(receive);
+  const auto known = std::ranges::find(shapes_, Shape::of(pattern), &ShapeInUse::shape);
+  if (--known->receives == 0) shapes_.erase(known);
+  erase(index_, key_of(pattern), receive, 0);
+  receive.indexed = false;
+}
+
+void PostedQueue::for_each(const std::function<void(Operation&)>& visit) {
+  for (List<Operation>* const list : {&indexed_, &unindexed_}) {
+    for (auto next = list->begin(); next != list->end();) visit(*next++);
+  }
+}
+
+void UnexpectedQueue::remove(Arrival& message) {
+  for (std::size_t slot = 0; slot < indices_.size(); ++slot) {
+    ShapeIndex& each = indices_[slot];
+    if (each.last == nullptr || each.last->order < message.order) continue;
+    erase(each.index, each.shape.key(message.tag, message.peer.id), message, slot);
+    if (each.last != &message) continue;
+    each.last = &messages_.front() == &message ? nullptr : &*std::prev(messages_.iterator_to(message));
+  }
+  message.unexpected = false;
+  message.unlink();
+}
+
+Arrival* UnexpectedQueue::search(const Pattern& pattern) {
+  auto next = messages_.begin();
+  for (std::size_t passed = 0; next != messages_.end() && passed < short_scan; ++passed, ++next) {
+    if (pattern.accepts(next->tag, next->peer.id)) return &*next;
+  }
+  if (next == messages_.end()) return nullptr;
+
+  const std::size_t slot = index_for(Shape::of(pattern));
+  ShapeIndex& chosen = indices_[slot];
+  if (Arrival* const found = oldest(chosen.index, key_of(pattern))) return found;
+  next = chosen.last == nullptr ? messages_.begin() : std::next(messages_.iterator_to(*chosen.last));
+  for (; next != messages_.end(); ++next) {
+    if (pattern.accepts(next->tag, next->peer.id)) return &*next;
+    insert(chosen.index, chosen.shape.key(next->tag, next->peer.id), *next, slot);
+    chosen.last = &*next;
+  }
+  return nullptr;
+}
+
+// With more shapes in use than indices, the least recently used starts again, and a search costs a scan.
+std::size_t UnexpectedQueue::index_for(Shape shape) {
+  auto chosen = std::ranges::find(indices_, shape, &ShapeIndex::shape);
+  if (chosen == indices_.end()) {
+    chosen = std::ranges::min_element(indices_, {}, &ShapeIndex::used);
+    *chosen = {.shape = shape};
+  }
+  chosen->used = ++searches_;
+  return static_cast<std::size_t>(chosen - indices_.begin());
+}
+
+}  // namespace weft

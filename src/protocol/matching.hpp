@@ -1,0 +1,123 @@
+// The queues of posted receives and of unexpected messages.
+//
+// Both look at their oldest few entries first, which is all that most programs need. A search that goes deeper puts
+// each entry that it passes into a hash index, so no entry is passed twice and cost does not grow with depth.
+#pragma once
+
+#include <array>
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "protocol/operation.hpp"
+
+namespace weft {
+
+// What a receive asks for. A source of 0 is any peer.
+struct Pattern {
+  std::uint64_t tag = 0;
+  std::uint64_t ignore = 0;
+  std::uint64_t source = 0;
+
+  bool accepts(std::uint64_t its_tag, std::uint64_t its_source) const {
+    return ((tag ^ its_tag) & ~ignore) == 0 && (source == 0 || source == its_source);
+  }
+  bool operator==(const Pattern&) const = default;
+};
+
+inline Pattern pattern_of(const Operation& receive) { return {receive.tag, receive.match.ignore, receive.peer.id}; }
+
+// Which parts of a message a pattern looks at. Patterns of one shape that accept the same message have one key.
+struct Shape {
+  std::uint64_t ignore = 0;
+  bool directed = false;
+
+  static Shape of(const Pattern& pattern) { return {pattern.ignore, pattern.source != 0}; }
+  Pattern key(std::uint64_t tag, std::uint64_t source) const { return {tag & ~ignore, ignore, directed ? source : 0}; }
+  bool operator==(const Shape&) const = default;
+};
+
+struct PatternHash {
+  // The map mixes the result further.
+  std::size_t operator()(const Pattern& key) const noexcept {
+    return key.tag + (key.ignore * 0x9e3779b97f4a7c15) + (key.source * 0xc2b2ae3d27d4eb4f);
+  }
+};
+
+// The oldest record of each key; the others follow it in its ring.
+template <class T>
+using Index = boost::unordered_flat_map<Pattern, T*, PatternHash>;
+
+class PostedQueue {
+ public:
+  bool empty() const { return unindexed_.empty() && shapes_.empty(); }
+  void add(Operation& receive) { unindexed_.push_back(receive); }
+  void remove(Operation& receive) {
+    if (receive.indexed) [[unlikely]] {
+      unindex(receive);
+    }
+    receive.unlink();
+  }
+
+  // The oldest receive that accepts such a message. It stays in the queue.
+  Operation* find(std::uint64_t tag, std::uint64_t source) {
+    if (shapes_.empty()) [[likely]] {
+      if (unindexed_.empty()) return nullptr;
+      if (pattern_of(unindexed_.front()).accepts(tag, source)) return &unindexed_.front();
+    }
+    return search(tag, source);
+  }
+
+  // Oldest first. `visit` may remove the receive that it is given.
+  void for_each(const std::function<void(Operation&)>& visit);
+
+ private:
+  struct ShapeInUse {
+    Shape shape;
+    std::size_t receives;
+  };
+
+  Operation* search(std::uint64_t tag, std::uint64_t source);
+  void index(Operation& receive);
+  void unindex(Operation& receive);
+
+  List<Operation> unindexed_;  // each is younger than all that are indexed
+  std::vector<ShapeInUse> shapes_;
+  List<Operation> indexed_;
+  Index<Operation> index_;
+  std::uint64_t next_order_ = 0;
+};
+
+class UnexpectedQueue {
+ public:
+  bool empty() const { return messages_.empty(); }
+  void add(Arrival& message) {
+    message.order = ++last_order_;
+    message.unexpected = true;
+    messages_.push_back(message);
+  }
+  void remove(Arrival& message);
+
+  // The oldest message that `pattern` accepts. It stays in the queue.
+  Arrival* find(const Pattern& pattern) { return messages_.empty() ? nullptr : search(pattern); }
+
+ private:
+  // Covers the messages from the oldest up to `last`.
+  struct ShapeIndex {
+    Shape shape;
+    Arrival* last = nullptr;  // null while it is unused
+    std::uint64_t used = 0;
+    Index<Arrival> index;
+  };
+
+  Arrival* search(const Pattern& pattern);
+  std::size_t index_for(Shape shape);
+
+  List<Arrival> messages_;
+  std::uint64_t last_order_ = 0;
+  std::uint64_t searches_ = 0;
+  std::array<ShapeIndex, Arrival::index_count> indices_;
+};
+
+}  // namespace weft

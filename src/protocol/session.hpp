@@ -1,0 +1,371 @@
+// The protocols between this worker and one peer, written once for every link.
+//
+// Output leaves in three classes: answers and other control frames first, then operations in the order they were
+// posted, then the streams of large payloads, a fragment at a time. Input is always consumed, whatever the user
+// does: credit and windows bound what a peer may send, and one that exceeds them is failed.
+//
+// The rules of hub.hpp hold here too. A posting call returns null if the operation succeeded at once.
+#pragma once
+
+#include <array>
+#include <boost/container/deque.hpp>
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "link/link.hpp"
+#include "protocol/hub.hpp"
+
+namespace weft {
+
+// All of a message but its payload. For an active message, `tag` is the handler id.
+struct Envelope {
+  Space space = Space::tagged;
+  std::uint64_t tag = 0;
+  SendOptions options{};
+  ConstSpan header{};  // active messages only; copied
+};
+
+// The remote side of a put or get. The extents are copied, and must add up to the size of the local buffers.
+struct Target {
+  std::uint64_t key = 0;
+  std::span<const Extent> extents{};
+  bool mappable = false;  // the region may be one that the peer allocated
+  const Notice* notice = nullptr;
+};
+
+// When a put may be reported as done. An unobserved failure shows in the next flush().
+enum class PutMode : std::uint8_t {
+  delivered,
+  buffer_free,     // at once, if it leaves in one frame; else as `delivered`
+  copy,            // at once
+  copy_delivered,  // the buffer is free on return, and the operation finishes as `delivered`
+};
+
+// For people: who the peer is, and how it was reached. The engine writes it.
+struct Profile {
+  std::uint64_t worker = 0;  // its public id, once known
+  std::string name;
+  std::string_view link;
+  std::string history;
+};
+
+class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
+ public:
+  enum class State : std::uint8_t { idle, dialling, open, ended };
+  using Packer = std::size_t (*)(void* context, Span buffer);
+
+  Session(Hub& hub, Seat& seat, std::uint64_t id);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session();
+
+  // ---- Life (session.cpp)
+
+  void open(std::unique_ptr<Channel> channel, Lifeline lifeline);
+  // Fails all that is unfinished. Messages that have arrived whole stay.
+  void end(Errc error, std::string cause);
+
+  PeerRef ref() const { return {&seat_, id_}; }
+  State state() const { return state_; }
+  Errc error() const { return error_; }  // what new operations end with
+  const std::string& cause() const { return cause_; }
+  Counters counters() const;
+  Profile profile;
+
+  // ---- Messages (send.cpp)
+
+  // The fast path: sends a small tagged or untagged message if it can go now. If not, nothing has happened.
+  bool send_now(Space space, std::uint64_t tag, const std::uint64_t* data, ConstSpan payload);
+  Operation* send(const Envelope& envelope, Pieces payload);
+  // These two send now or refuse, with would_block if it is for want of room or credit.
+  Errc try_send(const Envelope& envelope, ConstSpan payload);
+  Errc try_pack(std::uint16_t handler, Packer pack, void* context);
+  Operation* writable();
+
+  // ---- Remote memory (access.cpp)
+
+  Operation* put(const Target& target, Pieces source, PutMode mode);
+  Operation* get(const Target& target, Pieces destination);
+  // The operands are copied; `call.before` must stay.
+  Operation* atomic(std::uint64_t key, bool mappable, std::uint64_t offset, const AtomicCall& call);
+  // The peer's region as plain memory, if it is mapped and an access may start now. The caller checks the range.
+  const Window* mapped(std::uint64_t key);
+
+  // ---- Order and parting (barriers.cpp)
+
+  Operation* flush();
+  void fence();
+  void purge();
+  Operation* close();
+
+ private:
+  friend class Hub;
+  using Kind = Operation::Kind;
+  using Stage = Operation::Stage;
+  using Body = Arrival::Body;
+
+  // An id of this end's. A cancelled operation leaves its id in use, with no operation, until the peer answers.
+  struct Slot {
+    Operation* operation = nullptr;
+    std::uint32_t weight = 0;  // its share of the access window; 0 for a message
+    bool used = false;
+  };
+
+  // A flush or a fence. It passes when the operations before it are settled and the peer has confirmed the messages.
+  struct Barrier {
+    Operation* operation;  // null once cancelled
+    std::size_t unsettled;
+    std::optional<std::uint64_t> mark;  // of written(), taken when `unsettled` fell to 0
+  };
+
+  // session.cpp
+  bool on_frame(ConstSpan frame) override;
+  bool on_other_frame(const FrameHeader& header, ConstSpan body);
+  Cursor& bulk_target(StreamId stream) override;
+  bool on_bulk(StreamId stream, std::size_t size) override;
+  void on_closed(std::string_view why) override;
+  bool broke(std::string_view rule);
+  bool on_done(const FrameHeader& header, ConstSpan body);
+  void cancel(Operation& operation, Errc reason);
+  void cancel_all(const std::function<bool(const Operation&)>& chosen, Errc reason);
+  void check_pulse();
+  void adopt(Session& duplicate);
+
+  // output.cpp
+  Operation& make(Kind kind);
+  Operation* refuse(Operation& operation, Errc error);
+  void submit(Operation& operation);
+  Operation* hand_back(Operation& operation, bool copy);
+  void conclude(Operation& operation, Errc error);
+  void wake_dialler();
+  void schedule();
+  void update_direct() { direct_ = state_ == State::open && error_ == no_error && queue_.empty() && backlog_.empty(); }
+  std::byte* reserve(std::size_t size);
+  void commit(std::size_t size);
+  void control(const FrameHeader& header, ConstSpan body = {}, bool hurry = true);
+  void answer(std::uint32_t id, Errc error, bool hurry = true);
+  std::size_t pump();
+  bool drain_backlog();
+  bool issue(Operation& operation);
+  void start_stream(Operation& operation);
+  std::size_t pump_streams();
+  bool write_fragment(Operation& operation);
+  void stream_ended(Operation& operation);
+  void stop_stream(Operation& operation);
+  bool has_free_id();
+  std::uint32_t take_id(Operation& operation, std::uint32_t weight);
+  void free_id(std::uint32_t id);
+  Slot* slot(std::uint32_t id) { return id < slots_.size() && slots_[id].used ? &slots_[id] : nullptr; }
+
+  // send.cpp
+  bool issue_message(Operation& operation);
+  void count_message(std::size_t size, bool eager) {
+    ++(eager ? counters_.eager_sends : counters_.rendezvous_sends);
+    counters_.bytes_sent += size;
+  }
+  bool on_clear(const FrameHeader& header);
+  bool can_try(Space space, std::uint64_t cost);
+  Errc try_refusal(Space space, std::uint64_t cost);
+  bool can_serve_waiter();
+
+  // receive.cpp
+  bool on_message(const FrameHeader& header, ConstSpan body);
+  bool on_announce(const FrameHeader& header, ConstSpan body);
+  bool charge(Space space, std::uint64_t cost);
+  void replenish(std::size_t account);
+  Arrival* record(const FrameHeader& header, std::uint64_t data, std::size_t size);
+  void hold(Arrival& message, ConstSpan header, std::size_t payload_size, std::uint64_t cost);
+  void give_storage(Arrival& arrival, std::size_t size);
+  bool open_id(Arrival& arrival);
+  void close_id(Arrival& arrival);
+  void take(Arrival& message, Operation& receive);
+  void let_go(Arrival& message);
+  void destroy(Arrival& arrival);
+  void stream_arrived(Arrival& arrival);
+  void lose(Arrival& arrival, Errc error);
+  void on_abort(std::uint32_t id);
+  void deliver_active();
+  Arrival* incoming(std::uint32_t id) const { return id < incoming_.size() ? incoming_[id] : nullptr; }
+
+  // access.cpp
+  Operation& make_access(Kind kind, const Target& target, Pieces local);
+  Operation* post_access(Operation& operation, bool copy);
+  const Window* find_view(std::uint64_t key);
+  bool issue_access(Operation& operation);
+  bool issue_transfer(Operation& operation);
+  bool issue_atomic(Operation& operation);
+  void await_answer(Operation& operation);
+  void access_ended(Operation& operation, Errc error);
+  bool on_mapped(const FrameHeader& header, ConstSpan body);
+  void forget_view(std::uint64_t key);
+
+  // serve.cpp
+  bool read_extents(const FrameHeader& header, ConstSpan& body);
+  bool on_transfer(const FrameHeader& header, ConstSpan body);
+  bool serve_put(const FrameHeader& header, ConstSpan body, Exposed* region, Errc error, std::uint64_t size);
+  bool serve_get(const FrameHeader& header, Exposed* region, Errc error, std::uint64_t size);
+  bool on_atomic(const FrameHeader& header, ConstSpan body);
+  void on_map(std::uint64_t key);
+  void served(Exposed* region, Errc error, bool wrote);
+  void end_reply(Operation& reply, Errc error);
+  void withdraw(Exposed& region);
+  Exposed* find_region(std::uint64_t key) const;
+
+  // barriers.cpp
+  std::uint64_t written() const { return counters_.eager_sends + counters_.rendezvous_sends + streams_written_; }
+  bool quiet() const { return barriers_.empty() && unsettled_ == 0 && confirmed_ == written(); }
+  void unsettle(Operation& operation);
+  void settle(Operation& operation);
+  void add_barrier(Operation& operation);
+  bool confirm(std::uint64_t mark);
+  std::size_t pass_barriers();
+  void end_barrier(Operation& operation, Errc error);
+  void start_leaving(std::string cause);
+  void on_goodbye();
+  std::size_t continue_leaving();
+
+  // What the small-message paths touch comes first.
+  Hub& hub_;
+  Seat& seat_;
+  std::uint64_t id_;
+  std::unique_ptr<Channel> channel_;
+  State state_ = State::idle;
+  bool direct_ = false;   // open, and nothing waits: a new operation may go straight to the channel
+  bool heard_ = false;    // since the last pulse
+  bool blocked_ = false;  // the channel had no room
+  Errc error_ = no_error;
+  std::size_t direct_limit_;
+  std::array<std::uint64_t, 2> credit_{credit_floor, credit_floor};  // what this end may spend, by account
+  std::array<Account, 2> accounts_;
+  Counters counters_;
+
+  Session* alias_ = nullptr;  // the session that this one turned out to duplicate
+  std::string cause_;
+  Errc unobserved_ = no_error;
+  unsigned silent_pulses_ = 0;
+  bool awaited_ = false;  // a directed receive was posted at the last pulse
+
+  Buffer backlog_;  // control frames that found no room, each after its 32-bit size
+  std::size_t backlog_sent_ = 0;
+  List<Operation> queue_;
+  List<Operation> streams_;
+  std::size_t stream_turn_ = 0;                  // bytes that the first of them has sent in a row
+  List<Operation> unanswered_;                   // announced or awaiting
+  List<Operation> waiters_;                      // writable()
+  std::array<std::uint64_t, 2> refused_cost_{};  // the most that a try_ call has lacked, by account
+  std::vector<Slot> slots_;
+  std::vector<std::uint32_t> free_ids_;
+  std::uint32_t access_load_ = 0;
+  bool warned_of_ids_ = false;
+
+  std::vector<Arrival*> incoming_;  // by the peer's id
+  std::size_t open_ids_ = 0;
+  std::size_t arrivals_ = 0;
+  List<Arrival> active_;  // in order, behind one that is still flowing
+  Cursor nowhere_;
+
+  std::vector<Extent> staged_;
+  std::uint32_t served_load_ = 0;
+  boost::unordered_flat_map<std::uint64_t, View> views_;
+  const View* last_view_ = nullptr;
+  std::uint64_t last_view_key_ = 0;
+  bool asked_to_map_ = false;
+
+  boost::container::deque<Barrier> barriers_;
+  std::uint64_t first_barrier_ = 0;  // its number
+  std::size_t unsettled_ = 0;        // operations after the last barrier
+  std::uint64_t streams_written_ = 0;
+  std::uint64_t pinged_ = 0;
+  std::uint64_t confirmed_ = 0;
+
+  List<Operation> closers_;
+  bool said_goodbye_ = false;
+  bool heard_goodbye_ = false;
+  Timer leave_by_;
+};
+
+// A session's place, which outlasts it: a handle may name it long after the peer has been forgotten.
+struct Seat {
+  Hub& hub;
+  std::optional<Session> session{};
+};
+
+inline bool Session::send_now(Space space, std::uint64_t tag, const std::uint64_t* data, ConstSpan payload) {
+  const std::uint64_t cost = message_overhead + payload.size();
+  if (!direct_ || payload.size() > direct_limit_ || cost > credit_[0]) return false;
+  const std::size_t prefix = sizeof(FrameHeader) + (data != nullptr ? sizeof *data : 0);
+  std::byte* const frame = channel_->reserve(prefix + payload.size());
+  if (frame == nullptr) return false;
+  const auto flags =
+      static_cast<std::uint8_t>(static_cast<int>(space) | (data != nullptr ? message_flag::has_data : 0));
+  store(frame, FrameHeader{.type = FrameType::message, .flags = flags, .value = tag});
+  if (data != nullptr) store(frame + sizeof(FrameHeader), *data);
+  copy_bytes(frame + prefix, payload.data(), payload.size());
+  channel_->commit(prefix + payload.size(), Push::first);
+  credit_[0] -= cost;
+  count_message(payload.size(), true);
+  return true;
+}
+
+inline const Window* Session::mapped(std::uint64_t key) {
+  if (!direct_) return nullptr;
+  // Acquire: pairs with the owner's release when it closes the region.
+  if (last_view_ != nullptr && last_view_key_ == key && !revoked(last_view_->mapping).load(std::memory_order_acquire)) {
+    return &last_view_->window;
+  }
+  return find_view(key);
+}
+
+inline Session& Hub::resolve(PeerRef peer) {
+  Session& session = *peer.seat->session;
+  if (session.id_ == peer.id) [[likely]] {
+    return session.alias_ == nullptr ? session : *session.alias_;
+  }
+  // It takes the stale id, so that outcomes still compare equal to the caller's handle.
+  Session& forgotten = *seats_.front()->session;
+  forgotten.id_ = peer.id;
+  return forgotten;
+}
+
+inline Operation& Hub::prepare(Operation::Kind kind, const Selector& selector) {
+  Operation& receive = make(kind);
+  receive.space = selector.space;
+  receive.tag = selector.tag;
+  receive.match.ignore = selector.ignore;
+  if (selector.from != nullptr) receive.peer = selector.from->ref();
+  return receive;
+}
+
+inline void Hub::post(Operation& receive, Session* from) {
+  Queues& mine = queues(receive.space);
+  if (!mine.unexpected.empty() || (from != nullptr && from->state_ != Session::State::open)) {
+    return post_slowly(receive, from);
+  }
+  receive.stage = Operation::Stage::posted;
+  mine.posted.add(receive);
+}
+
+inline Operation& Hub::receive(const Selector& selector, Pieces buffers) {
+  Operation& receive = prepare(Operation::Kind::receive, selector);
+  receive.set_buffers(buffers);
+  post(receive, selector.from);
+  return receive;
+}
+
+// Takes the receive for an arriving message out of its queue.
+inline Operation* Hub::match(Space space, std::uint64_t tag, std::uint64_t source, std::size_t size) {
+  PostedQueue& posted = queues(space).posted;
+  Operation* const receive = posted.find(tag, source);
+  if (receive == nullptr) return nullptr;
+  if (receive->kind == Operation::Kind::receive_many) [[unlikely]] {
+    return &carve(*receive, size);
+  }
+  posted.remove(*receive);
+  return receive;
+}
+
+}  // namespace weft
