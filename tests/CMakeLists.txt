@@ -27,4 +27,5 @@ function(weft_add_test name)
 endfunction()
 
 weft_add_test(conformance_test LABEL conformance SOURCES
-  conformance/tagged.cpp)
+  conformance/active.cpp conformance/atomics.cpp conformance/cancel.cpp conformance/matching.cpp
+  conformance/memory.cpp conformance/parting.cpp conformance/tagged.cpp)

@@ -30,6 +30,9 @@ struct LinkCase {
   bool variant = false;
   // Runs before each test, and before any process is forked.
   void (*prepare)() = nullptr;
+
+  // Whether the kernel reports a peer's death. If not, noticing it takes peer_timeout.
+  bool has_lifeline() const { return link != "udp" && link != "ud" && link != "ugni"; }
 };
 
 std::ostream& operator<<(std::ostream& out, const LinkCase& link);

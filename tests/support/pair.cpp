@@ -79,6 +79,25 @@ void drive_until_readable(Worker& worker, const Pipe& pipe) {
     pollfd events[] = {{.fd = worker.fd(), .events = POLLIN}, {.fd = pipe.fd(), .events = POLLIN}};
     poll(events, 2, 10);
   }
+  worker.progress();
+}
+
+std::size_t send_until_blocked(Worker& worker, const Peer& peer, Tag tag, Bytes payload) {
+  std::size_t sent = 0;
+  for (int refusals = 0; refusals < 10;) {
+    const std::error_code error = peer.try_send(tag, payload, sent);
+    if (error && error != Errc::would_block) throw Error(error, "try_send");
+    refusals = error ? refusals + 1 : 0;
+    sent += error ? 0 : 1;
+    if (error) drive_for(worker, 1ms);
+  }
+  return sent;
+}
+
+void Side::compute() const {
+  pipe.sync();
+  // ThreadSanitizer cannot follow an order that leads through another process. This puts the keeper's writes first.
+  if (sanitized && worker) worker->counters();
 }
 
 void Side::sync() const {

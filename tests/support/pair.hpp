@@ -54,12 +54,16 @@ void drive_until(Worker& worker, const std::function<bool()>& condition);
 void drive_for(Worker& worker, Duration time);
 void drive_until_readable(Worker& worker, const Pipe& pipe);
 
+// Calls try_send() with `payload` until it has been refused for a while, since the peer is not reading. Each message
+// carries its number as immediate data. Returns how many were sent.
+std::size_t send_until_blocked(Worker& worker, const Peer& peer, Tag tag, Bytes payload);
+
 // One of the two ends of a test.
 struct Side {
   // Returns once the other side has called sync() or compute() too, and drives the worker meanwhile.
   void sync() const;
-  // The same, but it does not call the library.
-  void compute() const { pipe.sync(); }
+  // The same, but it does not call the library while it waits.
+  void compute() const;
   // Passes a value to the other side, out of band. hear() drives the worker.
   template <class T>
   void tell(const T& value) const {
@@ -111,10 +115,14 @@ class LinkTest : public testing::TestWithParam<LinkCase> {
   std::optional<Inside> near_host_, far_host_;
 };
 
-// Declares a suite of LinkTests, and runs it on the cases that the function `links` returns.
-#define LINK_SUITE(Suite, links)                        \
-  using Suite = ::weft::test::LinkTest;                 \
+// Runs a fixture that derives from LinkTest on the cases that the function `links` returns.
+#define ON_LINKS(Suite, links)                          \
   GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Suite); \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(links()), testing::PrintToStringParamName())
+
+// The same for a suite that needs no fixture of its own.
+#define LINK_SUITE(Suite, links)        \
+  using Suite = ::weft::test::LinkTest; \
+  ON_LINKS(Suite, links)
 
 }  // namespace weft::test
