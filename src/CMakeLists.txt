@@ -6,6 +6,7 @@ add_library(weft_core STATIC ${sources})
 target_include_directories(weft_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(weft_core PUBLIC Boost::headers fmt::fmt Threads::Threads PRIVATE OpenSSL::SSL)
 target_compile_options(weft_core PRIVATE -fno-semantic-interposition)
+include(rdma/rdma.cmake)
 set_source_files_properties(api/worker.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")

@@ -1,0 +1,77 @@
+// How a port will be used: a pure function of its description and the settings.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "rdma/address.hpp"
+#include "rdma/config.hpp"
+
+namespace weft::rdma {
+
+// A peer is told of at most this many of a port's GIDs, and is reached over at most this many paths.
+inline constexpr std::size_t max_sources = 8;
+inline constexpr unsigned max_paths = 16;
+
+struct GidEntry {
+  std::uint8_t index = 0;
+  Gid gid{};
+  RoceVersion version = RoceVersion::v1;  // this and what follows mean nothing on InfiniBand
+  unsigned netdev = 0;                    // the interface's index
+  unsigned prefix_length = 0;             // of this address on that interface; 0 if unknown
+  bool assigned = true;                   // to an interface here; a container also sees the GIDs of others
+};
+
+// What verbs and sysfs say of a port.
+struct PortInfo {
+  enum class Layer : std::uint8_t { unspecified, infiniband, ethernet };
+
+  std::string device{};
+  std::uint8_t number = 1;
+  bool active = true;
+  Layer layer = Layer::infiniband;
+  std::uint16_t lid = 0;
+  std::uint8_t lmc = 0;
+  Mtu mtu = Mtu::b4096;
+  std::uint8_t speed = 0;  // ibv_port_attr::active_speed
+  std::uint8_t width = 0;  // ibv_port_attr::active_width
+  bool grh_required = false;
+  std::uint32_t max_message = 1U << 30;
+  std::uint32_t vendor = 0;
+  std::uint32_t part = 0;
+  unsigned lag_ports = 1;
+  std::optional<std::uint8_t> traffic_class{};  // set for the whole port by its administrator
+  std::vector<std::uint16_t> pkeys{};           // by index; 0 where there is none
+  std::vector<GidEntry> gids{};
+
+  std::string name() const;  // "mlx5_0:1"
+  bool roce() const { return layer == Layer::ethernet; }
+  double gigabits() const;
+};
+
+// One address from which a port can send.
+struct Source {
+  DeviceAddress address;
+  GidEntry entry;
+  std::uint8_t traffic_class;
+};
+
+struct PortPlan {
+  std::uint8_t number;
+  std::uint16_t pkey_index;
+  Mtu mtu;
+  std::vector<std::uint8_t> path_bits;
+  unsigned paths;
+  std::vector<Source> sources;  // best first, and never empty
+};
+
+// Throws Error that says why the port is of no use.
+PortPlan plan_port(const PortInfo& port, const Config& config);
+
+// The ports that `wanted` names ("mlx5_0" or "mlx5_0:1"), in its order; if it is empty, all, fastest first. A name
+// that fits none throws Error.
+std::vector<PortInfo> select_ports(std::vector<PortInfo> ports, std::span<const std::string> wanted);
+
+}  // namespace weft::rdma

@@ -1,0 +1,29 @@
+#include "rdma/verbs.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include "base/error.hpp"
+#include "base/settings.hpp"
+
+namespace weft::rdma {
+
+std::string locked_memory_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  return limit.rlim_cur == RLIM_INFINITY ? "unlimited" : size_text(limit.rlim_cur);
+}
+
+void fail_verbs(std::string_view call, int number) {
+  if (number == ENOMEM) {
+    fail(Errc::out_of_resources, "{}: out of memory; the locked-memory limit (ulimit -l) is {}", call,
+         locked_memory_limit());
+  }
+  fail(number == ETIMEDOUT ? Errc::timed_out : Errc::unreachable, "{}: {}", call, errno_text(number));
+}
+
+void make_nonblocking(int fd) {
+  if (fcntl(fd, F_SETFL, O_NONBLOCK) != 0) fail_errno("fcntl");
+}
+
+}  // namespace weft::rdma
