@@ -8,6 +8,7 @@ target_link_libraries(weft_core PUBLIC Boost::headers fmt::fmt Threads::Threads 
 target_compile_options(weft_core PRIVATE -fno-semantic-interposition)
 include(rdma/rdma.cmake)
 set_source_files_properties(api/worker.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
+add_subdirectory(link/datagram)
 
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
 add_library(weft SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)

@@ -29,6 +29,7 @@ endfunction()
 weft_add_test(conformance_test LABEL conformance SOURCES
   conformance/active.cpp conformance/atomics.cpp conformance/cancel.cpp conformance/matching.cpp
   conformance/memory.cpp conformance/parting.cpp conformance/tagged.cpp)
+add_subdirectory(datagram)
 
 if(WEFT_HAVE_VERBS)
   add_subdirectory(rdma)

@@ -33,6 +33,10 @@ constexpr Setting table[] = {
      1024 * gib},
     {"handshake_limit", count, "1024",
      "Connections that may be proving themselves at once. One more displaces the oldest.", 1, 1'000'000},
+    {"udp_mtu", size, "auto", "The longest UDP payload, for a path that carries less than the kernel believes.", 512,
+     64 * kib, "auto"},
+    {"udp_offload", flag, "yes", "Let the kernel cut and merge UDP packets, so that one call moves dozens."},
+    {"ugni_library", text, "libugni.so.0", "The name or path of Cray's uGNI library."},
 
     // Which RDMA port is used, and how packets are addressed.
     {"rdma_devices", list, "", "The RDMA devices or ports to use (`mlx5_0`, `mlx5_0:1`). Empty: all, fastest first."},

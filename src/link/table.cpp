@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "link/datagram/datagram.hpp"
 #include "link/link.hpp"
 #include "link/self/self.hpp"
 #include "link/shm/shm.hpp"
@@ -15,6 +16,8 @@ namespace {
 constexpr LinkType table[] = {
     {"shm", Path::local, true, make_shm_link},
     {"tcp", Path::network, true, make_tcp_link},
+    {"udp", Path::network, true, make_udp_link},
+    {"ugni", Path::network, true, make_ugni_link},
 };
 
 constexpr LinkType self{"self", Path::any, true, make_self_link};

@@ -1,9 +1,13 @@
 #include "support/links.hpp"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <sstream>
 #include <stdexcept>
+
+#include "datagram/ugni_stand_in.hpp"
 
 namespace weft::test {
 namespace {
@@ -27,6 +31,14 @@ std::vector<LinkCase> without(std::vector<LinkCase> links, bool (*unwanted)(cons
 }
 
 }  // namespace
+
+void use_ugni_stand_in() {
+  static const std::string fabric = "/proc/self/fd/" + std::to_string(memfd_create("ugni", 0));
+  setenv(ugni_fabric_variable, fabric.c_str(), 1);
+  setenv("WEFT_UGNI_LIBRARY", UGNI_STAND_IN, 1);
+  setenv("PMI_GNI_PTAG", "200:201", 1);
+  setenv("PMI_GNI_COOKIE", "4000000000:4000000001", 1);
+}
 
 std::ostream& operator<<(std::ostream& out, const LinkCase& link) { return out << link.name; }
 

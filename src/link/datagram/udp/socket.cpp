@@ -1,0 +1,210 @@
+#include "link/datagram/udp/socket.hpp"
+
+#include <linux/errqueue.h>
+#include <netinet/udp.h>
+
+#include <array>
+
+#include "link/datagram/packet.hpp"
+
+namespace weft::datagram {
+namespace {
+
+constexpr int buffer_size = 4 << 20;    // asked for; the kernel grants at most net.core.rmem_max and wmem_max
+constexpr std::size_t safe_mtu = 1232;  // what every IPv6 path carries
+constexpr std::size_t max_batch = 32;   // datagrams in one poll,
+constexpr std::size_t max_batch_bytes = 2 * Train::max_bytes;
+constexpr std::size_t max_refused = 64;
+// Being in an epoll set slows each delivery, but leaving it is a system call: it is left after this many datagrams.
+constexpr unsigned reads_before_unwatching = 16;
+
+template <class T>
+using Control = std::array<cmsghdr, (CMSG_SPACE(sizeof(T)) + sizeof(cmsghdr) - 1) / sizeof(cmsghdr)>;
+
+bool try_option(int socket, int level, int option, int value) {
+  return setsockopt(socket, level, option, &value, sizeof value) == 0;
+}
+
+int option_value(int socket, int level, int option) {
+  int value = 0;
+  socklen_t size = sizeof value;
+  return getsockopt(socket, level, option, &value, &size) == 0 ? value : 0;
+}
+
+}  // namespace
+
+UdpSocket::UdpSocket(const LinkContext& context, const Endpoint& local)
+    : log_(context.log),
+      fd_(open_socket(local.family(), SOCK_DGRAM)),
+      watch_(context.reactor, fd_.get(), EPOLLIN,
+             [this](std::uint32_t events) { has_errors_ = has_errors_ || (events & EPOLLERR) != 0; }),
+      segments_(context.settings.flag("udp_offload") && try_option(fd_.get(), SOL_UDP, UDP_SEGMENT, 0)) {
+  const int fd = fd_.get();
+  const bool v4 = local.family() == AF_INET;
+  const int level = v4 ? IPPROTO_IP : IPPROTO_IPV6;
+  set_option(fd, level, v4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER, v4 ? IP_PMTUDISC_DO : IPV6_PMTUDISC_DO);
+  set_option(fd, level, v4 ? IP_RECVERR : IPV6_RECVERR, 1);
+  set_option(fd, SOL_SOCKET, SO_SNDBUF, buffer_size);
+  set_option(fd, SOL_SOCKET, SO_RCVBUF, buffer_size);
+  // The kernel doubles what it grants, and charges its own bookkeeping against that.
+  capacity_ = static_cast<std::size_t>(option_value(fd, SOL_SOCKET, SO_RCVBUF)) / 2;
+  if (context.settings.flag("udp_offload")) try_option(fd, SOL_UDP, UDP_GRO, 1);
+
+  const auto bind_to = [&](const Endpoint& where) { return bind(fd, where.raw(), where.raw_size()) == 0; };
+  if (!bind_to(local) && !bind_to(local.with_port(0))) fail_errno("binding a UDP socket to " + local.str());
+  local_ = Endpoint::local_end(fd);
+}
+
+// Only a connected socket can be asked.
+std::size_t UdpSocket::path_mtu(const Endpoint& remote) const {
+  const Fd ruler([&] { return socket(remote.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  const Endpoint from = local_.with_port(0);
+  if (!ruler || bind(ruler.get(), from.raw(), from.raw_size()) != 0 ||
+      connect(ruler.get(), remote.raw(), remote.raw_size()) != 0) {
+    return safe_mtu;
+  }
+  const bool v4 = remote.family() == AF_INET;
+  const int mtu = option_value(ruler.get(), v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_MTU : IPV6_MTU);
+  const int payload = mtu - (v4 ? 20 : 40) - static_cast<int>(sizeof(udphdr));
+  return payload >= static_cast<int>(Route::least_mtu) ? static_cast<std::size_t>(payload) : safe_mtu;
+}
+
+// Returns 0 or the errno.
+int UdpSocket::send_once(const Endpoint& remote, const Train& train) {
+  const bool single = train.bytes.size() <= train.stride;
+  if (single && train.tail.empty()) {
+    return sendto(fd_.get(), train.bytes.data(), train.bytes.size(), 0, remote.raw(), remote.raw_size()) < 0 ? errno
+                                                                                                             : 0;
+  }
+  std::array<iovec, 2> pieces{{{const_cast<std::byte*>(train.bytes.data()), train.bytes.size()},
+                               {const_cast<std::byte*>(train.tail.data()), train.tail.size()}}};
+  msghdr message{.msg_name = const_cast<sockaddr*>(remote.raw()),
+                 .msg_namelen = remote.raw_size(),
+                 .msg_iov = pieces.data(),
+                 .msg_iovlen = pieces.size()};
+  Control<std::uint16_t> control{};
+  if (!single) {
+    control[0] = {.cmsg_len = CMSG_LEN(sizeof(std::uint16_t)), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
+    store(reinterpret_cast<std::byte*>(&control[1]), static_cast<std::uint16_t>(train.stride));
+    message.msg_control = control.data();
+    message.msg_controllen = CMSG_SPACE(sizeof(std::uint16_t));
+  }
+  return sendmsg(fd_.get(), &message, 0) < 0 ? errno : 0;
+}
+
+int UdpSocket::send_somehow(const Endpoint& remote, const Train& train) {
+  const bool single = train.bytes.size() <= train.stride;
+  int error = 0;
+  if (single || segments_) {
+    error = send_once(remote, train);
+    // A call also fails, once, with what ICMP last said about any peer. EPERM and ENOBUFS are drops on this host.
+    if (error != 0 && error != EAGAIN && error != EPERM && error != ENOBUFS) {
+      has_errors_ = true;
+      error = send_once(remote, train);
+    }
+    // A device or tunnel that cannot segment gives EIO. Some kernels give EINVAL for EMSGSIZE, which a single
+    // packet then shows.
+    if (single || (error != EIO && error != EINVAL)) return error;
+    if (error == EIO) {
+      segments_ = false;
+      log_.info("udp: the route to {} has no segmentation offload; sending packets singly", remote.str());
+    }
+  }
+  error = 0;
+  train.for_each([&](ConstSpan packet) {
+    if (error != EAGAIN && error != EMSGSIZE) error = send_somehow(remote, {packet, packet.size(), {}});
+  });
+  return error;
+}
+
+bool UdpSocket::send(const Endpoint& remote, const Train& train) {
+  const int error = send_somehow(remote, train);
+  if (error == EAGAIN) {
+    stalled_ = {remote, Writer().raw(train.bytes).raw(train.tail).take(), train.stride};
+    if (armed_) arm();
+  }
+  return error != EMSGSIZE;  // anything else is a loss
+}
+
+bool UdpSocket::send_stalled() {
+  if (send_somehow(stalled_.remote, {stalled_.bytes, stalled_.stride, {}}) == EAGAIN) return false;
+  stalled_ = {};
+  watch_.set(EPOLLIN);
+  return true;
+}
+
+void UdpSocket::answer(ConstSpan packet) {
+  send_somehow(Endpoint(reinterpret_cast<const sockaddr*>(&origin_)), {packet, packet.size(), {}});
+}
+
+void UdpSocket::arm() {
+  armed_ = true;
+  unarmed_reads_ = 0;
+  watch_.set(stalled_.bytes.empty() ? EPOLLIN : EPOLLIN | EPOLLOUT);
+}
+
+ssize_t UdpSocket::receive(Span buffer, std::size_t& stride) {
+  iovec piece{buffer.data(), buffer.size()};
+  Control<int> control;
+  msghdr message{.msg_name = &origin_,
+                 .msg_namelen = sizeof origin_,
+                 .msg_iov = &piece,
+                 .msg_iovlen = 1,
+                 .msg_control = control.data(),
+                 .msg_controllen = sizeof control};
+  const ssize_t size = recvmsg(fd_.get(), &message, 0);
+  const bool merged = size > 0 && message.msg_controllen != 0 && control[0].cmsg_type == UDP_GRO;
+  stride = merged ? load<unsigned>(reinterpret_cast<const std::byte*>(&control[1])) : buffer.size();
+  return size;
+}
+
+std::size_t UdpSocket::collect_errors() {
+  struct Report {
+    sock_extended_err error;
+    sockaddr_in6 offender;
+  };
+  std::size_t count = 0;
+  for (; count < max_refused && has_errors_; ++count) {
+    Buffer start(sizeof(Header));
+    iovec piece{start.data(), start.size()};
+    Control<Report> control{};
+    msghdr message{.msg_iov = &piece, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = sizeof control};
+    const ssize_t size = recvmsg(fd_.get(), &message, MSG_ERRQUEUE);
+    has_errors_ = size >= 0;
+    const auto error = load<sock_extended_err>(reinterpret_cast<const std::byte*>(&control[1]));
+    if (size == sizeof(Header) && error.ee_errno == ECONNREFUSED && refused_.size() < max_refused) {
+      refused_.push_back(std::move(start));
+    }
+  }
+  return count;
+}
+
+std::size_t UdpSocket::poll(Inbox& inbox, Span buffer) {
+  std::size_t work = !stalled_.bytes.empty() && send_stalled() ? 1 : 0;
+  if (has_errors_) work += collect_errors();
+  // After an empty poll one datagram is enough: looking for a second would delay the answer to the first.
+  const std::size_t most = std::exchange(batch_, max_batch);
+  for (std::size_t count = 0, bytes = 0; count < most && bytes < max_batch_bytes; ++count) {
+    std::size_t stride = 0;
+    const ssize_t size = receive(buffer, stride);
+    if (size < 0 && errno == EAGAIN) {
+      batch_ = 1;
+      // Only now has everything been read that a peer sent before it vanished.
+      for (const Buffer& start : refused_) inbox.on_refused(start);
+      work += refused_.size();
+      refused_.clear();
+      break;
+    }
+    ++work;
+    if (size < 0) {
+      has_errors_ = true;
+      break;
+    }
+    if (!armed_ && ++unarmed_reads_ % reads_before_unwatching == 0) watch_.set(0);
+    bytes += static_cast<std::size_t>(size);
+    if (!inbox.on_packets(buffer.first(static_cast<std::size_t>(size)), stride)) break;
+  }
+  return work;
+}
+
+}  // namespace weft::datagram

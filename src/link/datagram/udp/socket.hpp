@@ -1,0 +1,58 @@
+// A UDP socket that is shared by all peers who met this worker at one of its addresses.
+#pragma once
+
+#include <vector>
+
+#include "link/datagram/wire.hpp"
+
+namespace weft::datagram {
+
+class UdpSocket {
+ public:
+  // Binds to `local`, or to any port of its address if that one is taken. Throws Error.
+  UdpSocket(const LinkContext& context, const Endpoint& local);
+
+  const Endpoint& local() const { return local_; }
+  std::size_t capacity() const { return capacity_; }
+  // The longest datagram that the kernel knows to reach `remote` in one piece.
+  std::size_t path_mtu(const Endpoint& remote) const;
+
+  bool writable() { return stalled_.bytes.empty() || send_stalled(); }
+  // Call it only when writable. False if the packets were too long for the path.
+  bool send(const Endpoint& remote, const Train& train);
+
+  std::size_t poll(Inbox& inbox, Span buffer);
+  void answer(ConstSpan packet);
+  void arm();
+  void disarm() { armed_ = false; }
+
+ private:
+  // What the kernel had no room for.
+  struct Stalled {
+    Endpoint remote;
+    Buffer bytes;
+    std::size_t stride = 0;
+  };
+
+  int send_once(const Endpoint& remote, const Train& train);
+  int send_somehow(const Endpoint& remote, const Train& train);
+  bool send_stalled();
+  ssize_t receive(Span buffer, std::size_t& stride);
+  std::size_t collect_errors();
+
+  const Log& log_;
+  Fd fd_;
+  Watch watch_;
+  Endpoint local_;
+  std::size_t capacity_ = 0;
+  bool segments_;  // the kernel cuts a train into packets
+  bool armed_ = false;
+  bool has_errors_ = false;
+  unsigned unarmed_reads_ = 0;
+  std::size_t batch_ = 1;
+  sockaddr_in6 origin_{};  // of the latest datagram
+  Stalled stalled_;
+  std::vector<Buffer> refused_;  // the starts of packets that ICMP sent back
+};
+
+}  // namespace weft::datagram

@@ -1,0 +1,102 @@
+// The udp link: packets go between the two addresses at which the handshake succeeded.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <list>
+
+#include "link/datagram/datagram.hpp"
+#include "link/datagram/mux.hpp"
+#include "link/datagram/udp/socket.hpp"
+
+namespace weft::datagram {
+namespace {
+
+class UdpRoute final : public Route {
+ public:
+  UdpRoute(UdpSocket& socket, const Endpoint& remote, std::size_t max_mtu)
+      : socket_(socket), remote_(remote), mtu_(std::min(max_mtu, socket.path_mtu(remote))) {}
+
+  void offer(Writer& ours) override { ours.put(socket_.local().port()).put(static_cast<std::uint16_t>(mtu_)); }
+
+  void accept(Reader& theirs) override {
+    remote_ = remote_.with_port(theirs.get<std::uint16_t>());
+    mtu_ = std::min<std::size_t>(mtu_, theirs.get<std::uint16_t>());
+    if (mtu_ < least_mtu) fail(Errc::peer_failed, "it offers an MTU of {} bytes", mtu_);
+  }
+
+  std::size_t capacity() const override { return socket_.capacity(); }
+  std::size_t mtu() const override { return mtu_; }
+  std::size_t room() override { return socket_.writable() ? Train::max_packets : 0; }
+
+  void send(const Train& train) override {
+    if (!socket_.send(remote_, train)) mtu_ = std::min(mtu_, socket_.path_mtu(remote_));
+  }
+
+ private:
+  UdpSocket& socket_;
+  Endpoint remote_;
+  std::size_t mtu_;
+};
+
+// The port of the `listen` setting, or 0. Whoever opened it in a firewall need not learn a second number.
+std::uint16_t listening_port(std::string_view listen) {
+  std::uint16_t port = 0;
+  std::from_chars(listen.data() + (listen.rfind(':') + 1), listen.data() + listen.size(), port);
+  return port;
+}
+
+class UdpWire final : public Wire {
+ public:
+  explicit UdpWire(const LinkContext& context) : context_(context) {}
+
+  std::unique_ptr<Route> open(const Meeting& meeting) override {
+    return std::make_unique<UdpRoute>(socket_at(meeting.local), meeting.remote, max_mtu());
+  }
+
+  std::size_t poll(Inbox& inbox) override {
+    std::size_t work = 0;
+    for (UdpSocket& socket : sockets_) {
+      reading_ = &socket;
+      work += socket.poll(inbox, buffer_);
+    }
+    return work;
+  }
+
+  void answer(ConstSpan packet) override { reading_->answer(packet); }
+
+  void arm() override {
+    for (UdpSocket& socket : sockets_) socket.arm();
+  }
+
+  void disarm() override {
+    for (UdpSocket& socket : sockets_) socket.disarm();
+  }
+
+  std::string describe() const override {
+    return fmt::format("UDP over IPv4 or IPv6, one socket for all peers, offload {}",
+                       context_.settings.flag("udp_offload") ? "where the kernel has it" : "off");
+  }
+
+ private:
+  std::size_t max_mtu() const { return std::min<std::size_t>(context_.settings.number("udp_mtu"), Train::max_bytes); }
+
+  UdpSocket& socket_at(const Endpoint& local) {
+    for (UdpSocket& socket : sockets_) {
+      if (socket.local().with_port(local.port()) == local && socket.local().scope() == local.scope()) return socket;
+    }
+    return sockets_.emplace_back(context_, local.with_port(listening_port(context_.settings.text("listen"))));
+  }
+
+  LinkContext context_;
+  std::list<UdpSocket> sockets_;  // one for each local address that has met a peer
+  UdpSocket* reading_ = nullptr;
+  Buffer buffer_ = Buffer(1 << 16);
+};
+
+}  // namespace
+}  // namespace weft::datagram
+
+std::unique_ptr<weft::Link> weft::make_udp_link(const LinkContext& context) {
+  return std::make_unique<datagram::Mux>(context, std::make_unique<datagram::UdpWire>(context));
+}

@@ -1,0 +1,72 @@
+#include "link/datagram/ugni/api.hpp"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <charconv>
+#include <cstdlib>
+#include <limits>
+#include <optional>
+
+#include "base/error.hpp"
+
+namespace weft::ugni {
+namespace {
+
+// The first entry of a list of decimal numbers with colons between them.
+template <class T>
+T first_number(const char* variable, std::optional<T> fallback = std::nullopt) {
+  const char* const value = std::getenv(variable);
+  if (value == nullptr && fallback) return *fallback;
+  if (value == nullptr) fail(Errc::unsupported, "{} is not set, so this is not a job on a Cray XE, XK or XC", variable);
+  const std::string_view list = value;
+  const std::string_view entry = list.substr(0, list.find(':'));
+  T number{};
+  const auto [end, error] = std::from_chars(entry.data(), entry.data() + entry.size(), number);
+  if (error != std::errc() || end != entry.data() + entry.size()) {
+    fail(Errc::invalid_argument, "{} is \"{}\", which does not start with a number from 0 to {}", variable,
+         printable(list), std::numeric_limits<T>::max());
+  }
+  return number;
+}
+
+}  // namespace
+
+Api::Api(const std::string& path) {
+  void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) fail(Errc::unsupported, "{} (see WEFT_UGNI_LIBRARY)", printable(dlerror()));
+  const auto find = [&]<class Function>(Function*& function, const char* name) {
+    function = reinterpret_cast<Function*>(dlsym(library, name));
+    if (function == nullptr) fail(Errc::unsupported, "{} has no {}", printable(path), name);
+  };
+  find(CdmCreate, "GNI_CdmCreate");
+  find(CdmAttach, "GNI_CdmAttach");
+  find(CdmDestroy, "GNI_CdmDestroy");
+  find(EpCreate, "GNI_EpCreate");
+  find(EpBind, "GNI_EpBind");
+  find(EpDestroy, "GNI_EpDestroy");
+  find(EpPostDataWId, "GNI_EpPostDataWId");
+  find(PostDataProbeById, "GNI_PostDataProbeById");
+  find(PostdataProbeWaitById, "GNI_PostdataProbeWaitById");
+  find(EpPostDataTestById, "GNI_EpPostDataTestById");
+  find(EpPostDataWaitById, "GNI_EpPostDataWaitById");
+  find(EpPostDataCancelById, "GNI_EpPostDataCancelById");
+}
+
+void require(Result result, std::string_view call) {
+  static constexpr std::array names{"SUCCESS",       "NOT_DONE",         "INVALID_PARAM",    "ERROR_RESOURCE",
+                                    "TIMEOUT",       "PERMISSION_ERROR", "DESCRIPTOR_ERROR", "ALIGNMENT_ERROR",
+                                    "INVALID_STATE", "NO_MATCH",         "SIZE_ERROR",       "TRANSACTION_ERROR",
+                                    "ILLEGAL_OP",    "ERROR_NOMEM"};
+  if (result == Result::success) return;
+  const auto code = static_cast<std::uint32_t>(result);
+  if (code >= names.size()) fail(Errc::unreachable, "GNI_{} returned {}", call, code);
+  fail(Errc::unreachable, "GNI_{} returned GNI_RC_{}", call, names[code]);
+}
+
+Credentials::Credentials()
+    : ptag(first_number<std::uint8_t>("PMI_GNI_PTAG")),
+      cookie(first_number<std::uint32_t>("PMI_GNI_COOKIE")),
+      device(first_number<std::uint32_t>("PMI_GNI_DEV_ID", nearest_device)) {}
+
+}  // namespace weft::ugni

@@ -1,0 +1,114 @@
+#include "link/datagram/ugni/domain.hpp"
+
+#include <unistd.h>
+
+#include "base/thread.hpp"
+
+namespace weft::ugni {
+namespace {
+
+constexpr int attach_tries = 16;
+constexpr std::uint32_t waiter_timeout_ms = 50;  // bounds how long closing waits for the thread
+constexpr std::uint32_t cancel_timeout_ms = 100;
+
+// Unique on a node, short of PID namespaces. A pid has 22 bits; the top bit keeps clear of the ranks that MPI uses.
+std::uint32_t next_instance() {
+  static std::atomic<std::uint32_t> count = 0;
+  return 1U << 31 | static_cast<std::uint32_t>(getpid()) << 9 | (count++ & 0x1ff);
+}
+
+}  // namespace
+
+Attachment::Attachment(const std::string& library, Reactor& reactor)
+    : api_(library),
+      domain_(nullptr, api_.CdmDestroy),
+      watch_(reactor, signal_.fd(), EPOLLIN, [this](std::uint32_t) { signal_.clear(); }) {
+  attach();
+  waiter_ = start_thread("weft-ugni", [this] { wait_for_posts(); });
+}
+
+Attachment::~Attachment() {
+  order_ = Order::stop;
+  order_.notify_one();
+  waiter_.join();
+}
+
+void Attachment::attach() {
+  Result result = Result::not_done;
+  // NOT_DONE is an interruption, and INVALID_STATE an instance id that is taken.
+  for (int i = 0; i < attach_tries && (result == Result::not_done || result == Result::invalid_state); ++i) {
+    address_.instance = next_instance();
+    Domain* domain = nullptr;
+    require(api_.CdmCreate(address_.instance, credentials_.ptag, credentials_.cookie, domain_modes, &domain),
+            "CdmCreate");
+    domain_.reset(domain);
+    result = api_.CdmAttach(domain, credentials_.device, &address_.nic, &nic_);
+  }
+  require(result, "CdmAttach");
+}
+
+void Attachment::arm() {
+  if (order_.exchange(Order::wait) == Order::rest) order_.notify_one();
+}
+
+void Attachment::wait_for_posts() {
+  for (order_.wait(Order::rest); order_ != Order::stop; order_.wait(Order::rest)) {
+    std::uint64_t id = 0;
+    if (api_.PostdataProbeWaitById(nic_, waiter_timeout_ms, &id) == Result::timeout) continue;
+    // The probe names the same post until it is collected, so there is no use in asking again before the next arm().
+    Order expected = Order::wait;
+    order_.compare_exchange_strong(expected, Order::rest);
+    signal_.raise();
+  }
+}
+
+Port* Attachment::finished() {
+  std::uint64_t id = 0;
+  if (api_.PostDataProbeById(nic_, &id) != Result::success) return nullptr;
+  const auto found = posts_.find(id);
+  return found == posts_.end() ? nullptr : found->second;
+}
+
+Port::Port(Attachment& attachment, std::optional<Address> peer)
+    : attachment_(attachment), peer_(peer), endpoint_(nullptr, attachment.api_.EpDestroy) {
+  Endpoint* endpoint = nullptr;
+  require(attachment.api_.EpCreate(attachment.nic_, nullptr, &endpoint), "EpCreate");
+  endpoint_.reset(endpoint);
+  if (peer) require(attachment.api_.EpBind(endpoint, peer->nic, peer->instance), "EpBind");
+}
+
+Port::~Port() {
+  if (!busy()) return;
+  cancel();
+  collect(cancel_timeout_ms);
+  attachment_.posts_.erase(post_);
+}
+
+Result Port::post(const Datagram& out) {
+  out_ = out;
+  in_.size = 0;
+  const std::uint64_t id = attachment_.next_post_++;
+  const auto length = static_cast<std::uint16_t>(sizeof out.size + out.size);
+  const Result result = attachment_.api_.EpPostDataWId(endpoint_.get(), &out_, length, &in_, sizeof in_, id);
+  if (result == Result::success) attachment_.posts_.emplace(post_ = id, this);
+  return result;
+}
+
+void Port::cancel() { attachment_.api_.EpPostDataCancelById(endpoint_.get(), post_); }
+
+std::optional<Port::Arrival> Port::collect(std::uint32_t wait_ms) {
+  const Api& api = attachment_.api_;
+  PostState state = PostState::error;
+  Address from;
+  const Result result =
+      wait_ms == 0 ? api.EpPostDataTestById(endpoint_.get(), post_, &state, &from.nic, &from.instance)
+                   : api.EpPostDataWaitById(endpoint_.get(), post_, wait_ms, &state, &from.nic, &from.instance);
+  const bool unfinished = result == Result::success ? state == PostState::pending || state == PostState::remote_data
+                                                    : result != Result::no_match && result != Result::size_error;
+  if (unfinished) return std::nullopt;
+  attachment_.posts_.erase(std::exchange(post_, 0));
+  if (result != Result::success || state != PostState::completed || in_.size == 0) return std::nullopt;
+  return Arrival{from, in_};
+}
+
+}  // namespace weft::ugni
