@@ -16,8 +16,11 @@ namespace {
 constexpr LinkType table[] = {
     {"shm", Path::local, true, make_shm_link},
     {"tcp", Path::network, true, make_tcp_link},
+#if WEFT_HAVE_VERBS
+    {"ud", Path::any, true, make_ud_link},
+#endif
     {"udp", Path::network, true, make_udp_link},
-    {"ugni", Path::network, true, make_ugni_link},
+    {"ugni", Path::any, true, make_ugni_link},
 };
 
 constexpr LinkType self{"self", Path::any, true, make_self_link};

@@ -1,0 +1,75 @@
+// The ud link: one verbs queue pair on the best port, and an address handle for each port that a peer is on.
+#include <fmt/core.h>
+
+#include "link/datagram/datagram.hpp"
+#include "link/datagram/mux.hpp"
+#include "link/datagram/ud/queue.hpp"
+
+namespace weft::datagram {
+namespace {
+
+class UdRoute final : public Route {
+ public:
+  UdRoute(rdma::Port& port, UdQueue& queue, bool answering) : port_(port), queue_(queue), answering_(answering) {}
+
+  void offer(Writer& ours) override {
+    ours.put(queue_.number()).put(queue_.key());
+    rdma::pack_addresses(port_.plan().sources, ours);
+  }
+
+  void accept(Reader& theirs) override {
+    target_.number = theirs.get<std::uint32_t>();
+    target_.key = theirs.get<std::uint32_t>();
+    const rdma::Route route = port_.route_to(rdma::unpack_addresses(theirs));
+    target_.handle = port_.handle(route, 0, answering_);
+    mtu_ = std::min(rdma::bytes_in(route.mtu()), queue_.mtu());
+  }
+
+  std::size_t capacity() const override { return UdQueue::receive_depth / 2 * queue_.mtu(); }
+  std::size_t mtu() const override { return mtu_; }
+  std::size_t room() override { return queue_.room(); }
+  void send(const Train& train) override { queue_.send(target_, train); }
+
+ private:
+  rdma::Port& port_;
+  UdQueue& queue_;
+  bool answering_;
+  UdTarget target_;
+  std::size_t mtu_ = 0;
+};
+
+class UdWire final : public Wire {
+ public:
+  explicit UdWire(const LinkContext& context)
+      : port_(std::move(rdma::open_ports(context.settings, context.log, 1).front())),
+        queue_(context, *port_),
+        events_(context.reactor, port_->event_fd(), EPOLLIN, [this, &log = context.log](std::uint32_t) {
+          port_->read_events([&](const ibv_async_event& event) {
+            log.info("ud: {} reports: {}", port_->info().name(), ibv_event_type_str(event.event_type));
+          });
+        }) {}
+
+  std::unique_ptr<Route> open(const Meeting& meeting) override {
+    return std::make_unique<UdRoute>(*port_, queue_, !meeting.dialled);
+  }
+  std::size_t poll(Inbox& inbox) override { return queue_.poll(inbox); }
+  void arm() override { queue_.arm(); }
+  void disarm() override { queue_.disarm(); }
+
+  std::string describe() const override {
+    return fmt::format("verbs datagrams of {} bytes on {}, one queue pair for all peers", queue_.mtu(),
+                       port_->info().name());
+  }
+
+ private:
+  std::unique_ptr<rdma::Port> port_;
+  UdQueue queue_;
+  Watch events_;
+};
+
+}  // namespace
+}  // namespace weft::datagram
+
+std::unique_ptr<weft::Link> weft::make_ud_link(const LinkContext& context) {
+  return std::make_unique<datagram::Mux>(context, std::make_unique<datagram::UdWire>(context));
+}
