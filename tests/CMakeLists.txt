@@ -2,7 +2,8 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_library(weft_test_support STATIC
-  support/data.cpp support/links.cpp support/main.cpp support/network.cpp support/pair.cpp support/process.cpp)
+  support/data.cpp support/links.cpp support/main.cpp support/network.cpp support/pair.cpp support/process.cpp
+  support/system.cpp)
 target_include_directories(weft_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(weft_test_support PUBLIC GTest::gtest Threads::Threads)
 target_compile_options(weft_test_support PUBLIC -O0)
@@ -29,8 +30,13 @@ endfunction()
 weft_add_test(conformance_test LABEL conformance SOURCES
   conformance/active.cpp conformance/atomics.cpp conformance/cancel.cpp conformance/matching.cpp
   conformance/memory.cpp conformance/parting.cpp conformance/tagged.cpp)
-add_subdirectory(datagram)
+weft_add_test(api_test LABEL api SOURCES api/connecting.cpp api/cost.cpp api/user_code.cpp api/values.cpp)
+weft_add_test(faults_test LABEL faults SOURCES
+  faults/death.cpp faults/input.cpp faults/load.cpp faults/paths.cpp)
+# Sanitizer runs leave this label out.
+weft_add_test(huge_test LABEL huge SOURCES faults/huge.cpp)
 
+add_subdirectory(datagram)
 if(WEFT_HAVE_VERBS)
   add_subdirectory(rdma)
 endif()

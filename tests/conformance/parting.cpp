@@ -1,6 +1,4 @@
 // Meeting and parting: the first operation, close(), abort(), and the end of a worker.
-#include <thread>
-
 #include "support/target.hpp"
 
 namespace weft::test {
@@ -173,7 +171,7 @@ TEST_P(Parting, AbortIsAFailureAtTheOtherEnd) {
         Data buffer(large);
         EXPECT_EQ(std::move(claim).receive(buffer).wait().error, Errc::peer_failed);
       },
-      {.timeout = GetParam().has_lifeline() ? forever : short_timeout()});
+      quick_to_see_death());
 }
 
 TEST_P(Parting, ConnectingAgainAfterCloseMakesANewPeer) {

@@ -86,6 +86,11 @@ void Host::ip(const std::string& commands) const {
   if (pclose(input) != 0) throw std::runtime_error("ip failed on: " + commands);
 }
 
+void Host::set(const std::string& name, const std::string& value) const {
+  const Inside inside(*this);
+  if (!(std::ofstream("/proc/sys/net/" + name) << value << std::flush)) throw std::runtime_error("cannot set " + name);
+}
+
 void Host::plug(const Host& other, const std::string& name) const {
   // The kernel takes up to a second to notice the carrier of a pair whose ends have the same index.
   static int index = 1000;
@@ -109,8 +114,7 @@ Inside::~Inside() {
 
 TwoHosts::TwoHosts() {
   for (const Host* host : {&near, &far}) {
-    const Inside inside(*host);
-    std::ofstream("/proc/sys/net/ipv6/conf/default/disable_ipv6") << 1;
+    if (has_ipv6()) host->set("ipv6/conf/default/disable_ipv6", "1");
   }
   near.plug(far, "eth0");
   near.ip("address add 10.77.0.1/24 dev eth0");

@@ -30,6 +30,8 @@ class Host {
 
   // Runs `ip -batch` there, with one command a line.
   void ip(const std::string& commands) const;
+  // Writes a file under /proc/sys/net there.
+  void set(const std::string& name, const std::string& value) const;
   // Joins it to `other` by a veth pair that is up, has no addresses, and is called `name` at both ends.
   void plug(const Host& other, const std::string& name) const;
   // From now on, what it sends to `address` through `device` vanishes without an error.

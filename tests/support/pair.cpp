@@ -20,7 +20,7 @@ namespace {
 constexpr Tag hello{0x6e110};
 
 Options options_of(const LinkCase& link, const SettingMap& side, const Arrangement& arrangement) {
-  Options options{.peer_timeout = arrangement.timeout, .thread_safe = link.link == "self"};
+  Options options{.peer_timeout = arrangement.timeout, .thread_safe = arrangement.thread_safe || link.link == "self"};
   options.settings = arrangement.settings;
   options.settings.insert(side.begin(), side.end());
   options.settings.insert(link.both.begin(), link.both.end());
@@ -109,41 +109,40 @@ void Side::sync() const {
 void LinkTest::SetUp() {
   const Network network = GetParam().network;
   if (network == Network::loopback_ipv6 && !has_ipv6()) GTEST_SKIP() << "this machine has no IPv6";
-  if (network == Network::machine) near_host_.emplace(Host::machine());
   if (network == Network::two_hosts) {
     SKIP_WITHOUT_HOSTS();
-    near_host_.emplace(hosts.emplace().near);
   }
-  if (GetParam().prepare != nullptr) GetParam().prepare();
+  stage.emplace(GetParam());
 }
 
-void LinkTest::TearDown() {
-  far_host_.reset();
-  near_host_.reset();
+Stage::Stage(LinkCase link) : link_(std::move(link)) {
+  if (link_.network == Network::machine) near_host_.emplace(Host::machine());
+  if (link_.network == Network::two_hosts) near_host_.emplace(hosts.emplace().near);
+  if (link_.prepare != nullptr) link_.prepare();
 }
 
-Worker LinkTest::near_worker(const Arrangement& arrangement) const {
-  return Worker(options_of(GetParam(), GetParam().near, arrangement));
+Worker Stage::near_worker(const Arrangement& arrangement) const {
+  return Worker(options_of(link_, link_.near, arrangement));
 }
 
-Worker LinkTest::far_worker(const Arrangement& arrangement) {
+Worker Stage::far_worker(const Arrangement& arrangement) {
   if (hosts && !far_host_) far_host_.emplace(hosts->far);
-  return Worker(options_of(GetParam(), GetParam().far, arrangement));
+  return Worker(options_of(link_, link_.far, arrangement));
 }
 
-void LinkTest::run(const Body& near, const Body& far, const Arrangement& arrangement) {
-  if (link() == "self") return run_on_self(near, far, arrangement);
+void Stage::run(const Body& near, const Body& far, const Arrangement& arrangement) {
+  if (link_.link == "self") return run_on_self(near, far, arrangement);
   Process other([&](Pipe& pipe) {
     Side side{.worker = std::make_shared<Worker>(far_worker(arrangement)), .pipe = pipe};
-    meet(side, link(), arrangement.cold);
+    meet(side, link_.link, arrangement.cold);
     play(far, side);
   });
   Side side{.worker = std::make_shared<Worker>(near_worker(arrangement)), .pipe = other.pipe, .other = &other};
-  meet(side, link(), arrangement.cold);
+  meet(side, link_.link, arrangement.cold);
   play(near, side);
 }
 
-void LinkTest::run_on_self(const Body& near, const Body& far, const Arrangement& arrangement) {
+void Stage::run_on_self(const Body& near, const Body& far, const Arrangement& arrangement) const {
   const auto worker = std::make_shared<Worker>(near_worker(arrangement));
   const Peer itself = worker->connect(worker->address());
   const auto play_one = [&](const Body& body, Pipe& pipe) {
@@ -154,7 +153,7 @@ void LinkTest::run_on_self(const Body& near, const Body& far, const Arrangement&
       ADD_FAILURE() << "a side threw: " << error.what();
     }
     shutdown(pipe.fd(), SHUT_WR);
-    if (HasFailure()) allow(5s);
+    if (testing::Test::HasFailure()) allow(5s);
   };
   auto pipes = Pipe::make();
   const std::jthread thread([&] { play_one(far, pipes.second); });

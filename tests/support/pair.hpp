@@ -89,30 +89,48 @@ struct Arrangement {
   SettingMap settings{};            // of both workers, over those of the link
   std::optional<Duration> timeout;  // their peer_timeout
   bool cold = false;                // they have each other's address, but have not met
+  bool thread_safe = false;
 };
 
-class LinkTest : public testing::TestWithParam<LinkCase> {
- protected:
-  using Body = std::function<void(Side&)>;
+using Body = std::function<void(Side&)>;
 
-  void SetUp() override;
-  void TearDown() override;
+// The network and the settings of one LinkCase. While it lives, this process is on the near host.
+class Stage {
+ public:
+  explicit Stage(LinkCase link);
 
   // Runs `near` in this process and `far` in another, each with a worker, after one message each way. On the self
   // link they are two threads that share one thread_safe worker.
   void run(const Body& near, const Body& far, const Arrangement& arrangement = {});
 
-  // For tests that start their own processes. This process is on the near host; a far one must call far_worker().
+  // For tests that start their own processes. far_worker() moves its caller to the far host.
   Worker near_worker(const Arrangement& arrangement = {}) const;
   Worker far_worker(const Arrangement& arrangement = {});
-  static const std::string& link() { return GetParam().link; }
 
   std::optional<TwoHosts> hosts;  // if the link runs between two
 
  private:
-  void run_on_self(const Body& near, const Body& far, const Arrangement& arrangement);
+  void run_on_self(const Body& near, const Body& far, const Arrangement& arrangement) const;
 
+  LinkCase link_;
   std::optional<Inside> near_host_, far_host_;
+};
+
+// A test on a Stage.
+class LinkTest : public testing::TestWithParam<LinkCase> {
+ protected:
+  void SetUp() override;
+
+  void run(const Body& near, const Body& far, const Arrangement& arrangement = {}) {
+    stage->run(near, far, arrangement);
+  }
+  Worker near_worker(const Arrangement& arrangement = {}) const { return stage->near_worker(arrangement); }
+  Worker far_worker(const Arrangement& arrangement = {}) { return stage->far_worker(arrangement); }
+  static const std::string& link() { return GetParam().link; }
+  // No timeout at all on a link that must see a death without one.
+  static Arrangement quick_to_see_death() { return {.timeout = GetParam().has_lifeline() ? forever : short_timeout()}; }
+
+  std::optional<Stage> stage;
 };
 
 // Runs a fixture that derives from LinkTest on the cases that the function `links` returns.

@@ -132,6 +132,11 @@ void Process::kill() {
   EXPECT_TRUE(status == 0 || status == SIGKILL) << "process " << pid << " had failed, with status " << status;
 }
 
+void Process::await_kill() {
+  ASSERT_TRUE(running());
+  EXPECT_EQ(reap(), SIGKILL);
+}
+
 void Process::stop() {
   ASSERT_TRUE(running());
   checked(::kill(pid_, SIGSTOP), "kill");
@@ -150,6 +155,15 @@ bool has_children() { return children > 0; }
 void sleep_until_killed() {
   if (testing::Test::HasFailure()) std::exit(EXIT_FAILURE);
   while (true) pause();
+}
+
+void die_after(std::chrono::nanoseconds delay) {
+  sigevent event{.sigev_signo = SIGKILL, .sigev_notify = SIGEV_SIGNAL};
+  timer_t timer{};
+  checked(timer_create(CLOCK_MONOTONIC, &event, &timer), "timer_create");
+  const long nanoseconds = delay.count() + 1;  // 0 would disarm it
+  const itimerspec when{.it_value = {nanoseconds / std::nano::den, nanoseconds % std::nano::den}};
+  checked(timer_settime(timer, 0, &when, nullptr), "timer_settime");
 }
 
 }  // namespace weft::test

@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <cstring>
 #include <functional>
 #include <string>
@@ -60,10 +61,11 @@ class Process {
   Process& operator=(const Process&) = delete;
   ~Process();  // join(), or kill() if the test has failed already
 
-  void join();    // waits for `body` to return
-  void kill();    // returns once it is dead
-  void stop();    // returns once it has stopped
-  void resume();  //
+  void join();        // waits for `body` to return
+  void kill();        // returns once it is dead
+  void await_kill();  // waits for it to be killed by itself
+  void stop();        // returns once it has stopped
+  void resume();      //
   bool running() const { return pid_ > 0; }
   pid_t pid() const { return pid_; }
 
@@ -80,5 +82,7 @@ bool has_children();
 
 // For a process that is going to be killed.
 [[noreturn]] void sleep_until_killed();
+// This process gets SIGKILL after `delay`, wherever it is then.
+void die_after(std::chrono::nanoseconds delay);
 
 }  // namespace weft::test

@@ -1,0 +1,152 @@
+// What Weft must not cost its host: allocations and system calls on the fast path, signals, threads and descriptors.
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <fstream>
+
+#include "support/pair.hpp"
+#include "support/system.hpp"
+
+namespace {
+
+thread_local std::size_t allocations = 0;
+
+}  // namespace
+
+// A sanitizer has a malloc() of its own. Elsewhere these count on the way to glibc's.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+extern "C" {
+void* __libc_malloc(std::size_t size);
+void* __libc_calloc(std::size_t count, std::size_t size);
+void* __libc_memalign(std::size_t alignment, std::size_t size);
+
+WEFT_EXPORT void* malloc(std::size_t size) noexcept { return ++allocations, __libc_malloc(size); }
+WEFT_EXPORT void* calloc(std::size_t nmemb, std::size_t size) noexcept {
+  return ++allocations, __libc_calloc(nmemb, size);
+}
+WEFT_EXPORT void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
+  return ++allocations, __libc_memalign(alignment, size);
+}
+}
+#endif
+
+namespace weft::test {
+namespace {
+
+// One thread drives both ends, so that neither ever has to wait for the other.
+class WarmSharedMemory : public testing::Test {
+ protected:
+  static constexpr Tag tag{1};
+  static constexpr HandlerId handler{1};
+
+  void SetUp() override {
+    receiver_.on_message(handler, [this](const Message&) { ++handled_; });
+    peer_.send(tag, {}).get();
+    receiver_.receive(tag, {}).get();
+    ASSERT_EQ(peer_.link(), "shm");
+    exchange(5000);
+  }
+
+  // An expected message, an unexpected one and an active one in each round.
+  void exchange(std::size_t rounds) {
+    for (std::uint64_t round = 0; round < rounds; ++round) {
+      std::uint64_t first = 0;
+      std::uint64_t second = 0;
+      Request expected = receiver_.receive(tag, bytes_of(first));
+      const std::size_t handled_before = handled_;
+      Request sends[] = {peer_.send(tag, bytes_of(round)), peer_.send(tag, bytes_of(round)),
+                         peer_.send_active(handler, bytes_of(round))};
+      do {
+        sender_.progress();
+        receiver_.progress();
+      } while (handled_ == handled_before);
+      receiver_.receive(tag, bytes_of(second)).get();
+      expected.get();
+      for (Request& send : sends) send.get();
+      ASSERT_TRUE(first == round && second == round);
+    }
+  }
+
+  // A thread that was preempted may find the keeper standing in, and pays for that. So one clean run is the proof.
+  bool some_run_leaves_unchanged(const std::function<std::size_t()>& count) {
+    for (int attempt = 0; attempt < 300; ++attempt) {
+      const std::size_t before = count();
+      exchange(scaled(2000));
+      if (count() == before) return true;
+    }
+    return false;
+  }
+
+ private:
+  Worker sender_, receiver_;
+  Peer peer_ = sender_.connect(receiver_.address());
+  std::size_t handled_ = 0;
+};
+
+TEST_F(WarmSharedMemory, SmallMessagesAllocateNothing) {
+  if (sanitized) GTEST_SKIP() << "the sanitizer owns malloc()";
+  const std::size_t before = allocations;
+  const Worker makes_some;
+  ASSERT_GT(allocations, before);
+  EXPECT_TRUE(some_run_leaves_unchanged([] { return allocations; }));
+}
+
+TEST_F(WarmSharedMemory, SmallMessagesMakeNoSystemCall) {
+  watch_system_calls([&](const SystemCalls& calls) {
+    const std::size_t before = calls.all;
+    getppid();
+    ASSERT_EQ(calls.all, before + 1);
+    EXPECT_TRUE(some_run_leaves_unchanged([&] { return calls.all.load(); }));
+  });
+}
+
+TEST(UnusedPeers, AHundredThousandAddressesMakeNoSystemCall) {
+  Worker worker;
+  const std::size_t descriptors = open_descriptors();
+  watch_system_calls([&](const SystemCalls& calls) {
+    const std::size_t count = scaled(100'000);
+    for (std::size_t i = 0; i < count; ++i) {
+      ASSERT_NE(
+          worker.connect("127.0.0." + std::to_string(1 + (i / 50'000)) + ":" + std::to_string(1 + (i % 50'000))).id(),
+          0U);
+    }
+    // A few are the futex calls of meeting the keeper.
+    EXPECT_LT(calls.all - calls.for_memory, 100U);
+  });
+  worker.progress();
+  EXPECT_EQ(open_descriptors(), descriptors);
+}
+
+std::string status_line(const std::filesystem::path& task, const std::string& name) {
+  std::ifstream status(task / "status");
+  std::string line;
+  while (std::getline(status, line) && !line.starts_with(name)) continue;
+  return line;
+}
+
+TEST(Guest, LeavesSignalsDescriptorsAndOutputAlone) {
+  if (std::getenv("WEFT_LOG") != nullptr) GTEST_SKIP() << "WEFT_LOG asks for output";
+  const auto handlers = [] { return status_line("/proc/self", "SigIgn") + status_line("/proc/self", "SigCgt"); };
+  Worker{};  // glibc installs a handler of its own with the first thread
+  const std::string handlers_before = handlers();
+  const std::size_t descriptors = open_descriptors();
+  testing::internal::CaptureStderr();
+  for (const char* links : {"shm", "tcp"}) {
+    Worker sender({.links = links});
+    Worker receiver({.links = links});
+    sender.connect(receiver.address()).send(Tag{1}, "text"sv, {.until = Until::delivered}).get();
+    EXPECT_EQ(handlers(), handlers_before);
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+      if (task.path().filename() == std::to_string(gettid())) continue;
+      const std::uint64_t blocked = std::stoull(status_line(task, "SigBlk").substr(7), nullptr, 16);
+      for (const int number : {SIGINT, SIGTERM, SIGUSR1, SIGCHLD}) EXPECT_EQ(blocked >> (number - 1) & 1, 1U);
+    }
+  }
+  EXPECT_EQ(testing::internal::GetCapturedStderr(), "");
+  EXPECT_EQ(open_descriptors(), descriptors);
+  EXPECT_TRUE(shared_mappings().empty());
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,30 @@
+// What the kernel knows of this process, and ways to watch or hinder its system calls.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <string>
+
+namespace weft::test {
+
+std::size_t open_descriptors();
+std::size_t resident_bytes();
+std::chrono::nanoseconds cpu_time();  // of all threads
+// The mapped length of each memfd of process `pid`, by inode.
+std::map<std::uint64_t, std::size_t> shared_mappings(const std::string& pid = "self");
+
+// From now on that system call fails with EPERM, in this thread and those that it starts.
+void deny_system_call(long number);
+
+struct SystemCalls {
+  std::atomic<std::size_t> all = 0;
+  std::atomic<std::size_t> for_memory = 0;  // those that an allocator makes
+};
+// Runs `body` on a new thread, and counts that thread's system calls as it makes them.
+void watch_system_calls(const std::function<void(const SystemCalls&)>& body);
+
+}  // namespace weft::test
