@@ -4,6 +4,7 @@
 #include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <thread>
 
 #include "support/pair.hpp"
 #include "support/system.hpp"
@@ -128,7 +129,7 @@ std::string status_line(const std::filesystem::path& task, const std::string& na
 TEST(Guest, LeavesSignalsDescriptorsAndOutputAlone) {
   if (std::getenv("WEFT_LOG") != nullptr) GTEST_SKIP() << "WEFT_LOG asks for output";
   const auto handlers = [] { return status_line("/proc/self", "SigIgn") + status_line("/proc/self", "SigCgt"); };
-  Worker{};  // glibc installs a handler of its own with the first thread
+  std::thread([] {}).join();  // glibc installs a handler of its own with the first thread
   const std::string handlers_before = handlers();
   const std::size_t descriptors = open_descriptors();
   testing::internal::CaptureStderr();

@@ -193,7 +193,7 @@ TEST_F(UserCode, AnExceptionLeavesThroughTheDrivingCallAndNothingIsLost) {
 
 TEST_F(UserCode, AnExceptionFromPackSendsNothing) {
   peer.writable().get();
-  EXPECT_THROW((void)peer.try_send_packed(handler, [](std::span<std::byte>) -> std::size_t { throw 1; }), int);
+  EXPECT_THROW(std::ignore = peer.try_send_packed(handler, [](std::span<std::byte>) -> std::size_t { throw 1; }), int);
   peer.send(tag, {}, {.until = Until::delivered}).get();
   EXPECT_EQ(back.counters().messages_received, 1U);
 }

@@ -63,7 +63,7 @@ TEST(Handles, AnEmptyRequestIsDoneAndAnEmptyPeerThrows) {
   EXPECT_EQ(nobody.link(), "");
   nobody.abort();
   EXPECT_THROW((void)nobody.send(tag, {}), Error);
-  EXPECT_THROW((void)nobody.try_send(tag, {}), Error);
+  EXPECT_THROW(std::ignore = nobody.try_send(tag, {}), Error);
   EXPECT_THROW((void)nobody.put({}, 0, {}), Error);
   EXPECT_THROW((void)nobody.flush(), Error);
 }

@@ -160,8 +160,8 @@ TEST_P(Active, AClaimOutlivesTheHandlerAndTakesAPayloadOfAnySize) {
       },
       [](Side& far) {
         Inbox inbox(far, handler, true);
-        std::vector<Seen> all;
-        for (std::size_t i = 0; i < std::size(sizes); ++i) all.push_back(inbox.next());
+        std::vector<Seen> all(std::size(sizes));
+        for (Seen& seen : all) seen = inbox.next();
         for (const std::size_t size : std::views::reverse(sizes)) {
           Seen& seen = all.back();
           EXPECT_EQ(seen.size, size);

@@ -1,5 +1,6 @@
 // Tagged messages: sizes, masks, vectors, probing, and when a send counts as finished.
 #include <array>
+#include <numeric>
 
 #include "support/pair.hpp"
 
@@ -13,8 +14,8 @@ constexpr Tag other_tag{2};
 
 // Every power of two and its neighbours, and the sizes just below where a header makes a frame overflow.
 std::vector<std::size_t> sizes() {
-  std::vector<std::size_t> all;
-  for (std::size_t size = 0; size < 130; ++size) all.push_back(size);
+  std::vector<std::size_t> all(130);
+  std::iota(all.begin(), all.end(), 0);
   for (std::size_t size = 256; size <= std::max(2 * eager_limit, scaled(4 * mib)); size *= 2) {
     all.insert(all.end(), {size - 1, size, size + 1});
     if (size <= 2 * eager_limit) all.insert(all.end(), {size - 40, size - 16, size - 8, size + 57, size + 65});
@@ -84,8 +85,8 @@ TEST_P(Tagged, SmallAndLargeMessagesMatchInTheOrderSent) {
   const auto size_of = [](std::size_t i) { return std::array<std::size_t, 5>{8, 200'000, 0, 9000, 40}[i % 5]; };
   run(
       [&](Side& near) {
-        std::vector<Data> payloads;
-        for (std::size_t i = 0; i < count; ++i) payloads.push_back(pattern(size_of(i), i));
+        std::vector<Data> payloads(count);
+        for (std::size_t i = 0; i < count; ++i) payloads[i] = pattern(size_of(i), i);
         std::vector<Request> sends(count);
         for (std::size_t i = 0; i < count; ++i) sends[i] = near.peer.send(tag, payloads[i]);
         for (Request& send : sends) send.get();

@@ -126,7 +126,7 @@ TEST_P(KilledPeer, FailsPutsGetsAtomicsAndFlushesInFlight) {
   die_after(random() % 3000 * 1us);
   const Request transfers[] = {peer.send(tag, source.bytes()), worker.receive(tag, landing.bytes())};
   for (std::size_t turn = 0;; ++turn, worker.progress()) {
-    (void)peer.try_send_packed(HandlerId{2}, [&](std::span<std::byte> buffer) {
+    std::ignore = peer.try_send_packed(HandlerId{2}, [&](std::span<std::byte> buffer) {
       fill(buffer.first(50), 1);
       if (round % 4 == 1 && turn >= round % 16) raise(SIGKILL);
       fill(buffer.first(100), 1);

@@ -39,7 +39,9 @@ class EventLoop {
   void finish(Request request) const {
     bool called = false;
     request.then([&](const Outcome&) { called = true; });
-    for (worker_.progress(); !called; worker_.progress()) {
+    while (true) {
+      worker_.progress();
+      if (called) break;
       epoll_event event{};
       if (worker_.prepare_to_sleep()) epoll_wait(epoll_, &event, 1, -1);
     }

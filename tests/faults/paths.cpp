@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <sstream>
 
 #include "support/system.hpp"
 #include "support/target.hpp"
@@ -166,13 +167,12 @@ TEST_F(Paths, AWorkerNeverListensWiderThanAsked) {
 
 TEST_F(Paths, TwoHundredInterfacesDoNotSlowTheStart) {
   join({"10.77.0.1/24"}, {"10.77.0.2/24"});
-  std::string commands;
+  std::ostringstream commands;
   for (int i = 0; i < 200; ++i) {
-    const std::string name = "v" + std::to_string(i);
-    if (i % 2 == 0) commands += "link add name " + name + " type veth peer name v" + std::to_string(i + 1) + "\n";
-    commands += "address add 172.20." + std::to_string(i) + ".1/24 dev " + name + "\nlink set " + name + " up\n";
+    if (i % 2 == 0) commands << "link add name v" << i << " type veth peer name v" << i + 1 << "\n";
+    commands << "address add 172.20." << i << ".1/24 dev v" << i << "\nlink set v" << i << " up\n";
   }
-  far_host->ip(commands + "route add default via 10.77.0.1");
+  far_host->ip(commands.str());
   Duration least = forever;
   for (int attempt = 0; attempt < 5; ++attempt) {
     const auto before = cpu_time();

@@ -140,7 +140,7 @@ class LinkTest : public testing::TestWithParam<LinkCase> {
 
 // The same for a suite that needs no fixture of its own.
 #define LINK_SUITE(Suite, links)        \
-  using Suite = ::weft::test::LinkTest; \
+  typedef ::weft::test::LinkTest Suite; \
   ON_LINKS(Suite, links)
 
 }  // namespace weft::test
