@@ -83,7 +83,7 @@ class Bytes {
 enum class Until {
   buffer_free,  // its buffer may be used again
   delivered,    // the peer has all of it
-  matched,      // and a receive, claim or handler has taken it
+  matched,      // and a receive or a handler has taken it
 };
 
 struct SendOptions {

@@ -8,6 +8,10 @@
 
 namespace weft {
 
+// Orders all of this thread's earlier loads and stores before its later ones, as other processes see them.
+// The builtin, because g++ refuses std::atomic_thread_fence under ThreadSanitizer.
+inline void full_fence() { __sync_synchronize(); }
+
 class Mapping {
  public:
   Mapping() = default;

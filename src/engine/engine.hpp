@@ -77,44 +77,55 @@ class Engine final : public Hub {
   // Makes no system call: the first operation dials.
   Session& connect(const Contact& contact);
   void stop_listening();
+  // Made on first use. Throws Error if it is unusable here.
+  Link& link(const LinkType& type);
 
  private:
   friend class Connector;
   friend class Keeper;
 
+  struct Turn {
+    std::size_t events;
+    bool worked;
+  };
+
   ~Engine() override;
   void dial(Session& session) override;
-  void leaving(Session& session) override;
-
-  // Made on first use. Throws Error if it is unusable here.
-  Link& link(const LinkType& type);
+  void parted(Session& session) override;
 
   void unlock();
   std::size_t step();
+  std::size_t attend();
+  Turn turn();
+  Turn step_after_sleep();
   bool arm();
   std::size_t dispatch();
-  void idle();
+  bool idle();
+  bool yield();
+  void await_parting();
   void forbid_blocking(const char* call) const;
   template <class Done>
   std::size_t drive(Done done, Time deadline);
   template <class Done>
-  void sleep(Done done, Time deadline);
+  std::size_t sleep(Done done, Time deadline);
   bool stand_in();
 
   Guard guard_;
   std::atomic<std::uint64_t> turns_ = 0;  // progress calls; the keeper samples it
   std::vector<Link*> polled_;
-  std::size_t unreported_ = 0;  // events that were handled since the last progress call
+  std::size_t unreported_ = 0;  // events that arm() has handled since the last progress call
   bool armed_ = false;
   bool watched_ = false;  // the application may be asleep on fd()
   bool closed_ = false;
   const bool thread_safe_;
   // Atomic only because thread_safe workers share them outside the guard; a lost update does no harm.
   std::atomic<unsigned> empty_polls_ = 0;
-  std::atomic<unsigned> yield_after_;
+  std::atomic<unsigned> yield_after_ = 256;
+  std::atomic<unsigned> crowded_waits_ = 0;
 
   std::atomic<std::thread::id> dispatcher_;  // the thread that runs user code now
   std::atomic<bool> woken_ = false;
+  std::atomic<bool> all_parted_ = false;
   std::uint64_t events_at_sleep_ = 0;
   std::condition_variable followers_;  // threads that wait while another sleeps on the descriptors
   Fd outer_epoll_;                     // the reactor's epoll and the owner's signal

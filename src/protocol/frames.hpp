@@ -72,6 +72,9 @@ inline constexpr StreamId reply_stream = 1U << 31;
 inline constexpr std::size_t max_inline = 8192;
 static_assert(sizeof(FrameHeader) + (2 * sizeof(std::uint64_t)) + max_inline <= max_frame);
 
+// A message, a put or a get. Sums of such sizes do not overflow.
+inline constexpr std::size_t max_message = std::size_t{1} << 62;
+
 // An active message's payload up to this size is handed to its handler whole.
 inline constexpr std::size_t max_active_payload = 64 * 1024;
 

@@ -44,6 +44,8 @@ struct Subscription {
 
 class Hub {
  public:
+  struct Live;  // the role of a session in `sessions_`
+
   Hub(const Hub&) = delete;
   Hub& operator=(const Hub&) = delete;
 
@@ -106,8 +108,8 @@ class Hub {
 
   // The session's first operation has been posted. It must be given a channel, or be ended, but not in this call.
   virtual void dial(Session& session) = 0;
-  // The session will take no more operations; called again when it has ended.
-  virtual void leaving(Session& session) = 0;
+  // The session has ended, or has been merged into another.
+  virtual void parted(Session& session) = 0;
 
   Session& add_session();
   // Lets `duplicate`, which has no channel, stand for `session` from now on.
@@ -131,8 +133,7 @@ class Hub {
   std::uint64_t events_ = 0;  // things that a waiting caller may care about
   bool stepping_ = false;     // inside a progress step, which ends with pump()
   bool shutting_down_ = false;
-  std::uint64_t drops_ = 0;  // that belong to no peer
-  struct Live;
+  std::uint64_t drops_ = 0;       // that belong to no peer
   List<Session, Live> sessions_;  // dialling or open
 
  private:
@@ -160,6 +161,7 @@ class Hub {
   Operation* match(Space space, std::uint64_t tag, std::uint64_t source, std::size_t size);
   Operation& carve(Operation& whole, std::size_t size);
   void cancel_receive(Operation& receive, Errc reason);
+  void exhaust(Operation& whole);
   void add_unexpected(Arrival& message);
   void add_active(Arrival& message);
   void for_each_receive(const std::function<void(Operation&)>& visit);
@@ -168,6 +170,7 @@ class Hub {
   void opened(Session& session);
   void ended(Session& session, bool was_open);
   void check_pulses();
+  Session& resolve_slowly(PeerRef peer);
 
   Pool<Operation> operations_;
   Pool<Arrival> arrivals_;
@@ -178,19 +181,21 @@ class Hub {
   const std::size_t eager_limit_;
   const Duration peer_timeout_;
   CreditPool credit_pool_;
-  std::uint64_t copy_room_;
+  std::int64_t copy_room_;      // what is left of `copy_limit`
+  Errc unobserved_ = no_error;  // of peers that have gone
 
   Subscription active_subscription_;
   std::bitset<1 << 16> open_handlers_;
   List<Arrival> unhandled_;
   Subscription peer_subscription_;
+  List<Operation> landing_;
   List<Operation> wholes_;  // waiting for their parts
 
   boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Exposed>> regions_;
 
   std::vector<std::unique_ptr<Seat>> seats_;  // the first stands for every forgotten peer
   std::deque<Seat*> past_;                    // ended, oldest first
-  std::uint64_t last_peer_id_ = 0;
+  std::uint64_t next_peer_id_ = 0;
   Counters forgotten_counters_;
   std::vector<std::unique_ptr<Channel>> spent_channels_;
   Timer pulse_;

@@ -120,6 +120,7 @@ struct Operation : detail::Result, Hook<> {
   bool running = false;    // its listener is
   bool indexed = false;    // a posted receive: it is in its queue's index
   bool reported = false;   // the caller was told that it has been sent, so it must go out even at shutdown
+  bool unsettled = false;  // a barrier after it must wait for it
   Cursor cursor;
   const Listener* listener = nullptr;
   std::unique_ptr<Extras> extras;
@@ -128,7 +129,7 @@ struct Operation : detail::Result, Hook<> {
   void* context;                      // the listener's
   std::array<std::uint64_t, 3> user;  // the poster's own; a portion starts with those of its whole
   std::uint32_t id;                   // on the wire
-  std::uint32_t parts;                // unfinished portions, or flushes
+  std::uint32_t parts;                // unfinished portions or flushes; a reply's share of the access window
   std::uint64_t order;                // an indexed receive: its age. Outbound: the number of the next barrier
   Arrival* arrival;                   // a landing receive's message, or the one that an event hands to a handler
   Operation* whole;                   // what a portion, or a flush, is part of

@@ -59,6 +59,7 @@ struct Exposed {
   Mapping memory{};                        // if Weft allocated it
   Fd file{};                               // and if peers can map that
   std::vector<detail::PeerRef> mappers{};  // the peers that have asked to
+  bool constant = false;                   // its owner may not write it either
   std::size_t streams = 0;                 // now flowing in or out
   // Accesses that were served by frames, for libfabric's counters. Any thread may read them.
   std::atomic<std::uint64_t> reads = 0;

@@ -69,6 +69,9 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   // Fails all that is unfinished. Messages that have arrived whole stay.
   void end(Errc error, std::string cause);
 
+  // An operation that has failed, for a caller that found its arguments wrong.
+  Operation* refused(Operation::Kind kind, Errc error) { return refuse(make(kind), error); }
+
   PeerRef ref() const { return {&seat_, id_}; }
   State state() const { return state_; }
   Errc error() const { return error_; }  // what new operations end with
@@ -92,8 +95,10 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   Operation* get(const Target& target, Pieces destination);
   // The operands are copied; `call.before` must stay.
   Operation* atomic(std::uint64_t key, bool mappable, std::uint64_t offset, const AtomicCall& call);
-  // The peer's region as plain memory, if it is mapped and an access may start now. The caller checks the range.
-  const Window* mapped(std::uint64_t key);
+  // The fast paths: plain instructions, if the region is mapped and all is well. If not, nothing has happened.
+  bool put_mapped(std::uint64_t key, std::uint64_t offset, ConstSpan source);
+  bool get_mapped(std::uint64_t key, std::uint64_t offset, Span destination);
+  bool atomic_mapped(std::uint64_t key, std::uint64_t offset, const AtomicCall& call);
 
   // ---- Order and parting (barriers.cpp)
 
@@ -107,6 +112,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   using Kind = Operation::Kind;
   using Stage = Operation::Stage;
   using Body = Arrival::Body;
+  static constexpr unsigned pulses_per_timeout = 8;
 
   // An id of this end's. A cancelled operation leaves its id in use, with no operation, until the peer answers.
   struct Slot {
@@ -123,7 +129,6 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   };
 
   // session.cpp
-  bool on_frame(ConstSpan frame) override;
   bool on_other_frame(const FrameHeader& header, ConstSpan body);
   Cursor& bulk_target(StreamId stream) override;
   bool on_bulk(StreamId stream, std::size_t size) override;
@@ -139,6 +144,8 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   Operation& make(Kind kind);
   Operation* refuse(Operation& operation, Errc error);
   void submit(Operation& operation);
+  bool issue_now(Operation& operation);
+  void enqueue(Operation& operation);
   Operation* hand_back(Operation& operation, bool copy);
   void conclude(Operation& operation, Errc error);
   void wake_dialler();
@@ -149,42 +156,48 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   void control(const FrameHeader& header, ConstSpan body = {}, bool hurry = true);
   void answer(std::uint32_t id, Errc error, bool hurry = true);
   std::size_t pump();
-  bool drain_backlog();
+  std::size_t drain_backlog();
   bool issue(Operation& operation);
   void start_stream(Operation& operation);
   std::size_t pump_streams();
-  bool write_fragment(Operation& operation);
+  std::size_t write_fragment(Operation& operation);
   void stream_ended(Operation& operation);
   void stop_stream(Operation& operation);
+  void await_answer(Operation& operation);
   bool has_free_id();
   std::uint32_t take_id(Operation& operation, std::uint32_t weight);
   void free_id(std::uint32_t id);
   Slot* slot(std::uint32_t id) { return id < slots_.size() && slots_[id].used ? &slots_[id] : nullptr; }
 
   // send.cpp
+  Operation& make_message(Kind kind, const Envelope& envelope, Pieces payload);
   bool issue_message(Operation& operation);
   void count_message(std::size_t size, bool eager) {
     ++(eager ? counters_.eager_sends : counters_.rendezvous_sends);
     counters_.bytes_sent += size;
   }
   bool on_clear(const FrameHeader& header);
-  bool can_try(Space space, std::uint64_t cost);
-  Errc try_refusal(Space space, std::uint64_t cost);
-  bool can_serve_waiter();
+  Errc would_block(Space space, std::uint64_t cost);
+  bool is_writable();
 
   // receive.cpp
+  bool on_frame(ConstSpan frame) override;
   bool on_message(const FrameHeader& header, ConstSpan body);
+  void describe(Operation& receive, std::uint8_t flags, std::uint64_t tag, std::uint64_t data, std::size_t size) const;
   bool on_announce(const FrameHeader& header, ConstSpan body);
-  bool charge(Space space, std::uint64_t cost);
+  void keep_message(const FrameHeader& header, std::uint64_t data, ConstSpan body);
+  void keep_announced(Arrival& message, ConstSpan header, std::uint64_t cost);
   void replenish(std::size_t account);
-  Arrival* record(const FrameHeader& header, std::uint64_t data, std::size_t size);
+  Arrival& record(const FrameHeader& header, std::uint64_t data, std::size_t size);
   void hold(Arrival& message, ConstSpan header, std::size_t payload_size, std::uint64_t cost);
+  void enqueue(Arrival& message);
   void give_storage(Arrival& arrival, std::size_t size);
+  void free_storage(Arrival& arrival);
   bool open_id(Arrival& arrival);
   void close_id(Arrival& arrival);
   void take(Arrival& message, Operation& receive);
   void let_go(Arrival& message);
-  void destroy(Arrival& arrival);
+  void destroy_if_unused(Arrival& arrival);
   void stream_arrived(Arrival& arrival);
   void lose(Arrival& arrival, Errc error);
   void on_abort(std::uint32_t id);
@@ -193,12 +206,12 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
 
   // access.cpp
   Operation& make_access(Kind kind, const Target& target, Pieces local);
-  Operation* post_access(Operation& operation, bool copy);
+  const Window* mapped(std::uint64_t key);
   const Window* find_view(std::uint64_t key);
+  void access_directly(Operation& operation, const Window& window);
   bool issue_access(Operation& operation);
   bool issue_transfer(Operation& operation);
   bool issue_atomic(Operation& operation);
-  void await_answer(Operation& operation);
   void access_ended(Operation& operation, Errc error);
   bool on_mapped(const FrameHeader& header, ConstSpan body);
   void forget_view(std::uint64_t key);
@@ -220,10 +233,12 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   bool quiet() const { return barriers_.empty() && unsettled_ == 0 && confirmed_ == written(); }
   void unsettle(Operation& operation);
   void settle(Operation& operation);
+  std::uint64_t next_barrier() const { return first_barrier_ + barriers_.size(); }
+  std::size_t& unsettled_before(std::uint64_t barrier);
   void add_barrier(Operation& operation);
+  void ping();
   bool confirm(std::uint64_t mark);
   std::size_t pass_barriers();
-  void end_barrier(Operation& operation, Errc error);
   void start_leaving(std::string cause);
   void on_goodbye();
   std::size_t continue_leaving();
@@ -243,7 +258,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   std::array<Account, 2> accounts_;
   Counters counters_;
 
-  Session* alias_ = nullptr;  // the session that this one turned out to duplicate
+  PeerRef alias_;  // the session that this one turned out to duplicate
   std::string cause_;
   Errc unobserved_ = no_error;
   unsigned silent_pulses_ = 0;
@@ -253,10 +268,11 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   std::size_t backlog_sent_ = 0;
   List<Operation> queue_;
   List<Operation> streams_;
-  std::size_t stream_turn_ = 0;                  // bytes that the first of them has sent in a row
-  List<Operation> unanswered_;                   // announced or awaiting
-  List<Operation> waiters_;                      // writable()
-  std::array<std::uint64_t, 2> refused_cost_{};  // the most that a try_ call has lacked, by account
+  std::size_t stream_turn_ = 0;      // bytes that the first of them has sent in a row
+  List<Operation> unanswered_;       // announced or awaiting
+  List<Operation> waiters_;          // writable()
+  std::size_t refused_account_ = 0;  // the credit that the last refused try_ call needed
+  std::uint64_t refused_cost_ = 0;
   std::vector<Slot> slots_;
   std::vector<std::uint32_t> free_ids_;
   std::uint32_t access_load_ = 0;
@@ -294,78 +310,6 @@ struct Seat {
   std::optional<Session> session{};
 };
 
-inline bool Session::send_now(Space space, std::uint64_t tag, const std::uint64_t* data, ConstSpan payload) {
-  const std::uint64_t cost = message_overhead + payload.size();
-  if (!direct_ || payload.size() > direct_limit_ || cost > credit_[0]) return false;
-  const std::size_t prefix = sizeof(FrameHeader) + (data != nullptr ? sizeof *data : 0);
-  std::byte* const frame = channel_->reserve(prefix + payload.size());
-  if (frame == nullptr) return false;
-  const auto flags =
-      static_cast<std::uint8_t>(static_cast<int>(space) | (data != nullptr ? message_flag::has_data : 0));
-  store(frame, FrameHeader{.type = FrameType::message, .flags = flags, .value = tag});
-  if (data != nullptr) store(frame + sizeof(FrameHeader), *data);
-  copy_bytes(frame + prefix, payload.data(), payload.size());
-  channel_->commit(prefix + payload.size(), Push::first);
-  credit_[0] -= cost;
-  count_message(payload.size(), true);
-  return true;
-}
-
-inline const Window* Session::mapped(std::uint64_t key) {
-  if (!direct_) return nullptr;
-  // Acquire: pairs with the owner's release when it closes the region.
-  if (last_view_ != nullptr && last_view_key_ == key && !revoked(last_view_->mapping).load(std::memory_order_acquire)) {
-    return &last_view_->window;
-  }
-  return find_view(key);
-}
-
-inline Session& Hub::resolve(PeerRef peer) {
-  Session& session = *peer.seat->session;
-  if (session.id_ == peer.id) [[likely]] {
-    return session.alias_ == nullptr ? session : *session.alias_;
-  }
-  // It takes the stale id, so that outcomes still compare equal to the caller's handle.
-  Session& forgotten = *seats_.front()->session;
-  forgotten.id_ = peer.id;
-  return forgotten;
-}
-
-inline Operation& Hub::prepare(Operation::Kind kind, const Selector& selector) {
-  Operation& receive = make(kind);
-  receive.space = selector.space;
-  receive.tag = selector.tag;
-  receive.match.ignore = selector.ignore;
-  if (selector.from != nullptr) receive.peer = selector.from->ref();
-  return receive;
-}
-
-inline void Hub::post(Operation& receive, Session* from) {
-  Queues& mine = queues(receive.space);
-  if (!mine.unexpected.empty() || (from != nullptr && from->state_ != Session::State::open)) {
-    return post_slowly(receive, from);
-  }
-  receive.stage = Operation::Stage::posted;
-  mine.posted.add(receive);
-}
-
-inline Operation& Hub::receive(const Selector& selector, Pieces buffers) {
-  Operation& receive = prepare(Operation::Kind::receive, selector);
-  receive.set_buffers(buffers);
-  post(receive, selector.from);
-  return receive;
-}
-
-// Takes the receive for an arriving message out of its queue.
-inline Operation* Hub::match(Space space, std::uint64_t tag, std::uint64_t source, std::size_t size) {
-  PostedQueue& posted = queues(space).posted;
-  Operation* const receive = posted.find(tag, source);
-  if (receive == nullptr) return nullptr;
-  if (receive->kind == Operation::Kind::receive_many) [[unlikely]] {
-    return &carve(*receive, size);
-  }
-  posted.remove(*receive);
-  return receive;
-}
-
 }  // namespace weft
+
+#include "protocol/fast_paths.hpp"

@@ -1,0 +1,98 @@
+#include "engine/admission.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "engine/connector.hpp"
+
+namespace weft {
+namespace {
+
+// A stranger gets peer_timeout to prove itself, but within these bounds.
+constexpr Duration least_patience = 2s;
+constexpr Duration most_patience = 10s;
+
+// Both keys are made beforehand, since OpenSSL asks for one in the middle of a call that holds off fork().
+std::unique_ptr<Tls> accepting_tls(const Connector& connector, bool by_port) {
+  const Contact& own = connector.engine().contact();
+  std::map<std::string, Tls::Key, std::less<>> keys{{tls_identity(own.worker), connector.key_for(own.token)}};
+  if (by_port) keys.emplace(tls_identity(0), connector.key_for({}));
+  return std::make_unique<Tls>([keys = std::move(keys)](std::string_view identity) {
+    const auto found = keys.find(identity);
+    return found == keys.end() ? std::nullopt : std::optional(found->second);
+  });
+}
+
+}  // namespace
+
+Admission::Admission(Connector& connector, Fd socket, Path path, bool by_port)
+    : connector_(connector),
+      origin_(path == Path::local ? "this host" : Endpoint::remote_end(socket.get()).str()),
+      parley_(connector.engine().reactor, std::move(socket), path, accepting_tls(connector, by_port), connector.hello(),
+              [this] { advance(); }),
+      deadline_(connector.engine().reactor,
+                [this] { connector_.refuse(*this, "it did not finish the handshake in time"); }) {
+  deadline_.set(after(std::clamp(connector.engine().settings.duration("peer_timeout"), least_patience, most_patience)));
+}
+
+Admission::~Admission() { drop_channel(); }
+
+void Admission::advance() {
+  const auto keep = shared_from_this();
+  try {
+    const bool was_proved = proved();
+    std::optional<Parley::Message> message = parley_.next();
+    if (proved() && !was_proved) {
+      deadline_.set(after(std::max(connector_.engine().settings.duration("peer_timeout"), most_patience)));
+    }
+    if (!message) return;
+    if (message->type == Parley::Type::propose) return consider(std::move(*message));
+    if (message->type == Parley::Type::withdraw) return drop_channel();
+    if (message->type != Parley::Type::confirm || !channel_) fail(Errc::peer_failed, "it spoke out of turn");
+
+    Reader reader(message->body);
+    std::string history = fmt::format("it dialled from {}, and reports:", origin_);
+    while (!reader.rest().empty()) history += "\n" + reader.text();
+    Session& session = connector_.session_for(parley_);
+    connector_.open(session, parley_, *link_, std::move(channel_), std::move(history));
+    connector_.dismiss(*this);
+  } catch (const Error& error) {
+    // A proved dialler hangs up on the sockets that it turned out not to need.
+    if (proved() && error.code() == Errc::unreachable) return connector_.dismiss(*this);
+    connector_.refuse(*this, cause(error));
+  }
+}
+
+void Admission::consider(Parley::Message proposal) {
+  drop_channel();
+  const std::uint64_t worker = parley_.theirs()->worker;
+  if (!connector_.may_answer(worker)) return parley_.send(Parley::Type::busy);
+  Reader reader(proposal.body);
+  const std::string name = reader.text();
+  const ConstSpan offered = reader.blob();
+  Offer ours;
+  try {
+    const auto found = std::ranges::find(connector_.links(), name, &LinkType::name);
+    if (found == connector_.links().end()) fail(Errc::unsupported, "not among its links (WEFT_LINKS)");
+    const LinkType& link = **found;
+    if ((link.path != Path::any && link.path != parley_.path()) || (connector_.hello().encrypt && !link.confidential)) {
+      fail(Errc::unsupported, "it cannot be used after such a handshake");
+    }
+    std::unique_ptr<Channel> channel = connector_.engine().link(link).open(parley_.meeting(false));
+    ours = channel->offer();
+    channel->accept({{offered.begin(), offered.end()}, std::move(proposal.fds)});
+    channel_ = std::move(channel);
+    link_ = &link;
+  } catch (const Error& error) {
+    return parley_.send(Parley::Type::decline, Writer().text(cause(error)).take());
+  }
+  connector_.set_answered(worker, true);
+  parley_.send(Parley::Type::answer, Writer().blob(ours.bytes).take(), ours.fds);
+}
+
+void Admission::drop_channel() {
+  if (std::exchange(link_, nullptr) != nullptr) connector_.set_answered(parley_.theirs()->worker, false);
+  channel_.reset();
+}
+
+}  // namespace weft

@@ -1,0 +1,200 @@
+#include "engine/connector.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+
+#include "engine/admission.hpp"
+#include "engine/dial.hpp"
+
+namespace weft {
+namespace {
+
+std::string this_process() {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), host.size() - 1);
+  return fmt::format("pid {} on {}", getpid(), host.data());
+}
+
+// The "host:port" texts that certainly lead to the other end. An address that it merely claims does not count, since
+// many hosts have the same private ones.
+std::vector<std::string> places_of(const Parley& parley) {
+  const Hello& theirs = *parley.theirs();
+  const Endpoint source = parley.meeting(false).remote.with_port(theirs.port);
+  const bool here = parley.path() == Path::local || source.loopback();
+  std::vector<std::string> places;
+  for (const Endpoint& candidate : theirs.candidates) {
+    if (here || candidate == source) places.push_back(candidate.str());
+  }
+  if (here && theirs.listens_everywhere) places.push_back(fmt::format("127.0.0.1:{}", theirs.port));
+  return places;
+}
+
+template <class Key>
+Session* live(const std::unordered_map<Key, Session*>& map, const Key& key) {
+  const auto found = map.find(key);
+  return found != map.end() && found->second->error() == no_error ? found->second : nullptr;
+}
+
+template <class Key>
+void erase_if_its(std::unordered_map<Key, Session*>& map, const Key& key, const Session& session) {
+  if (const auto found = map.find(key); found != map.end() && found->second == &session) map.erase(found);
+}
+
+}  // namespace
+
+Connector::Connector(Engine& engine) : engine_(engine), links_(allowed_links(engine.settings)) {
+  Contact& contact = engine.contact_;
+  contact.worker = random_value<std::uint64_t>() | 1;  // never 0
+  contact.token = random_value<Token>();
+  door_.emplace(LinkContext{engine.settings, engine.log, engine.reactor, engine.drops_}, contact,
+                [this](Fd socket, Path path) { admit(std::move(socket), path); });
+  hello_.worker = contact.worker;
+  hello_.process = this_process();
+  hello_.encrypt = engine.settings.flag("encrypt");
+  for (const LinkType* const link : links_) hello_.links.emplace_back(link->name);
+  hello_.listens_everywhere = door_->listens_everywhere();
+  hello_.port = contact.port;
+  hello_.candidates = contact.candidates;
+}
+
+Connector::~Connector() { stop_listening(); }
+
+Session& Connector::add(const Contact& contact) {
+  Session& session = engine_.add_session();
+  session.profile.worker = contact.worker;
+  session.profile.name = contact.describe();
+  entries_[&session].contact = contact;
+  if (contact.worker != 0) by_worker_[contact.worker] = &session;
+  return session;
+}
+
+void Connector::add_place(Session& session, std::string place) {
+  by_place_[place] = &session;
+  entries_.at(&session).places.push_back(std::move(place));
+}
+
+Session& Connector::connect(const Contact& contact) {
+  if (contact.worker == 0) {
+    std::string place = contact.candidates.empty() ? contact.describe() : contact.candidates[0].str();
+    if (Session* const known = live(by_place_, place)) return *known;
+    Session& session = add(contact);
+    add_place(session, std::move(place));
+    return session;
+  }
+  if (Session* const known = live(by_worker_, contact.worker)) return *known;
+  Session& session = add(contact);
+  if (contact.worker == hello_.worker) {
+    session.profile = {hello_.worker, hello_.name(), self_link().name, "self: taken, since it is this worker"};
+    session.open(engine_.link(self_link()).open({}), {});
+  }
+  return session;
+}
+
+void Connector::dial(Session& session) {
+  Entry& entry = entries_.at(&session);
+  entry.dial = std::make_shared<Dial>(*this, session, entry.contact);
+  ++dials_;
+}
+
+void Connector::forget(Session& session) {
+  const auto entry = entries_.extract(&session);
+  if (entry.mapped().dial) --dials_;
+  if (entry.mapped().open) open_.erase(session.profile.worker);
+  erase_if_its(by_worker_, session.profile.worker, session);
+  for (const std::string& place : entry.mapped().places) erase_if_its(by_place_, place, session);
+}
+
+void Connector::stop_listening() {
+  door_.reset();
+  admissions_.clear();
+}
+
+Tls::Key Connector::key_for(const Token& token) const {
+  return Tls::derive_key(token, engine_.settings.text("secret"));
+}
+
+bool Connector::identify(Session& session, const Hello& theirs) {
+  Session* const known = theirs.worker == hello_.worker ? &connect(engine_.contact_) : live(by_worker_, theirs.worker);
+  if (known != nullptr && session.profile.worker == 0) {
+    for (const std::string& place : entries_.at(&session).places) add_place(*known, place);
+    engine_.merge(session, *known);
+    return false;
+  }
+  if (known == nullptr) by_worker_[theirs.worker] = &session;
+  session.profile.worker = theirs.worker;
+  session.profile.name = theirs.name();
+  return true;
+}
+
+bool Connector::may_answer(std::uint64_t worker) const {
+  if (!may_propose(worker)) return false;
+  const auto found = by_worker_.find(worker);
+  const Dial* const ours = found == by_worker_.end() ? nullptr : entries_.at(found->second).dial.get();
+  return ours == nullptr || !ours->has_proposed() || worker < hello_.worker;
+}
+
+void Connector::set_answered(std::uint64_t worker, bool answered) {
+  if (answered) {
+    answered_.insert(worker);
+  } else {
+    answered_.erase(worker);
+  }
+}
+
+// A session that this end has made for the dialler already, by its address or by its host and port, or a new one.
+Session& Connector::session_for(const Parley& parley) {
+  const std::uint64_t worker = parley.theirs()->worker;
+  if (open_.contains(worker)) fail(Errc::peer_failed, "it has a connection already");
+  if (const auto found = by_worker_.find(worker); found != by_worker_.end()) return *found->second;
+  for (const std::string& place : places_of(parley)) {
+    Session* const session = live(by_place_, place);
+    if (session != nullptr && session->profile.worker == 0) return *(by_worker_[worker] = session);
+  }
+  return add({.worker = worker});
+}
+
+void Connector::open(Session& session, Parley& parley, const LinkType& link, std::unique_ptr<Channel> channel,
+                     std::string history) {
+  const Hello& theirs = *parley.theirs();
+  session.profile = {theirs.worker, theirs.name(), link.name, std::move(history)};
+  for (std::string& place : places_of(parley)) add_place(session, std::move(place));
+  Entry& entry = entries_.at(&session);
+  if (std::exchange(entry.dial, nullptr)) --dials_;
+  entry.open = true;
+  open_.insert(theirs.worker);
+  try {
+    session.open(std::move(channel), parley.release());
+  } catch (const Error& error) {
+    session.end(Errc::out_of_resources, cause(error));
+  }
+}
+
+void Connector::admit(Fd socket, Path path) {
+  if (admissions_.size() >= engine_.settings.number("handshake_limit")) {
+    // A stranger makes way before a worker that has proved itself.
+    const auto stranger = std::ranges::find_if(admissions_, [](const auto& each) { return !each->proved(); });
+    refuse(**(stranger != admissions_.end() ? stranger : admissions_.begin()),
+           "too many at once (WEFT_HANDSHAKE_LIMIT)");
+  }
+  try {
+    admissions_.push_back(std::make_shared<Admission>(*this, std::move(socket), path, door_->admits_by_port()));
+  } catch (const Error& error) {
+    ++engine_.drops_;
+    engine_.log.info("refused a connection: {}", cause(error));
+  }
+}
+
+void Connector::dismiss(Admission& admission) {
+  admissions_.remove_if([gone = &admission](const auto& each) { return each.get() == gone; });
+}
+
+void Connector::refuse(Admission& admission, std::string_view why) {
+  ++engine_.drops_;
+  engine_.log.info("refused a connection from {}: {}", admission.origin(), why);
+  dismiss(admission);
+}
+
+}  // namespace weft

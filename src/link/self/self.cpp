@@ -1,0 +1,80 @@
+#include "link/self/self.hpp"
+
+#include "base/list.hpp"
+
+namespace weft {
+namespace {
+
+// Two buffers take turns, so that frames sent while others are being handled do not move them.
+class SelfChannel final : public Channel, public Hook<> {
+ public:
+  explicit SelfChannel(Reactor& reactor) : reactor_(reactor) {}
+
+  void start(Sink& sink, Lifeline /*lifeline*/) override { sink_ = &sink; }
+
+  std::byte* reserve(std::size_t size) override {
+    return filled_ + prefix + size <= capacity ? &filling_[filled_ + prefix] : nullptr;
+  }
+
+  void commit(std::size_t size, Push /*push*/) override {
+    store(&filling_[filled_], size);
+    filled_ += prefix + round_up(size, prefix);
+    reactor_.nudge();
+  }
+
+  std::size_t poll() {
+    if (read_ == readable_) {
+      std::swap(reading_, filling_);
+      readable_ = std::exchange(filled_, 0);
+      read_ = 0;
+    }
+    std::size_t frames = 0;
+    for (bool more = true; more && read_ < readable_; ++frames) {
+      const ConstSpan frame(&reading_[read_ + prefix], load<std::size_t>(&reading_[read_]));
+      read_ += prefix + round_up(frame.size(), prefix);
+      more = sink_->on_frame(frame);
+    }
+    return frames;
+  }
+
+ private:
+  static constexpr std::size_t prefix = sizeof(std::size_t);  // a frame's size
+  static constexpr std::size_t capacity = 64 * 1024;
+
+  Reactor& reactor_;
+  Sink* sink_ = nullptr;
+  std::unique_ptr<std::byte[]> filling_ = std::make_unique_for_overwrite<std::byte[]>(capacity);
+  std::unique_ptr<std::byte[]> reading_ = std::make_unique_for_overwrite<std::byte[]>(capacity);
+  std::size_t filled_ = 0;
+  std::size_t readable_ = 0;
+  std::size_t read_ = 0;
+};
+
+class SelfLink final : public Link {
+ public:
+  explicit SelfLink(Reactor& reactor) : reactor_(reactor) {}
+
+  std::unique_ptr<Channel> open(const Meeting& /*meeting*/) override {
+    auto channel = std::make_unique<SelfChannel>(reactor_);
+    channels_.push_back(*channel);
+    return channel;
+  }
+
+  std::size_t poll() override {
+    std::size_t frames = 0;
+    for (SelfChannel& channel : channels_) frames += channel.poll();
+    return frames;
+  }
+
+  std::string describe() const override { return "a worker's link to itself"; }
+
+ private:
+  Reactor& reactor_;
+  List<SelfChannel> channels_;
+};
+
+}  // namespace
+
+std::unique_ptr<Link> make_self_link(const LinkContext& context) { return std::make_unique<SelfLink>(context.reactor); }
+
+}  // namespace weft

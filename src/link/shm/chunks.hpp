@@ -1,0 +1,75 @@
+// A worker's chunks for bulk data. The sender fills one while the receiver empties another, so both cores copy at once.
+// They belong to the worker, not to a pair, so that their memory does not grow with the number of peers.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "base/mapping.hpp"
+#include "link/link.hpp"
+#include "link/shm/ring.hpp"
+
+namespace weft::shm {
+
+inline constexpr std::size_t chunk_size = 32 * 1024;
+inline constexpr std::size_t chunk_count = 32;
+// Half of them, so that one stopped peer leaves the others some.
+inline constexpr std::size_t chunks_per_peer = chunk_count / 2;
+
+struct ChunkRecord {
+  StreamId stream;
+  std::uint32_t chunk;
+  std::uint32_t size;
+};
+
+// Every local peer maps all of them, read-only.
+class Chunks {
+ public:
+  int fd() const { return memory_.fd.get(); }
+  std::byte* data(std::uint32_t chunk) const { return memory_.mapping.data() + (chunk * chunk_size); }
+
+  struct Choice {
+    std::optional<std::uint32_t> chunk;  // a free one, unless the ring has its share or there is none
+    std::size_t lent = 0;                // to this ring
+  };
+
+  // A chunk is free again once its ring's reader has passed the record that named it.
+  Choice choose(const RingWriter& ring) {
+    Choice choice;
+    for (std::uint32_t chunk = 0; chunk < chunk_count; ++chunk) {
+      Loan& loan = loans_[chunk];
+      if (loan.ring != nullptr && (loan.ring == &ring || !choice.chunk) && loan.ring->consumed(loan.until)) loan = {};
+      if (loan.ring == &ring) ++choice.lent;
+      if (loan.ring == nullptr && !choice.chunk) choice.chunk = chunk;
+    }
+    if (choice.lent >= chunks_per_peer) choice.chunk.reset();
+    return choice;
+  }
+
+  // Call it just after committing the record.
+  void lend(std::uint32_t chunk, const RingWriter& ring) { loans_[chunk] = {&ring, ring.position()}; }
+
+  bool any_lent(const RingWriter& ring) const {
+    return std::ranges::any_of(loans_,
+                               [&](const Loan& loan) { return loan.ring == &ring && !ring.consumed(loan.until); });
+  }
+
+  // Moves the ring's loans to `heir`, or ends them if that is null.
+  void bequeath(const RingWriter& ring, const RingWriter* heir) {
+    for (Loan& loan : loans_) {
+      if (loan.ring == &ring) loan.ring = heir;
+    }
+  }
+
+ private:
+  struct Loan {
+    const RingWriter* ring = nullptr;
+    std::uint64_t until = 0;
+  };
+
+  SharedMemory memory_{"weft-chunks", chunk_count* chunk_size, false};
+  std::array<Loan, chunk_count> loans_;
+};
+
+}  // namespace weft::shm

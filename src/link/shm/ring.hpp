@@ -1,0 +1,156 @@
+// A ring of records in shared memory, from one process to one other.
+//
+// A record starts on a cache line, with its ready mark in the same line as the start of its payload, so a small
+// message moves one line. Neither end executes a locked instruction. Positions count bytes and never wrap.
+// The reader trusts nothing that it finds: the worst that a writer can do is to send nonsense, or stall itself.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "base/mapping.hpp"
+
+namespace weft::shm {
+
+inline constexpr std::size_t line = 64;
+
+// How an end wants to be told of news. An end that has slept lately stays `drowsy`, which makes the other end fence
+// before it looks at this flag; see ShmLink::arm() for the step from `awake`.
+enum class Vigil : std::uint32_t { awake, drowsy, asleep };
+
+// The first page of a ring's file. Each field has two lines to itself, since processors fetch lines in pairs.
+struct RingControl {
+  alignas(2 * line) std::atomic<std::uint64_t> consumed;  // by the reader, now and then
+  alignas(2 * line) std::atomic<Vigil> reader;
+  alignas(2 * line) std::atomic<Vigil> writer;  // asleep only while it waits for room
+};
+inline constexpr std::size_t control_size = 4096;
+static_assert(sizeof(RingControl) <= control_size);
+
+enum class RecordType : std::uint8_t {
+  frame,
+  chunk,  // a ChunkRecord
+  skip,   // the rest of the lap is empty
+};
+
+// The first word of a record: bits 0-31 mark, 32-55 payload size, 56-63 type.
+inline constexpr std::size_t record_header = sizeof(std::uint64_t);
+// Differs from zero, and from the marks that earlier laps left in the same place.
+constexpr std::uint32_t mark_for(std::uint64_t position) { return static_cast<std::uint32_t>(position / line * 2) | 1; }
+constexpr std::size_t record_span(std::size_t payload) { return round_up(record_header + payload, line); }
+
+class RingEnd {
+ public:
+  RingEnd() = default;
+  explicit RingEnd(Mapping mapping)
+      : mapping_(std::move(mapping)), data_(mapping_.data() + control_size), size_(mapping_.size() - control_size) {}
+
+  RingControl& control() const { return *reinterpret_cast<RingControl*>(data_ - control_size); }
+  std::uint64_t position() const { return position_; }
+  std::size_t size() const { return size_; }
+
+ protected:
+  std::size_t offset(std::uint64_t position) const { return position & (size_ - 1); }
+  std::atomic<std::uint64_t>& word_at(std::uint64_t position) const {
+    return *reinterpret_cast<std::atomic<std::uint64_t>*>(data_ + offset(position));
+  }
+
+  Mapping mapping_;
+  std::byte* data_ = nullptr;
+  std::size_t size_ = 0;  // a power of two
+  std::uint64_t position_ = 0;
+};
+
+class RingWriter : public RingEnd {
+ public:
+  using RingEnd::RingEnd;
+
+  // Room for a payload, or null. It may skip to the next lap.
+  std::byte* reserve(std::size_t payload) {
+    if (position_ + record_span(payload) > limit_ && !make_room(record_span(payload))) [[unlikely]] {
+      return nullptr;
+    }
+    if (record_span(payload) > line) soil(record_span(payload));
+    return data_ + offset(position_) + record_header;
+  }
+
+  void commit(std::size_t payload, RecordType type) { publish(payload, type, record_span(payload)); }
+
+  // Whether the reader has finished with all before `position`.
+  bool consumed(std::uint64_t position) const { return control().consumed.load(std::memory_order_acquire) >= position; }
+
+ private:
+  // The lines after the first of this span hold no mark of this lap, whether or not all of it is committed.
+  void soil(std::size_t span) { payload_until_ = std::max(payload_until_, position_ + span + size_); }
+
+  void publish(std::size_t payload, RecordType type, std::size_t span) {
+    const std::uint64_t next = position_ + span;
+    // Payload of the last lap may lie where the reader will look next, and could pass for a mark.
+    if (next < payload_until_) word_at(next).store(0, std::memory_order_relaxed);
+    // Release: publishes the payload and that zero.
+    word_at(position_).store(
+        mark_for(position_) | (payload << 32) | (std::uint64_t{static_cast<std::uint8_t>(type)} << 56),
+        std::memory_order_release);
+    position_ = next;
+  }
+
+  [[gnu::noinline]] bool make_room(std::size_t span) {
+    // Acquire: the reader is done with those bytes. One line stays free, for the zero in publish().
+    const std::uint64_t free_until =
+        std::min(control().consumed.load(std::memory_order_acquire), position_) + size_ - line;
+    const std::size_t rest_of_lap = size_ - offset(position_);
+    const std::size_t skipped = span > rest_of_lap ? rest_of_lap : 0;
+    if (position_ + skipped + span > free_until) return false;
+    if (skipped != 0) {
+      soil(skipped);
+      publish(0, RecordType::skip, skipped);
+    }
+    limit_ = std::min(free_until, position_ + size_ - offset(position_));
+    return true;
+  }
+
+  std::uint64_t limit_ = 0;  // records may run up to here: free, and within this lap
+  std::uint64_t payload_until_ = 0;
+};
+
+class RingReader : public RingEnd {
+ public:
+  using RingEnd::RingEnd;
+
+  struct Record {
+    RecordType type;
+    ConstSpan payload;
+  };
+
+  // The first word of the next record, or 0 if there is none yet. Acquire: pairs with RingWriter::publish().
+  std::uint64_t peek() const {
+    const std::uint64_t word = word_at(position_).load(std::memory_order_acquire);
+    return static_cast<std::uint32_t>(word) == mark_for(position_) ? word : 0;
+  }
+
+  // Moves past that record. Its payload stays valid until give_back(). One that overruns the lap comes back empty.
+  Record take(std::uint64_t word) {
+    const auto type = static_cast<RecordType>(word >> 56);
+    const std::size_t payload = (word >> 32) & 0xffffff;
+    const std::size_t at = offset(position_);
+    if (type == RecordType::skip || at + record_span(payload) > size_) [[unlikely]] {
+      position_ += size_ - at;
+      return {type, {}};
+    }
+    position_ += record_span(payload);
+    return {type, {data_ + at + record_header, payload}};
+  }
+
+  // Room is returned a quarter of the ring at a time, so that its line seldom moves. What is held back never starves
+  // the writer: three quarters of the smallest ring hold a skip and the largest frame.
+  bool owes_room() const { return position_ - given_back_ >= size_ / 4; }
+  void give_back() {
+    given_back_ = position_;
+    control().consumed.store(position_, std::memory_order_release);
+  }
+
+ private:
+  std::uint64_t given_back_ = 0;
+};
+
+}  // namespace weft::shm

@@ -1,0 +1,105 @@
+#include "link/tcp/stream.hpp"
+
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+
+namespace weft::tcp {
+namespace {
+
+// What is encrypted, or read for decryption, at a time. It stays in the second-level cache.
+constexpr std::size_t tls_batch = 128 * 1024;
+
+msghdr message_of(std::span<const iovec> pieces) {
+  msghdr message{};
+  message.msg_iov = const_cast<iovec*>(pieces.data());
+  message.msg_iovlen = pieces.size();
+  return message;
+}
+
+}  // namespace
+
+// These use syscall() because libc's wrappers are cancellation points, which cost two locked instructions a call in a
+// process with threads, and a thread must not be cancelled inside the guard anyway.
+std::size_t Stream::send_plain(std::span<const iovec> pieces) {
+  const msghdr message = message_of(pieces);
+  const long sent = pieces.size() == 1
+                        ? syscall(SYS_sendto, fd(), pieces[0].iov_base, pieces[0].iov_len, MSG_NOSIGNAL, nullptr, 0)
+                        : syscall(SYS_sendmsg, fd(), &message, MSG_NOSIGNAL);
+  if (sent >= 0) return static_cast<std::size_t>(sent);
+  if (errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM && send_error_ == 0) {
+    send_error_ = errno;
+    shutdown(fd(), SHUT_RD);  // so that the reader finds an end, also after an error of this side's own
+  }
+  return 0;
+}
+
+std::size_t Stream::receive_plain(std::span<const iovec> pieces) {
+  msghdr message = message_of(pieces);
+  const long got = pieces.size() == 1
+                       ? syscall(SYS_recvfrom, fd(), pieces[0].iov_base, pieces[0].iov_len, 0, nullptr, nullptr)
+                       : syscall(SYS_recvmsg, fd(), &message, 0);
+  if (got > 0) return static_cast<std::size_t>(got);
+  if (got < 0 && errno == EAGAIN) return 0;
+  const int error = got < 0 ? errno : send_error_;
+  const bool hung_up = error == 0 || error == ECONNRESET || error == EPIPE;
+  why_ended_ =
+      hung_up ? "its process ended, or it aborted the connection" : "the connection broke: " + errno_text(error);
+  return 0;
+}
+
+std::size_t Stream::send(std::span<const iovec> pieces) {
+  if (!tls_) return send_plain(pieces);
+  if (!drain_tls()) return 0;
+  std::size_t taken = 0;
+  try {
+    for (const iovec& piece : pieces) {
+      const std::size_t size = std::min(piece.iov_len, tls_batch - taken);
+      tls_->write({static_cast<const std::byte*>(piece.iov_base), size});
+      taken += size;
+    }
+  } catch (const Error&) {
+    shutdown(fd(), SHUT_RDWR);
+    return 0;
+  }
+  drain_tls();
+  return taken;
+}
+
+bool Stream::drain_tls() {
+  const ConstSpan output = tls_->output();
+  if (output.empty()) return true;
+  const iovec piece{const_cast<std::byte*>(output.data()), output.size()};
+  tls_->sent(send_plain({&piece, 1}));
+  return tls_->output().empty();
+}
+
+std::size_t Stream::receive(std::span<const iovec> pieces) {
+  return tls_ ? receive_tls(pieces) : receive_plain(pieces);
+}
+
+std::size_t Stream::receive_tls(std::span<const iovec> pieces) {
+  Cursor room(pieces);
+  const std::size_t wanted = room.left();
+  try {
+    while (room.left() != 0) {
+      const std::size_t got = tls_->read(room.run());
+      room.advance(got);
+      if (got != 0) continue;
+      if (room.left() != wanted) break;  // the end of the stream must wait until these bytes have been delivered
+      std::array<std::byte, tls_batch / 2> ciphertext;
+      const iovec piece{ciphertext.data(), ciphertext.size()};
+      const std::size_t size = receive_plain({&piece, 1});
+      if (size == 0) break;
+      tls_->feed(ConstSpan(ciphertext).first(size));
+    }
+  } catch (const Error& error) {
+    why_ended_ = "what came from it could not be decrypted, so it was altered on the way: " + cause(error);
+    return 0;
+  }
+  return wanted - room.left();
+}
+
+}  // namespace weft::tcp

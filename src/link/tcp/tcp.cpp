@@ -1,0 +1,385 @@
+// The tcp link. The stream holds records: frames, padded to 8 bytes, and bulk bytes, which go straight between user
+// buffers and the socket. A burst of frames leaves in one write, and busy sockets are read without asking epoll.
+#include "link/tcp/tcp.hpp"
+
+#include <array>
+
+#include "base/list.hpp"
+#include "link/tcp/stream.hpp"
+
+namespace weft {
+namespace {
+
+struct RecordHeader {
+  std::uint32_t size;  // with `bulk_bit` for bulk bytes
+  StreamId stream;
+};
+constexpr std::uint32_t bulk_bit = 1U << 31;
+constexpr std::size_t header_size = sizeof(RecordHeader);
+
+constexpr std::size_t buffer_size = 64 * 1024;
+// One bulk record. Frames wait behind it, and a cancelled send copies the rest of it.
+constexpr std::size_t max_bulk = 1024 * 1024;
+// Fewer bulk bytes than this are cheaper to copy, and so to merge with their neighbours.
+constexpr std::size_t least_bulk = 4096;
+constexpr std::size_t max_pieces = 64;
+// After bulk bytes more are likely, so only enough for the headers between them is read ahead.
+constexpr std::size_t peek_after_bulk = 256;
+
+// Sockets that are read directly. Each costs a system call in every poll.
+constexpr std::size_t max_hot = 3;
+constexpr std::uint32_t cool_after = 2048;  // empty polls
+// A socket that stays hot for this many reads leaves epoll, whose wake-up call costs every packet about 0.2 us.
+constexpr std::uint32_t unwatch_after = 16;
+constexpr std::uint32_t polls_per_epoll = 8;  // while some sockets are hot and others are not
+// Sends that are written at once after the keeper has had to write a tail.
+constexpr std::uint32_t write_through_sends = 256;
+
+struct Hot;
+struct Unsent;
+class TcpLink;
+
+class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent> {
+ public:
+  explicit TcpChannel(TcpLink& link) : link_(link) {}
+  ~TcpChannel() override;
+
+  void start(Sink& sink, Lifeline lifeline) override;
+  std::byte* reserve(std::size_t size) override;
+  void commit(std::size_t size, Push push) override;
+  void flush() override;
+  BulkResult write_bulk(StreamId stream, Cursor& source) override;
+  bool owes_bulk() const override { return owed_ != 0; }
+  void settle_bulk(Cursor& source) override;
+
+  void write_tail();
+  std::size_t read();
+  void watch_all();
+
+  std::uint32_t empty_reads = 0;
+
+ private:
+  std::size_t sendable_end() const { return owed_ != 0 ? bulk_at_ : out_end_; }
+  bool make_room(std::size_t size);
+  void note_sent(bool all);
+  void update_watch();
+  std::size_t receive();
+  bool parse(std::size_t& work);
+  void close(std::string_view why);
+
+  TcpLink& link_;
+  Sink* sink_ = nullptr;  // null before start() and after close()
+  tcp::Stream stream_;
+  std::optional<Watch> watch_;
+  std::uint32_t hot_reads_ = 0;  // since it was last armed or cooled
+
+  // Unsent bytes are out_[out_start_, out_end_). While bulk bytes are owed, they come between `bulk_at_` and the rest.
+  std::unique_ptr<std::byte[]> out_;
+  std::size_t out_size_ = buffer_size;
+  std::size_t out_start_ = 0;
+  std::size_t out_end_ = 0;  // a multiple of 8
+  std::size_t bulk_at_ = 0;
+  std::size_t owed_ = 0;
+  bool full_ = false;           // the socket's last write was short
+  std::uint32_t wrote_at_ = 0;  // the link's poll count
+  std::uint32_t write_through_ = 0;
+
+  std::unique_ptr<std::byte[]> in_;
+  std::size_t in_start_ = 0;
+  std::size_t in_end_ = 0;
+  StreamId in_stream_ = 0;
+  std::size_t in_bulk_ = 0;  // bytes of the current bulk record still to come
+  bool after_bulk_ = false;
+};
+
+class TcpLink final : public Link {
+ public:
+  explicit TcpLink(const LinkContext& context)
+      : reactor(context.reactor), interfaces_(context.settings.list("interfaces")) {}
+
+  std::unique_ptr<Channel> open(const Meeting& /*meeting*/) override { return std::make_unique<TcpChannel>(*this); }
+
+  std::size_t poll() override {
+    ++polls;
+    for (auto next = unsent.begin(); next != unsent.end();) (next++)->write_tail();
+    std::size_t work = 0;
+    std::size_t hot = 0;
+    for (auto next = hot_.begin(); next != hot_.end(); ++hot) {
+      TcpChannel& channel = *next++;
+      const std::size_t did = channel.read();
+      work += did;
+      // Only one that has just come up empty may cool: epoll knows nothing of bytes that were read ahead.
+      if (did == 0 && (++channel.empty_reads > cool_after || hot >= max_hot)) cool(channel);
+    }
+    if (channels > hot && (hot == 0 || polls % polls_per_epoll == 0)) reactor.ask_attention();
+    return work;
+  }
+
+  void arm() override {
+    for (TcpChannel& channel : hot_) channel.watch_all();
+  }
+
+  std::string describe() const override {
+    std::string text;
+    for (const Interface& each : interfaces(interfaces_)) {
+      const std::string address = each.address.str();
+      text += fmt::format("{}{} {}", text.empty() ? "" : ", ", each.name, address.substr(0, address.rfind(':')));
+    }
+    return text.empty() ? "no interface has an address" : text;
+  }
+
+  void heat(TcpChannel& channel) {
+    channel.empty_reads = 0;
+    if (!channel.Hook<Hot>::is_linked()) hot_.push_front(channel);
+  }
+
+  Reactor& reactor;
+  List<TcpChannel, Unsent> unsent;
+  std::uint32_t polls = 1;
+  std::size_t channels = 0;
+
+ private:
+  static void cool(TcpChannel& channel) {
+    channel.Hook<Hot>::unlink();
+    channel.watch_all();
+  }
+
+  List<TcpChannel, Hot> hot_;
+  std::vector<std::string> interfaces_;
+};
+
+TcpChannel::~TcpChannel() {
+  if (sink_ == nullptr) return;
+  flush();
+  --link_.channels;
+}
+
+void TcpChannel::start(Sink& sink, Lifeline lifeline) {
+  stream_ = tcp::Stream(std::move(lifeline));
+  // Not zeroed, so an idle peer's buffers take no memory.
+  out_ = std::make_unique_for_overwrite<std::byte[]>(out_size_);
+  in_ = std::make_unique_for_overwrite<std::byte[]>(buffer_size);
+  watch_.emplace(link_.reactor, stream_.fd(), EPOLLIN, [this](std::uint32_t events) {
+    if ((events & EPOLLOUT) != 0) {
+      full_ = false;
+      flush();
+      update_watch();
+    }
+    if ((events & ~EPOLLOUT) != 0) link_.heat(*this);
+  });
+  sink_ = &sink;
+  ++link_.channels;
+}
+
+// ---- Sending
+
+std::byte* TcpChannel::reserve(std::size_t size) {
+  const std::size_t span = header_size + round_up(size, 8);
+  return out_end_ + span <= out_size_ || make_room(span) ? &out_[out_end_ + header_size] : nullptr;
+}
+
+bool TcpChannel::make_room(std::size_t size) {
+  flush();
+  if (const std::size_t shift = out_start_ / 8 * 8; shift != 0) {
+    std::memmove(&out_[out_start_ - shift], &out_[out_start_], out_end_ - out_start_);
+    out_start_ -= shift;
+    out_end_ -= shift;
+    bulk_at_ -= shift;
+  }
+  return out_end_ + size <= out_size_;
+}
+
+void TcpChannel::commit(std::size_t size, Push push) {
+  std::byte* const record = &out_[out_end_];
+  store(record, RecordHeader{static_cast<std::uint32_t>(size), 0});
+  if (size % 8 != 0) std::memset(record + header_size + size, 0, 8 - (size % 8));
+  out_end_ += header_size + round_up(size, 8);
+  if (push == Push::flushed) return;
+  if (!full_ && (write_through_ != 0 || (push == Push::first && wrote_at_ != link_.polls))) {
+    write_through_ -= write_through_ != 0 ? 1 : 0;
+    wrote_at_ = link_.polls;
+    return flush();
+  }
+  if (!Hook<Unsent>::is_linked()) link_.unsent.push_back(*this);
+  link_.reactor.left_tail();
+}
+
+void TcpChannel::write_tail() {
+  // This caller computes after a burst, so merging only delays it.
+  if (link_.reactor.standing_in() && !full_ && owed_ == 0) write_through_ = write_through_sends;
+  flush();
+}
+
+void TcpChannel::flush() {
+  if (sink_ == nullptr) return;
+  while (out_start_ < sendable_end()) {
+    const iovec piece{&out_[out_start_], sendable_end() - out_start_};
+    const std::size_t sent = stream_.send({&piece, 1});
+    out_start_ += sent;
+    if (sent == 0) return note_sent(false);
+  }
+  // With bulk bytes owed, the socket's state is as write_bulk() left it.
+  if (owed_ == 0) note_sent(true);
+}
+
+// Keeps the books after a write. What is left is tried again in each poll, and when epoll reports room.
+void TcpChannel::note_sent(bool all) {
+  const bool was_full = std::exchange(full_, !(all && stream_.drain()));
+  if (out_start_ == out_end_ && owed_ == 0) out_start_ = out_end_ = 0;
+  Hook<Unsent>::unlink();
+  if (owed_ == 0 && (full_ || out_end_ != 0)) link_.unsent.push_front(*this);
+  if (full_ && !was_full) link_.reactor.nudge();
+  if (full_ != was_full) update_watch();
+}
+
+BulkResult TcpChannel::write_bulk(StreamId stream, Cursor& source) {
+  if (owed_ == 0 && source.left() < least_bulk) return BulkResult::use_frames;
+  if (sink_ == nullptr || (owed_ == 0 && out_end_ + header_size > out_size_ && !make_room(header_size))) {
+    return BulkResult::blocked;
+  }
+  std::array<iovec, 1 + max_pieces> pieces;
+  const Cursor::Window window = source.window(std::span(pieces).subspan(1), owed_ != 0 ? owed_ : max_bulk);
+  const bool fresh = owed_ == 0;
+  if (fresh) {
+    store(&out_[out_end_], RecordHeader{static_cast<std::uint32_t>(window.size) | bulk_bit, stream});
+    bulk_at_ = out_end_ += header_size;
+    owed_ = window.size;
+  }
+  const std::size_t ahead = bulk_at_ - out_start_;
+  pieces[0] = {&out_[out_start_], ahead};
+  const std::size_t sent = stream_.send(std::span(pieces).first(1 + window.count).subspan(ahead == 0 ? 1 : 0));
+  const std::size_t moved = sent - std::min(sent, ahead);
+  out_start_ += sent - moved;
+  source.advance(moved);
+  owed_ -= moved;
+  if (fresh && sent + header_size <= ahead) {
+    // None of the record has left, so nothing has been promised.
+    out_end_ -= header_size;
+    owed_ = 0;
+  }
+  note_sent(moved != 0);
+  return moved != 0 ? BulkResult::moved : BulkResult::blocked;
+}
+
+void TcpChannel::settle_bulk(Cursor& source) {
+  const std::size_t before = bulk_at_ - out_start_;
+  const std::size_t behind = out_end_ - bulk_at_;
+  const std::size_t end = round_up(before + owed_ + behind, 8);
+  const std::size_t start = end - (before + owed_ + behind);
+  out_size_ = std::max(buffer_size, end);
+  auto merged = std::make_unique_for_overwrite<std::byte[]>(out_size_);
+  std::memcpy(merged.get() + start, out_.get() + out_start_, before);
+  source.copy_out(merged.get() + start + before, owed_);
+  std::memcpy(merged.get() + end - behind, out_.get() + bulk_at_, behind);
+  out_ = std::move(merged);
+  out_start_ = start;
+  out_end_ = end;
+  owed_ = 0;
+  flush();
+}
+
+void TcpChannel::watch_all() {
+  hot_reads_ = 0;
+  update_watch();
+}
+
+void TcpChannel::update_watch() {
+  if (sink_ == nullptr) return;
+  try {
+    watch_->set(hot_reads_ >= unwatch_after ? 0 : EPOLLIN | (full_ ? std::uint32_t{EPOLLOUT} : 0));
+  } catch (const Error&) {
+    // A socket that cannot be watched would hang its sleeper. Ending it fails the peer in the next poll.
+    shutdown(stream_.fd(), SHUT_RDWR);
+    link_.heat(*this);
+  }
+}
+
+// ---- Receiving
+
+std::size_t TcpChannel::read() {
+  std::size_t work = 0;
+  if (!parse(work)) return work + 1;
+  if (const std::size_t got = receive(); got != 0) {
+    empty_reads = 0;
+    if (++hot_reads_ == unwatch_after) update_watch();
+    hot_reads_ = std::min(hot_reads_, unwatch_after);
+    parse(++work);
+  } else if (stream_.ended()) {
+    close(stream_.why_ended());
+    ++work;
+  }
+  return work;
+}
+
+// One read: the rest of a bulk record straight into its buffer, and whatever follows into in_.
+std::size_t TcpChannel::receive() {
+  std::memmove(in_.get(), in_.get() + in_start_, in_end_ - in_start_);
+  in_end_ -= std::exchange(in_start_, 0);
+  std::array<iovec, max_pieces + 1> pieces;
+  Cursor* const target = in_bulk_ != 0 ? &sink_->bulk_target(in_stream_) : nullptr;
+  const Cursor::Window window =
+      target != nullptr ? target->window(std::span(pieces).first(max_pieces), in_bulk_) : Cursor::Window();
+  std::size_t count = window.count;
+  if (window.size == in_bulk_ || window.size == 0) {
+    const bool peek = after_bulk_ && window.size == in_bulk_;
+    pieces[count++] = {&in_[in_end_], peek ? peek_after_bulk : buffer_size - in_end_};
+  }
+  const std::size_t got = stream_.receive(std::span(pieces).first(count));
+  const std::size_t landed = std::min(got, window.size);
+  in_end_ += got - landed;
+  if (landed != 0) {
+    target->advance(landed);
+    in_bulk_ -= landed;
+    sink_->on_bulk(in_stream_, landed);
+  } else if (got == peek_after_bulk) {
+    after_bulk_ = false;  // unless those bytes begin another bulk record
+  }
+  return got;
+}
+
+// Delivers the records in in_. False if it stopped before it needed more bytes.
+bool TcpChannel::parse(std::size_t& work) {
+  for (bool more = true; more; ++work) {
+    const ConstSpan bytes(in_.get() + in_start_, in_end_ - in_start_);
+    if (in_bulk_ != 0) {
+      const std::size_t size = std::min(in_bulk_, bytes.size());
+      if (size == 0) return true;
+      in_start_ += size;
+      in_bulk_ -= size;
+      more = sink_->deliver_bulk(in_stream_, bytes.first(size));
+      continue;
+    }
+    if (bytes.size() < header_size) return true;
+    const auto header = load<RecordHeader>(bytes.data());
+    const std::size_t size = header.size & ~bulk_bit;
+    if (size == 0 || size > (size == header.size ? max_frame : max_bulk)) {
+      close("it sent a record of an impossible size");
+      return false;
+    }
+    if (size != header.size) {
+      in_start_ += header_size;
+      in_stream_ = header.stream;
+      in_bulk_ = size;
+      after_bulk_ = size >= buffer_size / 2;
+      continue;
+    }
+    if (bytes.size() < header_size + round_up(size, 8)) return true;
+    in_start_ += header_size + round_up(size, 8);
+    more = sink_->on_frame(bytes.subspan(header_size, size));
+  }
+  return false;
+}
+
+void TcpChannel::close(std::string_view why) {
+  Hook<Hot>::unlink();
+  Hook<Unsent>::unlink();
+  watch_.reset();
+  --link_.channels;
+  std::exchange(sink_, nullptr)->on_closed(why);
+}
+
+}  // namespace
+
+std::unique_ptr<Link> make_tcp_link(const LinkContext& context) { return std::make_unique<TcpLink>(context); }
+
+}  // namespace weft
