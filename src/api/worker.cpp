@@ -33,7 +33,7 @@ std::string_view version() noexcept { return WEFT_VERSION; }
 Address::Address(std::string_view text) : text_(Contact::parse(text).str()) {}
 
 // The guard protects these. A callback runs without it, so one that is replaced meanwhile is kept until the next is.
-struct Worker::Handlers {
+struct [[gnu::visibility("hidden")]] Worker::Handlers {
   template <class Callback>
   struct Latest {
     const Callback* started = nullptr;
