@@ -1,5 +1,6 @@
 // The weft command's arguments. Only this file includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
+#include <cmath>
 #include <cstdio>
 
 #include "base/error.hpp"
@@ -106,9 +107,7 @@ Examples:
       ->check(CLI::IsMember({"latency", "stream", "put", "get", "atomic"}));
   perf.add_option("--links", plan.options.links, "The links to try, in place of WEFT_LINKS");
   CLI::Option* const size = list(perf.add_option("--size", given.sizes, "Sizes, as in 8,64KiB (default: 8 to 4MiB)"));
-  perf.add_option("--seconds", plan.seconds, "Time for each size")
-      ->check(CLI::Range(0.001, 86400.0))
-      ->capture_default_str();
+  perf.add_option("--seconds", plan.seconds, "Time for each size")->capture_default_str();
   perf.add_option("--window", given.window, "Operations in flight in a stream")->capture_default_str();
   perf.add_flag("--active", given.active, "Active messages in place of tagged ones");
   perf.add_flag("--latency", given.latency, "One put, get or atomic at a time");
@@ -126,23 +125,36 @@ Examples:
     if (!plan.cpus.empty() && plan.cpus.size() != sides) {
       throw CLI::ValidationError("--cpus takes two CPUs on one host, and one with --listen or --connect");
     }
+    if (!std::isnormal(plan.seconds) || plan.seconds < 0) throw CLI::ValidationError("--seconds must be above 0");
     if (command.listen.empty()) plan.trials = trials_of(given);
     run_perf(command, format);
   });
 }
 
-void add_run(CLI::App& app, std::vector<std::string>& command) {
-  CLI::App& run = *app.add_subcommand("run", "Run an Open MPI or MPICH job on Weft's libfabric provider");
-  run.footer("Variables that are already set are kept.\n\nExample:\n  weft run -- mpirun -n 4 ./program");
-  run.add_option("command", command, "The launcher and its arguments; without it, print the variables");
-  run.positionals_at_end();
-  run.callback([&command] { run_with_provider(command); });
+// Takes the command of `weft run` off the end of `words`. CLI11 would read a word such as "[x,y]" as a list.
+std::vector<std::string> take_launcher(std::span<char*>& words) {
+  if (words.size() < 3 || std::string_view(words[1]) != "run") return {};
+  const bool separated = std::string_view(words[2]) == "--";
+  if (!separated && words[2][0] == '-') return {};
+  std::vector<std::string> launcher(words.begin() + (separated ? 3 : 2), words.end());
+  words = words.first(2);
+  return launcher;
 }
 
-int run_command(int argc, char** argv) {
+void add_run(CLI::App& app, const std::vector<std::string>& launcher) {
+  CLI::App& run = *app.add_subcommand("run", "Run an Open MPI or MPICH job on Weft's libfabric provider");
+  run.footer(R"(Sets the variables that select the provider, unless they are set, and runs the command after "--".
+With no command, prints them.
+
+Example:
+  weft run -- mpirun -n 4 ./program)");
+  run.callback([&launcher] { run_with_provider(launcher); });
+}
+
+int run_command(std::span<char*> words) {
   Format format = Format::text;
   PerfArguments perf;
-  std::vector<std::string> launcher;
+  const std::vector<std::string> launcher = take_launcher(words);
   CLI::App app("Weft: messages and remote memory between processes", "weft");
   app.footer("Examples:\n  weft info\n  weft perf latency\n  weft perf --help");
   app.set_version_flag("--version", std::string(version()));
@@ -152,7 +164,7 @@ int run_command(int argc, char** argv) {
   add_perf(app, format, perf);
   add_run(app, launcher);
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(words.size()), words.data());
     if (app.get_subcommands().empty()) throw CLI::CallForHelp();
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : usage_error;
@@ -166,7 +178,7 @@ int run_command(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    return weft::tool::run_command(argc, argv);
+    return weft::tool::run_command(std::span(argv, argc));
   } catch (const std::exception& error) {
     fmt::print(stderr, "weft: {}\n", weft::cause(error));
     return 1;

@@ -44,7 +44,7 @@ class Copies final : public Accesses {
 };
 
 // Watching a byte that a put is to change is a race on purpose.
-[[gnu::no_sanitize("thread")]] std::byte peek(const volatile std::byte& byte) { return byte; }
+[[gnu::no_sanitize_thread]] std::byte peek(const volatile std::byte& byte) { return byte; }
 
 // Each side watches the last byte of its region, and answers when that changes.
 class PutPingPong final : public Accesses {
