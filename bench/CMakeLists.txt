@@ -1,0 +1,10 @@
+add_executable(bench_matching matching.cpp)
+target_link_libraries(bench_matching PRIVATE weft::weft)
+
+# `compare` builds these two itself. They are named here so that the linters know how to read them.
+add_executable(bench_floor EXCLUDE_FROM_ALL floor.cpp)
+find_package(MPI QUIET COMPONENTS C)
+if(MPI_C_FOUND)
+  add_executable(bench_mpi EXCLUDE_FROM_ALL mpi_bench.c)
+  target_link_libraries(bench_mpi PRIVATE MPI::MPI_C)
+endif()

@@ -1,0 +1,12 @@
+# `cpack` in the build directory makes one Debian package of the installed tree.
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The Weft project")
+set(CPACK_PACKAGE_DESCRIPTION "The library, its headers, its libfabric provider and the weft command.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION libs)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+include(CPack)

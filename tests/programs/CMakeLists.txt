@@ -1,0 +1,16 @@
+# Tests that run the command, the examples and an installed copy from outside, as their users do.
+find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
+
+set(suites command perf examples)
+if(NOT WEFT_SANITIZE)  # a sanitized library is not for installing
+  list(APPEND suites install)
+endif()
+foreach(suite ${suites})
+  add_test(NAME programs.${suite} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
+  set_tests_properties(programs.${suite} PROPERTIES LABELS programs TIMEOUT 300
+    ENVIRONMENT "BUILD_DIRECTORY=${PROJECT_BINARY_DIR};CXX=${CMAKE_CXX_COMPILER}")
+endforeach()
+# Where they cannot have a network of their own, these share the host's port 7400.
+list(REMOVE_ITEM suites command)
+list(TRANSFORM suites PREPEND programs.)
+set_tests_properties(${suites} PROPERTIES RESOURCE_LOCK port_7400)

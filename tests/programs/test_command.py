@@ -1,0 +1,137 @@
+"""weft info, config and run, and what the command makes of bad arguments."""
+
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+from support import BUILD, SOURCE, WEFT, ProgramTest, main
+
+PROVIDER = BUILD / "lib/libfabric/libweft-fi.so"
+
+
+class Arguments(ProgramTest):
+    def test_every_help_shows_an_example(self) -> None:
+        overview = self.output(WEFT)
+        self.assertEqual(overview, self.output(WEFT, "--help"))
+        names = re.findall(r"^  (\w+)  ", overview.partition("Subcommands:")[2], re.MULTILINE)
+        self.assertLessEqual({"info", "config", "perf", "run"}, set(names))
+        for name in names:
+            self.assertRegex(self.output(WEFT, name, "--help"), rf"Examples?:\n.*weft {name}")
+
+    def test_bad_arguments_are_named(self) -> None:
+        for arguments, complaint in {
+            "inof": "inof",
+            "info --jsno": "--jsno",
+            "config --json --markdown": "excludes",
+            "perf": "A test",
+            "perf speed": "speed not in",
+            "perf latency --size big": '--size: "big"',
+            "perf latency --size 1TiB": "0 to 64GiB",
+            "perf latency --seconds 0": "--seconds",
+            "perf latency --seconds nan": "--seconds",
+            "perf stream --window 0": "--window is 1 to",
+            "perf latency --cpus 0": "--cpus takes two",
+            "perf latency --memory allocated": "for put, get and atomic",
+            "perf put --active": "for latency and stream",
+            "perf put --size 0": "for messages only",
+            "perf put --blocks 2": "requires --size",
+            "perf put --size 100 --blocks 3": "multiple of --blocks",
+            "perf put --size 100 --blocks 0": "--blocks is 1 to",
+            "perf stream --size 100 --blocks 2": "for put and get",
+            "perf atomic --size 16": "8 bytes",
+            "perf latency --listen 127.0.0.1:1 --connect 127.0.0.1:1": "excludes",
+        }.items():
+            with self.subTest(arguments):
+                self.assertIn(complaint, self.finish(self.start(WEFT, *arguments.split()), status=2))
+
+    def test_bad_settings_are_named_once(self) -> None:
+        for arguments in (["info"], ["config"], ["perf", "latency"]):
+            with self.subTest(arguments):
+                errors = self.finish(self.start(WEFT, *arguments, WEFT_LINKS="tpc"), status=1)
+                self.assertRegex(errors, r'\Aweft: .*"tpc".*did you mean tcp\?\n\Z')
+                errors = self.finish(self.start(WEFT, *arguments, WEFT_PEER_TIMEOUT="soon"), status=1)
+                self.assertRegex(errors, r"\Aweft: WEFT_PEER_TIMEOUT.*10ms to .*\n\Z")
+
+    def test_output_that_cannot_be_written_is_an_error(self) -> None:
+        errors = self.finish(self.start("sh", "-c", '"$0" config >/dev/full', WEFT), status=1)
+        self.assertIn("No space left", errors)
+
+
+class Info(ProgramTest):
+    def test_says_what_is_usable_and_why_not(self) -> None:
+        [info] = self.records(WEFT, "info", WEFT_LINKS="tcp")
+        self.assertEqual(info["version"], self.output(WEFT, "--version").strip())
+        links = {link["name"]: link for link in info["links"]}
+        self.assertTrue(links["tcp"]["usable"])
+        self.assertFalse(links["shm"]["usable"])
+        self.assertIn("WEFT_LINKS", links["shm"]["detail"])
+        self.assertRegex(self.output(WEFT, "info"), r"shm +usable +\S")
+
+
+class Config(ProgramTest):
+    def test_shows_values_sources_and_ranges(self) -> None:
+        [config] = self.records(WEFT, "config", WEFT_PEER_TIMEOUT="1.5 s")
+        settings = {setting["name"]: setting for setting in config["settings"]}
+        self.assertEqual([settings["peer_timeout"][field] for field in ("value", "source", "default")],
+                         ["1500ms", "environment", "30s"])
+        self.assertEqual(settings["encrypt"]["source"], "default")
+        self.assertRegex(self.output(WEFT, "config", WEFT_PEER_TIMEOUT="2"), r"peer_timeout +2s +environment +10ms to")
+
+    def test_never_shows_the_secret(self) -> None:
+        for options in ("", "--json", "--markdown"):
+            self.assertNotIn("sesame", self.output(WEFT, "config", *options.split(), WEFT_SECRET="sesame"))
+
+    def test_odd_text_stays_text(self) -> None:
+        odd = 'a"\x1b[2J\udcff'  # the last is the byte 0xff
+        [config] = self.records(WEFT, "config", WEFT_LISTEN=odd)
+        self.assertIn('a"\x1b[2J\ufffd', [setting["value"] for setting in config["settings"]])
+        self.assertNotIn("\x1b", self.output(WEFT, "config", WEFT_LISTEN=odd[:-1]))
+
+    def test_the_settings_page_is_true(self) -> None:
+        page = (SOURCE / "docs/settings.md").read_text()
+        self.assertEqual(page[page.index("| Variable |"):], self.output(WEFT, "config", "--markdown"),
+                         "put the output of `weft config --markdown` at the end of docs/settings.md")
+
+
+class Run(ProgramTest):
+    """The provider's own tests run MPI on it. Here an empty file stands in for it, beside a copy of the command."""
+
+    def setUp(self) -> None:
+        root = Path(self.enterContext(tempfile.TemporaryDirectory())).resolve()
+        self.provider = root / PROVIDER.relative_to(BUILD)
+        self.provider.parent.mkdir(parents=True)
+        self.provider.touch()
+        (root / "bin").mkdir()
+        self.weft = shutil.copy(WEFT, root / "bin")
+
+    def variables(self, *command: str, **given: str) -> dict[str, str]:
+        lines = self.output(self.weft, "run", *command, **given).splitlines()
+        return {name: value for name, _, value in (line.partition("=") for line in lines)}
+
+    def test_sets_what_it_prints(self) -> None:
+        printed = self.variables()
+        self.assertEqual(printed["FI_PROVIDER_PATH"], str(self.provider.parent))
+        self.assertEqual(printed["FI_PROVIDER"], "weft")
+        self.assertLessEqual(printed.items(), self.variables("--", "env").items())
+
+    def test_keeps_what_the_user_set(self) -> None:
+        got = self.variables("--", "env", OMPI_MCA_pml="ob1", FI_PROVIDER_PATH="/other", WEFT_LINKS="tcp")
+        self.assertEqual(got["OMPI_MCA_pml"], "ob1")
+        self.assertEqual(got["FI_PROVIDER_PATH"], f"/other:{self.provider.parent}")
+        self.assertIn("WEFT_LINKS", got["OMPI_MCA_mca_base_env_list"].split(";"))
+
+    def test_passes_on_arguments_and_status(self) -> None:
+        words = ["a b", "--help", "", "[x,y]", "--", "info"]
+        for run in (["run", "--"], ["run"]):
+            process = self.start(self.weft, *run, "sh", "-c", 'printf "%s|" "$@" >&2; exit 7', "sh", *words)
+            self.assertEqual(self.finish(process, status=7), "|".join(words) + "|")
+
+    def test_says_what_is_missing(self) -> None:
+        self.assertIn("cannot run ./absent", self.finish(self.start(self.weft, "run", "--", "./absent"), status=1))
+        self.provider.unlink()
+        self.assertIn(f"{self.provider} is missing", self.finish(self.start(self.weft, "run", "--", "true"), status=1))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,63 @@
+"""The examples do what the guide says, and the guide's code is theirs."""
+
+import re
+
+from support import BIN, SOURCE, ProgramTest, main
+
+LINKS = ("shm", "tcp")
+
+
+def unindented(code: str) -> str:
+    return "\n".join(line.strip() for line in code.splitlines())
+
+
+class Examples(ProgramTest):
+    def test_the_guide_quotes_the_examples(self) -> None:
+        sources = [unindented(path.read_text()) for path in (SOURCE / "examples").glob("*.cpp")]
+        quotes = re.findall(r"```cpp\n(.*?)```", (SOURCE / "docs/guide.md").read_text(), re.DOTALL)
+        self.assertTrue(quotes)
+        for quote in quotes:
+            self.assertTrue(any(unindented(quote) in source for source in sources), f"in no example:\n{quote}")
+
+    def test_hello(self) -> None:
+        self.check_hello(BIN / "hello")
+
+    def test_tour(self) -> None:
+        self.assertEqual(self.output(BIN / "tour").splitlines(), [
+            "8000 bytes", "of any length", "nothing came", "4 bytes of header, 8 of payload",
+            "the table holds 3 and 4"])
+
+    def test_the_rpc_server_outlives_its_clients(self) -> None:
+        server = self.start(BIN / "rpc")
+        address = self.line(server)
+        waiting = []
+        for link in LINKS * 2:
+            client = self.start(BIN / "rpc", address, WEFT_LINKS=link)
+            print("first", file=client.stdin, flush=True)
+            self.assertEqual(self.line(client), "FIRST")
+            waiting.append(client)
+        for client in waiting[:2]:
+            client.kill()
+            self.assertEqual(self.line(server), "a client failed")
+        self.assertEqual(self.finish(waiting[2], given=f"\n{'x' * 100_000}\nlast\n"), f"\n{'X' * 1024}\nLAST\n")
+        self.assertEqual(self.line(server), "a client left")
+        server.terminate()
+        self.finish(server)
+        self.assertIn("closed", self.finish(waiting[3], status=1, given="too late\n"))
+
+    def test_blocks(self) -> None:
+        for link in LINKS:
+            taker = self.start(BIN / "blocks")
+            self.output(BIN / "blocks", self.line(taker), WEFT_LINKS=link)
+            self.assertEqual(self.finish(taker), f"10000 blocks arrived intact over {link}\n")
+
+    def test_counter_over_both_links_at_once(self) -> None:
+        host = self.start(BIN / "counter")
+        address = self.line(host)
+        for member in [self.start(BIN / "counter", address, WEFT_LINKS=link) for link in ("shm", "tcp", "tcp")]:
+            self.finish(member)
+        self.assertEqual(self.finish(host), "counter 600, balance 6000\n")
+
+
+if __name__ == "__main__":
+    main()
