@@ -175,7 +175,7 @@ void Tls::throw_failure() {
       fail(Errc::access_denied, "the two sides have different secrets (WEFT_SECRET), or the address was altered");
     case SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE:
     case SSL_R_NO_SUITABLE_SIGNATURE_ALGORITHM:
-    case SSL_R_NO_SHARED_CIPHER: fail(Errc::unreachable, "the listener is not the worker that was asked for");
+    case SSL_R_NO_SHARED_CIPHER: fail(Errc::unsupported, "the listener is not the worker that was asked for");
     default: fail(Errc::peer_failed, "TLS: {}", reason != nullptr ? reason : "the session has ended");
   }
 }

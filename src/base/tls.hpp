@@ -36,7 +36,7 @@ class Tls {
   // Takes bytes from the peer.
   void feed(ConstSpan ciphertext);
   // Advances the handshake, and says whether it is complete. Throws Error: access_denied if the keys differ,
-  // unreachable if the identity was refused, else peer_failed.
+  // unsupported if the identity was refused, else peer_failed.
   bool handshake();
   // Returns how many bytes it decrypted: 0 if more must be fed. Throws Error if they were altered.
   std::size_t read(Span plaintext);

@@ -16,6 +16,9 @@ constexpr Duration probe_time = 2s;
 constexpr Duration busy_wait = 5ms;
 constexpr Duration poll_interval = 1ms;  // for a name lookup or a probe
 
+constexpr const char* whole_address_needed =
+    "it admits only those who have its whole address; dial that, or start it with `listen` or a secret";
+
 }  // namespace
 
 Dial::Dial(Connector& connector, Session& session, Contact contact)
@@ -98,7 +101,8 @@ void Dial::poll_attempts() {
       }
       ++attempt;
     } catch (const Error& error) {
-      note(attempt->where, error);
+      const bool needs_token = error.code() == Errc::unsupported && contact_.worker == 0;
+      note(attempt->where, needs_token ? Error(Errc::access_denied, whole_address_needed) : error);
       if (&*attempt == proposed_on_) reject(cause(error));
       attempt = attempts_.erase(attempt);
     }

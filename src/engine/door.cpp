@@ -42,7 +42,9 @@ Door::Door(const LinkContext& context, Contact& contact, std::function<void(Fd, 
     if (asked.worker != 0) fail(Errc::invalid_argument, "give host:port");
     if (!listen.empty() && asked.candidates.empty()) asked.candidates = resolve(asked.host, asked.port, false);
   } catch (const Error& error) {
-    fail(Errc::invalid_argument, "the setting listen (WEFT_LISTEN): {}", cause(error));
+    // A whole address, which has no colon, must not be shown.
+    const std::string shown = listen.size() < 60 || listen.find(':') != std::string::npos ? printable(listen) : "...";
+    fail(Errc::invalid_argument, "the setting listen (WEFT_LISTEN) is \"{}\": {}", shown, cause(error));
   }
   const bool protected_or_open = !settings.text("secret").empty() || settings.flag("open");
   if (!protected_or_open && !std::ranges::all_of(asked.candidates, &Endpoint::loopback)) {

@@ -84,6 +84,9 @@ class Engine final : public Hub {
   friend class Connector;
   friend class Keeper;
 
+  // A sleeper looks again this often, which bounds the harm of a wake-up that shared memory has missed.
+  static constexpr Duration longest_sleep = 200ms;
+
   struct Turn {
     std::size_t events;
     bool worked;
@@ -119,7 +122,6 @@ class Engine final : public Hub {
   bool closed_ = false;
   const bool thread_safe_;
   // Atomic only because thread_safe workers share them outside the guard; a lost update does no harm.
-  std::atomic<unsigned> empty_polls_ = 0;
   std::atomic<unsigned> yield_after_ = 256;
   std::atomic<unsigned> crowded_waits_ = 0;
 

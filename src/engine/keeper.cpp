@@ -34,6 +34,7 @@ void Keeper::run() {
   std::uint64_t turns = 0;
   Time now = Clock::now();
   Time owner_seen = now;
+  Time rest_until{};
   bool standing_in = false;
   bool asked = false;
 
@@ -58,8 +59,14 @@ void Keeper::run() {
     if (!standing_in && due) reactor.ask_attention();
     // An owner that was asked just before it left is found out by the next two short ticks.
     asked = !standing_in && (due || (asked && reactor.wants_attention()));
-    if (standing_in && !stand_in(turns)) tick = shortest_tick;
-    if (standing_in) now = Clock::now();
+    if (!standing_in) rest_until = {};
+    // Whatever an absent owner's worker has to do wakes this thread, so between such times the guard is left alone.
+    if (standing_in && (due || hurried || now >= rest_until)) {
+      const bool idle = stand_in(turns);
+      now = Clock::now();
+      rest_until = idle ? now + Engine::longest_sleep : now;
+      if (!idle) tick = shortest_tick;
+    }
   }
 }
 

@@ -13,8 +13,6 @@ constexpr auto relaxed = std::memory_order_relaxed;
 // About three times the cost of sleeping and being woken.
 constexpr Duration spin_time = 100us;
 constexpr unsigned polls_per_clock = 64;
-// A sleeper looks again this often, which bounds the harm of a wake-up that shared memory has missed.
-constexpr Duration longest_sleep = 200ms;
 
 // Empty polls before the core is offered to others: few while there are takers, many while there are none.
 constexpr unsigned least_patience = 4;
@@ -244,6 +242,7 @@ void Engine::wake() noexcept {
 bool Engine::prepare_to_sleep() {
   const Scope scope(*this);
   if (!reactor.owner_asleep_.load(relaxed)) reactor.owner_signal_.clear();
+  turns_.store(turns_.load(relaxed) + 1, relaxed);
   if (woken_.exchange(false) || unreported_ != 0 || !ready_.empty()) return false;
   reactor.ask_attention();
   watched_ = arm();

@@ -29,10 +29,12 @@ class Account {
   bool low() const { return available_ < window_ - (window_ / 4); }
   static_assert(max_active_payload + max_inline + message_overhead < credit_floor - (credit_floor / 4));
 
-  // The credit to grant now, or 0 if it is too little to be worth a frame. A window that is used grows.
+  // The credit to grant now, or 0 if it is too little to be worth a frame. A window that is used grows, and
+  // further if it fills.
   std::uint64_t replenish(CreditPool& pool) {
     const std::uint64_t spare = pool.left - std::min(pool.left, pool.limit / 2);
-    const std::uint64_t growth = std::min({window_, peer_limit - window_, spare / 8});
+    const std::uint64_t wanted = held_ > window_ / 8 ? peer_limit : std::max(window_, streaming_window);
+    const std::uint64_t growth = std::min({window_, wanted - window_, spare / 8});
     if (growth >= credit_floor / 4) {
       window_ += growth;
       pool.left -= growth;
@@ -66,7 +68,9 @@ class Account {
 
  private:
   // Above the socket buffers of a fast TCP path, so that credit does not limit a stream of eager messages.
-  static constexpr std::uint64_t peer_limit = 16 * 1024 * 1024;
+  static constexpr std::uint64_t streaming_window = 8 * 1024 * 1024;
+  // About 200,000 small messages.
+  static constexpr std::uint64_t peer_limit = 64 * 1024 * 1024;
 
   std::uint64_t available_ = credit_floor;
   std::uint64_t window_ = credit_floor;

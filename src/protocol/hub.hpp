@@ -133,6 +133,9 @@ class Hub {
   std::uint64_t events_ = 0;  // things that a waiting caller may care about
   bool stepping_ = false;     // inside a progress step, which ends with pump()
   bool shutting_down_ = false;
+  // Since anything was sent or received. Atomic only because threads count outside the guard; a lost update is
+  // harmless.
+  std::atomic<unsigned> empty_polls_ = 0;
   std::uint64_t drops_ = 0;       // that belong to no peer
   List<Session, Live> sessions_;  // dialling or open
 

@@ -175,6 +175,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   void count_message(std::size_t size, bool eager) {
     ++(eager ? counters_.eager_sends : counters_.rendezvous_sends);
     counters_.bytes_sent += size;
+    hub_.empty_polls_.store(0, std::memory_order_relaxed);
   }
   bool on_clear(const FrameHeader& header);
   Errc would_block(Space space, std::uint64_t cost);

@@ -1,0 +1,64 @@
+# Shortcuts for Debian 12. Elsewhere, install the same libraries and use CMake directly: see docs/building.md.
+
+JOBS ?= $(shell nproc)
+PREFIX ?= /usr/local
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+# Most tests wait more than they compute.
+CTEST := ctest --output-on-failure --no-tests=error -j $(shell echo $$((2 * $(JOBS))))
+
+BUILD_PACKAGES := g++ cmake ninja-build pkg-config libssl-dev libfmt-dev libboost1.81-dev libcli11-dev \
+  nlohmann-json3-dev libfabric-dev libibverbs-dev
+TEST_PACKAGES := libgtest-dev git file dpkg-dev iproute2 nftables python3 libfabric-bin openmpi-bin libopenmpi-dev
+LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19 shellcheck mypy flake8
+
+# Installs those of the packages $(1) that are missing.
+need = @missing=$$(for package in $(1); do \
+    dpkg-query -W -f '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || echo $$package; done); \
+  if [ -n "$$missing" ]; then \
+    $(SUDO) apt-get update -qq && \
+    $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing; \
+  fi
+
+.PHONY: all build-deps deps install demo test test-asan test-tsan lint format bench clean
+
+# The library, the provider and the command, in build/product.
+all: build-deps
+	cmake -S . -B build/product -G Ninja -DBUILD_TESTING=OFF
+	cmake --build build/product -j $(JOBS)
+
+build-deps:
+	$(call need,$(BUILD_PACKAGES))
+
+deps:
+	$(call need,$(BUILD_PACKAGES) $(TEST_PACKAGES))
+
+install: all
+	cmake --install build/product --prefix $(PREFIX)
+
+demo: all
+	tools/demo build/product/bin
+
+test: deps
+	cmake --preset release
+	cmake --build build/release -j $(JOBS)
+	$(CTEST) --test-dir build/release -LE lab
+
+test-asan test-tsan: test-%: deps
+	cmake --preset $*
+	cmake --build build/$* -j $(JOBS)
+	$(CTEST) --test-dir build/$* -LE 'huge|lab'
+
+lint: deps
+	$(call need,$(LINT_PACKAGES))
+	cmake --preset release
+	tools/lint build/release
+
+format:
+	git ls-files '*.cpp' '*.hpp' '*.c' '*.h' | xargs clang-format-19 -i
+
+bench: all
+	cmake --install build/product --prefix build/installed
+	bench/compare --weft build/installed
+
+clean:
+	rm -rf build
