@@ -42,29 +42,29 @@ class WarmSharedMemory : public testing::Test {
   static constexpr HandlerId handler{1};
 
   void SetUp() override {
-    receiver_.on_message(handler, [this](const Message&) { ++handled_; });
-    peer_.send(tag, {}).get();
-    receiver_.receive(tag, {}).get();
-    ASSERT_EQ(peer_.link(), "shm");
-    exchange(5000);
+    for (Worker& worker : workers_) worker.on_message(handler, [this](const Message&) { ++handled_; });
+    peers_[0] = workers_[0].connect(workers_[1].address());
+    peers_[0].send(tag, {}).get();
+    peers_[1] = workers_[1].receive(tag, {}).get().peer;
+    ASSERT_EQ(peers_[0].link(), "shm");
+    exchange(10'000);
   }
 
-  // An expected message, an unexpected one and an active one in each round.
+  // An expected message, an unexpected one and an active one in each round, one way and then the other.
   void exchange(std::size_t rounds) {
     for (std::uint64_t round = 0; round < rounds; ++round) {
+      const Peer& peer = peers_[round % 2];
+      Worker& receiver = workers_[1 - (round % 2)];
       std::uint64_t first = 0;
       std::uint64_t second = 0;
-      Request expected = receiver_.receive(tag, bytes_of(first));
+      Request expected = receiver.receive(tag, bytes_of(first));
       const std::size_t handled_before = handled_;
-      Request sends[] = {peer_.send(tag, bytes_of(round)), peer_.send(tag, bytes_of(round)),
-                         peer_.send_active(handler, bytes_of(round))};
-      do {
-        sender_.progress();
-        receiver_.progress();
-      } while (handled_ == handled_before);
-      receiver_.receive(tag, bytes_of(second)).get();
+      peer.send(tag, bytes_of(round)).get();
+      peer.send(tag, bytes_of(round)).get();
+      peer.send_active(handler, bytes_of(round)).get();
+      while (handled_ == handled_before) receiver.progress();
+      receiver.receive(tag, bytes_of(second)).get();
       expected.get();
-      for (Request& send : sends) send.get();
       ASSERT_TRUE(first == round && second == round);
     }
   }
@@ -80,8 +80,8 @@ class WarmSharedMemory : public testing::Test {
   }
 
  private:
-  Worker sender_, receiver_;
-  Peer peer_ = sender_.connect(receiver_.address());
+  Worker workers_[2];
+  Peer peers_[2];
   std::size_t handled_ = 0;
 };
 
@@ -112,8 +112,8 @@ TEST(UnusedPeers, AHundredThousandAddressesMakeNoSystemCall) {
           worker.connect("127.0.0." + std::to_string(1 + (i / 50'000)) + ":" + std::to_string(1 + (i % 50'000))).id(),
           0U);
     }
-    // A few are the futex calls of meeting the keeper.
-    EXPECT_LT(calls.all - calls.for_memory, 100U);
+    // What remains is a futex call when the keeper has stood in, at most once a millisecond.
+    EXPECT_LT(calls.all - calls.for_memory, count / 20);
   });
   worker.progress();
   EXPECT_EQ(open_descriptors(), descriptors);

@@ -191,13 +191,14 @@ TEST(BadSettings, ABadValueIsRefusedAtStartUpWithWhatIsAllowed) {
                                               {"encrypt", "maybe", "yes or no"},
                                               {"log", "loud", "debug"},
                                               {"links", "pigeon", "tcp"},
-                                              {"interfaces", "nosuch0", "lo"},
-                                              {"listen", "127.0.0.1:99999", "port"}};
+                                              {"interfaces", "nosuch0", "lo"}};
   for (const auto& [name, value, allowed] : cases) {
     const Thrown error = start_with(name, value);
     EXPECT_EQ(error.code, Errc::invalid_argument) << name << "=" << value;
     for (const std::string& part : {name, value, allowed}) EXPECT_TRUE(mentions(error.text, part));
   }
+  // This value is not repeated, since it might be an address with its token.
+  EXPECT_TRUE(mentions(start_with("listen", "127.0.0.1:99999").text, "65535"));
 }
 
 TEST(GoodSettings, ValuesAreReadAsPeopleTypeThem) {

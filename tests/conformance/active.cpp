@@ -275,84 +275,81 @@ TEST_P(Active, WhatCameWhileTheTargetComputedRunsLaterInOrder) {
       });
 }
 
-void receive_numbered(Side& side, std::size_t count) {
-  Data buffer(inline_limit);
-  for (std::size_t i = 0; i < count; ++i) ASSERT_EQ(side.worker->receive(tag, buffer).get().data, i);
+// These tests stop the far side. Messages carry their number as their header.
+const Data filler(4000);
+
+std::error_code try_numbered(const Side& side, std::uint64_t number) {
+  return side.peer.try_send_active(handler, bytes_of(number), filler);
 }
 
-// The far side of tests that stop it. It gets the messages numbered from 0, and no others.
-void receive_what_was_sent(Side& far) {
-  receive_numbered(far, far.hear<std::size_t>());
-  far.sync();
-  EXPECT_FALSE(far.worker->probe(tag));
-  EXPECT_EQ(far.worker->counters().unexpected_bytes, 0U);
+Request send_numbered(const Side& side, std::uint64_t number) {
+  return side.peer.send_active(handler, bytes_of(number), filler);
 }
 
-void resume_with(Side& near, std::size_t count) {
-  near.other->resume();
-  near.tell(count);
+std::size_t stop_and_fill(const Side& near) {
+  near.other->stop();
+  return send_until_blocked(*near.worker, [&](std::uint64_t number) { return try_numbered(near, number); });
+}
+
+void finish_with(const Side& near, std::size_t count) {
   near.peer.flush().get();
-  near.sync();
+  near.tell(count);
+}
+
+void expect_what_was_sent(Side& far) {
+  Inbox inbox(far, handler);
+  const auto count = far.hear<std::size_t>();
+  for (std::uint64_t i = 0; i < count; ++i) ASSERT_EQ(std::memcmp(inbox.next().header.data(), &i, sizeof i), 0) << i;
+  EXPECT_TRUE(inbox.empty());
+  EXPECT_FALSE(far.worker->probe(tag));
 }
 
 TEST_P(BackPressure, AFullLinkRefusesWithoutPackingAndWritableEndsWhenItDrains) {
   run(
       [](Side& near) {
-        const Data payload(4000);
-        near.other->stop();
-        std::size_t count = send_until_blocked(*near.worker, near.peer, tag, payload);
+        std::size_t count = stop_and_fill(near);
         EXPECT_GT(near.peer.counters().stalls, 0U);
-        std::vector<Request> queued;
-        while (queued.empty() || queued.back().done()) {
-          queued.push_back(near.peer.send(tag, payload, {.data = count++}));
-        }
+        Request queued = send_numbered(near, count++);
+        EXPECT_FALSE(queued.done());
         // Nothing overtakes the queue, however small.
+        const auto pack = [](std::span<std::byte>) { return ADD_FAILURE() << "pack ran", std::size_t{0}; };
         EXPECT_EQ(near.peer.try_send(tag, {}), Errc::would_block);
         EXPECT_EQ(near.peer.try_send_active(handler, {}), Errc::would_block);
-        const auto pack = [](std::span<std::byte>) { return ADD_FAILURE() << "pack ran", std::size_t{0}; };
         EXPECT_EQ(near.peer.try_send_packed(handler, pack), Errc::would_block);
 
         Request writable = near.peer.writable();
+        near.linger();
         EXPECT_FALSE(writable.done());
         near.other->resume();
-        near.tell(count + 1);
         writable.get();
-        EXPECT_EQ(near.peer.try_send(tag, payload, count), no_error);
-        for (Request& send : queued) send.get();
-        near.sync();
+        EXPECT_TRUE(queued.done());
+        EXPECT_EQ(try_numbered(near, count++), no_error);
+        finish_with(near, count);
       },
-      receive_what_was_sent);
+      expect_what_was_sent);
 }
 
 TEST_P(BackPressure, PurgeCancelsTheQueueInOrderAndLeavesWhatWasSent) {
   run(
       [](Side& near) {
-        const Data payload(4000);
-        near.other->stop();
-        std::size_t count = send_until_blocked(*near.worker, near.peer, tag, payload);
-        std::vector<std::size_t> cancelled;
-        std::size_t finished = 0;
-        constexpr std::size_t queued = 2000;
-        for (std::size_t i = count; i < count + queued; ++i) {
-          near.peer.send(tag, payload, {.data = i}).then([&, i](const Outcome& outcome) {
-            ++finished;
-            if (outcome.error == Errc::cancelled) cancelled.push_back(i);
-          });
+        std::size_t count = stop_and_fill(near);
+        std::vector<std::size_t> expected(100), cancelled;
+        std::iota(expected.begin(), expected.end(), count);
+        for (const std::size_t number : expected) {
+          ((number - count) % 2 == 1 ? near.peer.send(tag, filler) : send_numbered(near, number))
+              .then([&, number](const Outcome& outcome) {
+                EXPECT_EQ(outcome.error, Errc::cancelled);
+                cancelled.push_back(number);
+              });
         }
         near.peer.purge();
-        near.until([&] { return finished == queued; });
-        count += queued - cancelled.size();
-        std::vector<std::size_t> expected(cancelled.size());
-        std::iota(expected.begin(), expected.end(), count);
-        EXPECT_FALSE(cancelled.empty());
-        EXPECT_TRUE(cancelled == expected);
-
+        near.worker->progress();
+        EXPECT_EQ(cancelled, expected);
         near.other->resume();
-        near.tell(count + 1);
-        near.peer.send(tag, {}, {.until = Until::matched, .data = count}).get();
-        near.sync();
+        send_numbered(near, count++).get();
+        finish_with(near, count);
       },
-      receive_what_was_sent);
+      expect_what_was_sent);
 }
 
 TEST_P(BackPressure, FlushesEndInOrderOnceEarlierSendsHaveArrived) {
@@ -361,18 +358,20 @@ TEST_P(BackPressure, FlushesEndInOrderOnceEarlierSendsHaveArrived) {
         near.other->stop();
         std::vector<std::size_t> order;
         for (std::size_t i = 0; i < 5; ++i) {
-          near.peer.send(tag, {}, {.data = i}).detach();
+          send_numbered(near, i).detach();
           near.peer.flush().then([&, i](const Outcome& outcome) { order.push_back(outcome.error ? 99 : i); });
         }
         Request all = near.worker->flush();
         near.linger();
         EXPECT_TRUE(order.empty());
         EXPECT_FALSE(all.done());
-        resume_with(near, 5);
+        near.other->resume();
         all.get();
+        near.worker->progress();
         EXPECT_EQ(order, (std::vector<std::size_t>{0, 1, 2, 3, 4}));
+        finish_with(near, 5);
       },
-      receive_what_was_sent);
+      expect_what_was_sent);
 }
 
 // Each waiter fills its peer's link and waits again, for ever. Neither may starve the other.

@@ -1,6 +1,7 @@
 // Sleeping, threads, closing in a hurry, floods and crowds.
 #include <sched.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <barrier>
@@ -81,16 +82,19 @@ TEST(Idle, TenSecondsOfWaitingTakeUnderOnePercentOfACore) {
   }
 }
 
-// With no peer_timeout there is no heartbeat that could make up for a lost wake-up.
+// With no peer_timeout no heartbeat can make up for a lost wake-up. A sleeper does look again after 200 ms, so a round
+// that took so long counts as one; a loaded machine may cause a few.
 TEST_P(Sleeping, PingPongsWithRandomGapsLoseNoWakeUp) {
   allow(200s);
   const auto play = [](Side& side) {
     const bool serves = side.other != nullptr;
     std::mt19937 random(serves ? 1 : 2);
     const EventLoop loop(*side.worker);
+    int late = 0;
     for (std::uint64_t round = 0; round < scaled(100'000); ++round) {
       if (random() % 16 == 0) pause_at_random(random, random() % 64 == 0 ? 2000us : 100us);
       if (serves) side.peer.send(tag, bytes_of(round)).get();
+      const auto start = Clock::now();
       std::uint64_t got = 0;
       Request receive = side.worker->receive(tag, bytes_of(got));
       if (random() % 4 == 0) {
@@ -99,6 +103,7 @@ TEST_P(Sleeping, PingPongsWithRandomGapsLoseNoWakeUp) {
         receive.get();
       }
       ASSERT_EQ(got, round);
+      ASSERT_LT(late += Clock::now() - start > stretched(190ms) ? 1 : 0, 5);
       if (!serves) side.peer.send(tag, bytes_of(round)).get();
     }
   };
@@ -311,7 +316,8 @@ TEST_P(Flood, TenMillionUnwantedMessagesStayUnderTheCapAndInOrderWhileAnotherSen
       [&](Side& far) {
         far.sync();
         const Bytes payload = "8 bytes."sv;
-        std::size_t sent = send_until_blocked(*far.worker, far.peer, tag, payload);
+        std::size_t sent =
+            send_until_blocked(*far.worker, [&](std::uint64_t i) { return far.peer.try_send(tag, payload, i); });
         for (std::size_t i = 0; i < queued; ++i) far.peer.send(tag, payload, {.data = sent++}).detach();
         far.tell(std::max(sent, total));
         while (sent < total) {
@@ -357,21 +363,27 @@ void keep_to_two_cores() {
   checked(sched_setaffinity(0, sizeof cores, &cores), "sched_setaffinity");
 }
 
-// Counted in CPU time, which other load does not change. A time slice is a millisecond or more.
+// A process that waits must give the core away long before its time slice, a millisecond or more, has run out. How
+// long it holds the core does not depend on other load, as the time of a lap would.
 TEST_P(Crowd, SixteenProcessesThatSpinOnTwoCoresDoNotPayATimeSliceAHop) {
   if (sanitized) GTEST_SKIP() << "a sanitizer's own cost hides the difference";
   static constexpr std::size_t count = 16;
   static constexpr std::size_t laps = 30;
   const auto pass_token = [](Worker& worker, std::size_t rank, const std::vector<Peer>& peers) {
-    auto start = cpu_time();
+    const auto switches = [] {
+      rusage usage{};
+      getrusage(RUSAGE_THREAD, &usage);
+      return usage.ru_nvcsw + usage.ru_nivcsw;
+    };
+    auto cpu_before = cpu_time();
+    long switches_before = 0;
     for (std::size_t lap = 0; lap <= laps; ++lap) {
-      if (lap == 1) start = cpu_time();
+      if (lap == 1) std::tie(cpu_before, switches_before) = std::pair(cpu_time(), switches());
       if (rank == 0) peers[1].send(tag, {}).get();
       for (const Request token = worker.receive(tag, {}); !token.done();) worker.progress();
       if (rank != 0) peers[(rank + 1) % count].send(tag, {}).get();
     }
-    // A lap takes as many hops as there are processes, so this is what all of them spend on one hop.
-    EXPECT_LT((cpu_time() - start) / laps / 1us, stretched(1ms) / 1us);
+    EXPECT_LT((cpu_time() - cpu_before) / 1us, (switches() - switches_before + 1) * (stretched(300us) / 1us));
   };
   run_crowd(count, [&] { return keep_to_two_cores(), near_worker(); }, pass_token);
 }

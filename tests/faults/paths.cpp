@@ -169,7 +169,11 @@ TEST_F(Paths, TwoHundredInterfacesDoNotSlowTheStart) {
   join({"10.77.0.1/24"}, {"10.77.0.2/24"});
   std::ostringstream commands;
   for (int i = 0; i < 200; ++i) {
-    if (i % 2 == 0) commands << "link add name v" << i << " type veth peer name v" << i + 1 << "\n";
+    // They are younger than eth0, as those of containers are.
+    if (i % 2 == 0) {
+      commands << "link add name v" << i << " index " << 5100 + i << " type veth peer name v" << i + 1 << " index "
+               << 5101 + i << "\n";
+    }
     commands << "address add 172.20." << i << ".1/24 dev v" << i << "\nlink set v" << i << " up\n";
   }
   far_host->ip(commands.str());

@@ -82,10 +82,10 @@ void drive_until_readable(Worker& worker, const Pipe& pipe) {
   worker.progress();
 }
 
-std::size_t send_until_blocked(Worker& worker, const Peer& peer, Tag tag, Bytes payload) {
+std::size_t send_until_blocked(Worker& worker, const std::function<std::error_code(std::uint64_t)>& try_send) {
   std::size_t sent = 0;
   for (int refusals = 0; refusals < 10;) {
-    const std::error_code error = peer.try_send(tag, payload, sent);
+    const std::error_code error = try_send(sent);
     if (error && error != Errc::would_block) throw Error(error, "try_send");
     refusals = error ? refusals + 1 : 0;
     sent += error ? 0 : 1;

@@ -54,9 +54,8 @@ void drive_until(Worker& worker, const std::function<bool()>& condition);
 void drive_for(Worker& worker, Duration time);
 void drive_until_readable(Worker& worker, const Pipe& pipe);
 
-// Calls try_send() with `payload` until it has been refused for a while, since the peer is not reading. Each message
-// carries its number as immediate data. Returns how many were sent.
-std::size_t send_until_blocked(Worker& worker, const Peer& peer, Tag tag, Bytes payload);
+// Calls `try_send` with 0, 1, 2 and so on, until it has been refused for a while. Returns how many were sent.
+std::size_t send_until_blocked(Worker& worker, const std::function<std::error_code(std::uint64_t)>& try_send);
 
 // One of the two ends of a test.
 struct Side {
