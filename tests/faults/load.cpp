@@ -298,8 +298,9 @@ TEST_P(Flood, TenMillionUnwantedMessagesStayUnderTheCapAndInOrderWhileAnotherSen
         for (std::uint64_t arrived = 0; arrived != near.peer.counters().messages_received; near.linger()) {
           arrived = near.peer.counters().messages_received;
         }
-        EXPECT_LE(near.worker->counters().unexpected_bytes, 16 * mib);
-        EXPECT_TRUE(sanitized || resident_bytes() < before + (128 * mib)) << resident_bytes() - before;
+        // One peer may fill 64 MiB, and announce 2^18 more messages, each with a record of up to 320 bytes.
+        EXPECT_LE(near.worker->counters().unexpected_bytes, 64 * mib);
+        EXPECT_TRUE(sanitized || resident_bytes() < before + (192 * mib)) << resident_bytes() - before;
 
         second.pipe.write(near.worker->address().str());
         Data buffer(large);
