@@ -13,6 +13,8 @@ constexpr std::size_t shallow = 10;
 constexpr std::size_t deep = 100'000;
 constexpr double worst_ratio = 3;
 constexpr int rounds = 9;
+// A send that finds no room for unexpected messages would wait for ever for its receive.
+constexpr std::chrono::seconds patience(5);
 
 class Queue {
  public:
@@ -52,9 +54,14 @@ class Queue {
     return i % 3 == 1 ? weft::ReceiveOptions{.ignore = 0xff} : weft::ReceiveOptions{.ignore = 0x0f, .from = self_};
   }
 
+  // Messages are delivered in tens at any depth, so that none waits in the sender's queue, which has its own cost.
   void send(std::size_t i) {
     const std::uint64_t word = serial_ + i;
-    self_.send(tag(i), std::span(&word, 1), {.copy = true}).detach();
+    weft::Request sending = self_.send(tag(i), std::span(&word, 1));
+    if (!sending.done()) std::move(sending).timeout(patience).get();
+    if (++sent_ % shallow != 0) return;
+    while (worker_.progress() != 0) {
+    }
   }
 
   void receive(std::size_t i) { receives_[i] = worker_.receive(tag(i), std::span(&words_[i], 1), options(i)); }
@@ -64,6 +71,7 @@ class Queue {
   weft::Worker worker_{{.settings = {{"interfaces", "lo"}}}};
   const weft::Peer self_ = worker_.connect(worker_.address());
   std::uint64_t serial_ = 0;
+  std::uint64_t sent_ = 0;
   std::vector<std::uint64_t> words_;
   std::vector<weft::Request> receives_;
 };
