@@ -28,6 +28,12 @@ void listen(Operation& operation, Subscription subscription) {
   replaced.drop();
 }
 
+[[gnu::noinline]] void release_slowly(Operation& operation) noexcept {
+  Subscription uncalled;
+  Engine::of(operation.hub).let_go([&] { uncalled = operation.hub.release(operation); });
+  uncalled.drop();
+}
+
 std::string_view call_name(Kind kind) {
   switch (kind) {
     case Kind::receive: return "receive from";
@@ -65,9 +71,8 @@ std::string explain_failure(const Operation& operation) {
 
 void Request::release(detail::Result* result) noexcept {
   Operation& operation = operation_of(result);
-  Subscription uncalled;
-  Engine::of(operation.hub).let_go([&] { uncalled = operation.hub.release(operation); });
-  uncalled.drop();
+  Engine& engine = Engine::of(operation.hub);
+  if (!engine.quickly([&] { return engine.release_now(operation); })) release_slowly(operation);
 }
 
 void Request::abandon(detail::Result* result) noexcept {

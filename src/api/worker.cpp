@@ -26,6 +26,13 @@ Selector selector_for(Engine& engine, Tag tag, std::uint64_t ignore, detail::Pee
   return selector;
 }
 
+[[gnu::noinline]] Operation* receive_slowly(Engine* engine, Tag tag, MutableBytes buffer, std::uint64_t ignore,
+                                            const detail::PeerRef& from) {
+  const iovec piece = piece_of(buffer);
+  const Engine::Scope scope(checked(engine));
+  return &engine->receive(selector_for(*engine, tag, ignore, from), {&piece, 1});
+}
+
 }  // namespace
 
 std::string_view version() noexcept { return WEFT_VERSION; }
@@ -137,10 +144,13 @@ void Worker::set_handler(HandlerId id, std::unique_ptr<Handlers::MessageCallback
 }
 
 detail::Result* Worker::post_receive(Tag tag, MutableBytes buffer, const ReceiveOptions& options) {
-  Engine& engine = checked(engine_);
-  const iovec piece = piece_of(buffer);
-  const Engine::Scope scope(engine);
-  return &engine.receive(selector_for(engine, tag, options.ignore, options.from.ref_), {&piece, 1});
+  Engine* const engine = engine_;
+  const auto fast = [&] {
+    return engine->receive_now(Space::tagged, static_cast<std::uint64_t>(tag), options.ignore, options.from.ref_,
+                               {buffer.data(), buffer.size()});
+  };
+  if (Operation* const receive = engine != nullptr ? engine->quickly(fast) : nullptr) return receive;
+  return receive_slowly(engine, tag, buffer, options.ignore, options.from.ref_);
 }
 
 Request Worker::receive_vector(Tag tag, std::span<const MutableBytes> pieces, ReceiveOptions options) {

@@ -21,6 +21,13 @@ class Pool {
     if (free_ == nullptr) [[unlikely]] {
       grow();
     }
+    return make_spare(std::forward<Args>(args)...);
+  }
+
+  bool has_spare() const { return free_ != nullptr; }
+
+  template <class... Args>
+  T* make_spare(Args&&... args) {
     Slot* const slot = free_;
     ASAN_UNPOISON_MEMORY_REGION(slot, sizeof(Slot));
     free_ = slot->next;
@@ -30,6 +37,11 @@ class Pool {
 
   void destroy(T* object) noexcept {
     object->~T();
+    recycle(object);
+  }
+
+  // For an object whose destructor is known to have nothing to do.
+  void recycle(T* object) noexcept {
     give(object);
     --live_;
   }

@@ -37,6 +37,7 @@ void Engine::shut_down() noexcept {
   }
   await_parting();
   keeper_.reset();
+  guard_.stay_locked();  // so that the last release goes through let_go()
 
   std::vector<Subscription> uncalled;
   {

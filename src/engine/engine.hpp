@@ -59,6 +59,14 @@ class Engine final : public Hub {
   // Runs `release` under the guard, as the last use of something that may have outlived the worker.
   template <class F>
   void let_go(F release) noexcept;
+  // Runs `fast` under the guard if that is light now, and returns its result; else a false one. With no lock to take
+  // or undo, a caller whose slow path is a tail call needs no stack frame. `fast` must not throw.
+  template <class F>
+  auto quickly(F fast) -> decltype(fast()) {
+    const auto result = guard_.enter_lightly() ? fast() : decltype(fast()){};
+    guard_.leave_lightly();
+    return result;
+  }
   bool inherited() const { return guard_.inherited(); }
 
   const Contact& contact() const { return contact_; }

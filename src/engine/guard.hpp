@@ -37,6 +37,12 @@ class Guard {
   // Lets the owner go lightly from now on, if the kernel allows. It may take 25 ms once the process has threads.
   void try_to_lighten();
 
+  // From now on every entry locks. The owner calls it, outside the guard, once the keeper has gone.
+  void stay_locked() {
+    may_be_light_ = false;
+    mode_ = Mode::locked;
+  }
+
   std::mutex& mutex() { return mutex_; }
   // The worker belongs to the parent of this process.
   bool inherited() const { return mode_.load(std::memory_order_relaxed) == Mode::inherited; }

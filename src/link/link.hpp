@@ -35,6 +35,16 @@ class Sink {
  public:
   // `frame` is valid during the call. False asks the link to leave further frames for its next poll.
   virtual bool on_frame(ConstSpan frame) = 0;
+  // The same for several at once, which is cheaper. Those beyond `count` have not been looked at.
+  struct Taken {
+    std::size_t count;
+    bool more;
+  };
+  virtual Taken on_frames(std::span<const ConstSpan> frames) {
+    Taken taken{0, true};
+    while (taken.more && taken.count < frames.size()) taken.more = on_frame(frames[taken.count++]);
+    return taken;
+  }
   // Where the next bytes of `stream` go. The link advances the cursor, drops what does not fit, and then calls
   // on_bulk() with the count of both. It keeps no pointer afterwards, since the buffer may be withdrawn.
   virtual Cursor& bulk_target(StreamId stream) = 0;

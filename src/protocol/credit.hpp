@@ -22,6 +22,7 @@ class Account {
  public:
   // False if the sender has overspent.
   bool spend(std::uint64_t cost) { return !__builtin_sub_overflow(available_, cost, &available_); }
+  std::uint64_t available() const { return available_; }
   void hold(std::uint64_t cost) { held_ += cost; }
   void free(std::uint64_t cost) { held_ -= cost; }
 

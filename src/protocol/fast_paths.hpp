@@ -92,6 +92,24 @@ inline Operation& Hub::receive(const Selector& selector, Pieces buffers) {
   return receive;
 }
 
+inline Operation* Hub::receive_now(Space space, std::uint64_t tag, std::uint64_t ignore, PeerRef from, Span buffer) {
+  Queues& mine = queues(space);
+  if (!mine.unexpected.empty() || !operations_.has_spare()) return nullptr;
+  if (from.seat != nullptr) {
+    const Session& session = *from.seat->session;
+    if (&from.seat->hub != this || session.id_ != from.id || session.state_ != Session::State::open) return nullptr;
+  }
+  Operation* const receive = operations_.make_spare(*this, Operation::Kind::receive);
+  receive->stage = Operation::Stage::posted;
+  receive->space = space;
+  receive->tag = tag;
+  receive->peer = from;
+  receive->match.ignore = ignore;
+  receive->cursor = Cursor(buffer.data(), buffer.size());
+  mine.posted.add(*receive);
+  return receive;
+}
+
 // Takes the receive for an arriving message out of its queue.
 inline Operation* Hub::match(Space space, std::uint64_t tag, std::uint64_t source, std::size_t size) {
   PostedQueue& posted = queues(space).posted;

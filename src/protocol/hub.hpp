@@ -65,12 +65,16 @@ class Hub {
   // The holder lets go. release() cancels, and returns an uncalled listener, to be dropped; after abandon() it runs on.
   Subscription release(Operation& operation);
   void abandon(Operation& operation);
+  // The fast path of release(). If it returns false, nothing has happened.
+  bool release_now(Operation& operation);
   // Session::flush() for every peer.
   Operation& flush_all();
 
   // ---- Receiving (receives.cpp)
 
   Operation& receive(const Selector& selector, Pieces buffers);
+  // Its fast path, which calls nothing. If it returns null, nothing has happened. `from` may be empty.
+  Operation* receive_now(Space space, std::uint64_t tag, std::uint64_t ignore, PeerRef from, Span buffer);
   // Each message goes to the next free bytes of `buffer`, and to `subscription` as a `portion` of its own, with
   // `user`. When fewer than `min_free` bytes remain, or it is cancelled, the whole finishes, after its last portion.
   Operation& receive_many(const Selector& selector, Span buffer, std::size_t min_free, Subscription subscription,
@@ -150,6 +154,7 @@ class Hub {
 
   Operation& make(Operation::Kind kind) { return *operations_.make(*this, kind); }
   void finish(Operation& operation, Errc error);
+  void succeed(Operation& receive);
   void finish_slowly(Operation& operation);
   void make_ready(Operation& operation);
   Subscription release_slowly(Operation& operation);
@@ -213,12 +218,26 @@ inline void Hub::finish(Operation& operation, Errc error) {
   operation.done.store(true, std::memory_order_release);
 }
 
-inline Subscription Hub::release(Operation& operation) {
-  if (operation.stage != Operation::Stage::finished || operation.listener != nullptr || operation.running) {
-    return release_slowly(operation);
+// finish() for a plain receive with no extras, inside a step. The caller counts the event.
+inline void Hub::succeed(Operation& receive) {
+  receive.stage = Operation::Stage::finished;
+  if (receive.listener != nullptr) {
+    ready_.push_back(receive);
+    ++ready_added_;
+  } else if (!receive.held) [[unlikely]] {
+    return dispose(receive);
   }
-  operations_.destroy(&operation);
-  return {};
+  receive.done.store(true, std::memory_order_release);
+}
+
+inline bool Hub::release_now(Operation& operation) {
+  if (operation.stage != Operation::Stage::finished || operation.listener != nullptr || operation.running) return false;
+  operations_.recycle(&operation);  // it is in no list, and has no extras
+  return true;
+}
+
+inline Subscription Hub::release(Operation& operation) {
+  return release_now(operation) ? Subscription() : release_slowly(operation);
 }
 
 }  // namespace weft

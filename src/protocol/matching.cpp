@@ -12,7 +12,7 @@ Chain<Operation>& chain(Operation& receive, std::size_t slot) { return receive.m
 Chain<Arrival>& chain(Arrival& message, std::size_t slot) { return message.chains[slot]; }
 
 template <class T>
-T* oldest(const Index<T>& index, const Pattern& key) {
+T* first_of(const Index<T>& index, const Pattern& key) {
   const auto found = index.find(key);
   return found == index.end() ? nullptr : found->second;
 }
@@ -46,7 +46,7 @@ Pattern key_of(const Pattern& pattern) { return Shape::of(pattern).key(pattern.t
 Operation* PostedQueue::search(std::uint64_t tag, std::uint64_t source) {
   Operation* best = nullptr;
   for (const ShapeInUse& each : shapes_) {
-    Operation* const found = oldest(index_, each.shape.key(tag, source));
+    Operation* const found = first_of(index_, each.shape.key(tag, source));
     if (found != nullptr && (best == nullptr || found->order < best->order)) best = found;
   }
   if (best != nullptr) return best;
@@ -114,7 +114,7 @@ Arrival* UnexpectedQueue::search(const Pattern& pattern) {
 
   const std::size_t slot = index_for(Shape::of(pattern));
   ShapeIndex& chosen = indices_[slot];
-  if (Arrival* const found = oldest(chosen.index, key_of(pattern))) return found;
+  if (Arrival* const found = first_of(chosen.index, key_of(pattern))) return found;
   next = chosen.last == nullptr ? messages_.begin() : std::next(messages_.iterator_to(*chosen.last));
   for (; next != messages_.end(); ++next) {
     if (pattern.accepts(next->tag, next->peer.id)) return &*next;

@@ -60,6 +60,10 @@ class PostedQueue {
     receive.unlink();
   }
 
+  // The oldest receive, or null; also null while there is an index to ask.
+  Operation* oldest() { return shapes_.empty() && !unindexed_.empty() ? &unindexed_.front() : nullptr; }
+  void remove_oldest() { unindexed_.pop_front(); }
+
   // The oldest receive that accepts such a message. It stays in the queue.
   Operation* find(std::uint64_t tag, std::uint64_t source) {
     if (shapes_.empty()) [[likely]] {

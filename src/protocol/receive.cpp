@@ -19,7 +19,7 @@ bool take_word(ConstSpan& body, std::uint64_t& word) {
 }
 
 // Checks what `message` and `announce` frames have in common, and takes the immediate data off `body`.
-bool read_envelope(const FrameHeader& header, ConstSpan& body, std::uint64_t& data) {
+[[gnu::always_inline]] inline bool read_envelope(const FrameHeader& header, ConstSpan& body, std::uint64_t& data) {
   if ((header.flags & message_flag::has_data) != 0 && !take_word(body, data)) return false;
   if (space_of(header.flags) < Space::active) return header.aux == 0;
   return space_of(header.flags) == Space::active && header.aux <= body.size() && header.value <= UINT16_MAX;
@@ -27,15 +27,74 @@ bool read_envelope(const FrameHeader& header, ConstSpan& body, std::uint64_t& da
 
 }  // namespace
 
-bool Session::on_frame(ConstSpan frame) {
+bool Session::on_frame(ConstSpan frame) { return Session::on_frames({&frame, 1}).more; }
+
+Sink::Taken Session::on_frames(std::span<const ConstSpan> frames) {
   heard_ = true;
-  if (frame.size() < sizeof(FrameHeader) || state_ != State::open) [[unlikely]] {
+  std::size_t count = 0;
+  while (true) {
+    const std::size_t matched = match_in_order(frames.subspan(count));
+    count += matched;
+    if (matched != 0 && hub_.queues(Space::tagged).posted.empty()) return {count, false};  // as in on_message()
+    if (count == frames.size()) return {count, true};
+    if (!handle(frames[count++])) return {count, false};
+  }
+}
+
+// The commonest case of on_message(), for a run of frames: a tagged message that wants no answer, and fits the one
+// buffer of the oldest posted receive. Returns how many it took.
+[[gnu::always_inline]] inline std::size_t Session::match_in_order(std::span<const ConstSpan> frames) {
+  if (state_ != State::open) return 0;
+  Hub& hub = hub_;
+  PostedQueue& posted = hub.queues(Space::tagged).posted;
+  const PeerRef self = ref();
+  std::uint64_t credit = accounts_[0].available();
+  std::size_t count = 0;
+  for (const ConstSpan frame : frames) {
+    Operation* const receive = posted.oldest();
+    if (receive == nullptr || frame.size() < sizeof(FrameHeader)) break;
+    const auto kind = load<std::uint32_t>(frame.data());  // type, flags and aux
+    const auto tag = load<std::uint64_t>(frame.data() + offsetof(FrameHeader, value));
+    const bool has_data = kind == (static_cast<int>(FrameType::message) | (message_flag::has_data << 8));
+    if (kind != static_cast<int>(FrameType::message) && !has_data) break;
+    const std::size_t prefix = sizeof(FrameHeader) + (has_data ? sizeof(std::uint64_t) : 0);
+    const std::size_t size = frame.size() - prefix;  // wraps if the frame is short, and then does not fit
+    if (!pattern_of(*receive).accepts(tag, self.id) || receive->kind != Kind::receive || receive->extras ||
+        size > std::min(receive->cursor.left(), max_inline) || message_overhead + size > credit) {
+      break;
+    }
+    credit -= message_overhead + size;
+    posted.remove_oldest();
+    receive->size = size;
+    receive->tag = tag;
+    receive->peer = self;
+    if (has_data) {
+      receive->has_data = true;
+      receive->data = load<std::uint64_t>(frame.data() + sizeof(FrameHeader));
+    }
+    copy_bytes(receive->cursor.run().data(), frame.data() + prefix, size);
+    hub.succeed(*receive);
+    ++count;
+  }
+  const std::uint64_t spent = accounts_[0].available() - credit;
+  accounts_[0].spend(spent);
+  hub.events_ += count;
+  counters_.messages_received += count;
+  counters_.bytes_received += spent - (count * message_overhead);
+  if (count != 0 && accounts_[0].low()) [[unlikely]] {
+    replenish(0);
+  }
+  return count;
+}
+
+bool Session::handle(ConstSpan frame) {
+  if (frame.size() < sizeof(FrameHeader) || state_ != State::open) {
     return broke("a frame shorter than its header");
   }
   // A copy: on shared memory the peer could change the frame between a check and a use.
   const auto header = load<FrameHeader>(frame.data());
   const ConstSpan body = frame.subspan(sizeof header);
-  if (header.type != FrameType::message) return on_other_frame(FrameHeader(header), body);
+  if (header.type != FrameType::message) return on_other_frame(header, body);
   return on_message(header, body);
 }
 
@@ -63,7 +122,7 @@ bool Session::on_frame(ConstSpan frame) {
 
   Operation* const receive = space == Space::active ? nullptr : hub_.match(space, header.value, id_, body.size());
   if (receive == nullptr) {
-    keep_message(FrameHeader(header), data, body);
+    keep_message(header, data, body);
     return true;
   }
   describe(*receive, header.flags, header.value, data, body.size());

@@ -183,6 +183,9 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
 
   // receive.cpp
   bool on_frame(ConstSpan frame) override;
+  Taken on_frames(std::span<const ConstSpan> frames) override;
+  std::size_t match_in_order(std::span<const ConstSpan> frames);
+  bool handle(ConstSpan frame);
   bool on_message(const FrameHeader& header, ConstSpan body);
   void describe(Operation& receive, std::uint8_t flags, std::uint64_t tag, std::uint64_t data, std::size_t size) const;
   bool on_announce(const FrameHeader& header, ConstSpan body);

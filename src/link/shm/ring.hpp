@@ -92,6 +92,7 @@ class RingWriter : public RingEnd {
         mark_for(position_) | (payload << 32) | (std::uint64_t{static_cast<std::uint8_t>(type)} << 56),
         std::memory_order_release);
     position_ = next;
+    __builtin_prefetch(data_ + offset(next + prefetch_ahead), 1);
   }
 
   [[gnu::noinline]] bool make_room(std::size_t span) {
@@ -108,6 +109,9 @@ class RingWriter : public RingEnd {
     limit_ = std::min(free_until, position_ + size_ - offset(position_));
     return true;
   }
+
+  // Taking a line from the reader costs several messages, so it is asked for this far ahead.
+  static constexpr std::size_t prefetch_ahead = 8 * line;
 
   std::uint64_t limit_ = 0;  // records may run up to here: free, and within this lap
   std::uint64_t payload_until_ = 0;
@@ -128,7 +132,38 @@ class RingReader : public RingEnd {
     return static_cast<std::uint32_t>(word) == mark_for(position_) ? word : 0;
   }
 
-  // Moves past that record. Its payload stays valid until give_back(). One that overruns the lap comes back empty.
+  // Lists the frames that are ready, up to the first other record or the end of the lap, without moving past them.
+  std::size_t peek_frames(std::span<ConstSpan> frames) const {
+    const std::byte* at = data_ + offset(position_);
+    const std::byte* const end = data_ + size_;
+    std::uint32_t mark = mark_for(position_);
+    for (std::size_t count = 0; count < frames.size(); ++count) {
+      if (at == end) return count;
+      const std::uint64_t word =
+          reinterpret_cast<const std::atomic<std::uint64_t>*>(at)->load(std::memory_order_acquire);
+      const std::size_t payload = word >> 32;  // with its type, which is 0 for a frame
+      if (static_cast<std::uint32_t>(word) != mark) return count;
+      frames[count] = {at + record_header, payload};
+      // A branch, not arithmetic: the processor then fetches the next line without waiting for this one.
+      if (payload > line - record_header) [[unlikely]] {
+        if (payload > 0xffffff || record_span(payload) > static_cast<std::size_t>(end - at)) return count;
+        at += record_span(payload) - line;
+        mark += static_cast<std::uint32_t>((record_span(payload) - line) / line * 2);
+      }
+      at += line;
+      mark += 2;
+    }
+    return frames.size();
+  }
+
+  // Moves past one of those, and all before it.
+  void pass(ConstSpan frame) {
+    position_ +=
+        static_cast<std::size_t>(frame.data() - record_header - data_) - offset(position_) + record_span(frame.size());
+  }
+
+  // Moves past the record that peek() found. Its payload stays valid until give_back(). One that overruns the lap comes
+  // back empty.
   Record take(std::uint64_t word) {
     const auto type = static_cast<RecordType>(word >> 56);
     const std::size_t payload = (word >> 32) & 0xffffff;

@@ -27,6 +27,7 @@ constexpr std::size_t least_chunk = 2048;
 // Records that one channel may deliver in one poll. A chunk counts as several.
 constexpr std::size_t poll_budget = 64;
 constexpr std::size_t chunk_weight = 8;
+constexpr std::size_t max_batch = 32;
 // Each poll looks at every active ring and at this many idle ones, so its cost does not grow with idle peers.
 constexpr std::size_t idle_per_poll = 2;
 // A ring is active while it has delivered something within this many polls, and always if there are few.
@@ -89,6 +90,7 @@ class ShmChannel final : public Channel, public Hook<> {
   RingReader in_;
   Sink* sink_ = nullptr;  // null before start() and after close()
   bool wants_room_ = false;
+  std::size_t batch_ = 1;  // frames to look for at once. Looking beyond the last one would delay it by a cache miss
   ShmLink& link_;
   Fd out_file_;
   Mapping their_chunks_;
@@ -280,16 +282,28 @@ BulkResult ShmChannel::write_bulk(StreamId stream, Cursor& source) {
 }
 
 [[gnu::always_inline]] inline std::size_t ShmChannel::deliver() {
+  // Not zeroed, which would cost more than a message.
+  union Frames {
+    Frames() {}  // NOLINT(modernize-use-equals-default)
+    std::array<ConstSpan, max_batch> list;
+  } frames;
   std::size_t work = 0;
-  for (std::uint64_t word = in_.peek(); word != 0; word = in_.peek()) {
-    const RingReader::Record record = in_.take(word);
-    const bool plain = record.type == RecordType::frame;
-    const bool more = plain ? sink_->on_frame(record.payload) : deliver_other(record);
-    work += plain ? 1 : chunk_weight;
+  for (bool more = true; more && work < poll_budget;) {
+    if (const std::size_t ready = in_.peek_frames(std::span(frames.list).first(batch_)); ready != 0) {
+      const Sink::Taken taken = sink_->on_frames(std::span(frames.list).first(ready));
+      in_.pass(frames.list[taken.count - 1]);
+      more = taken.more;
+      work += taken.count;
+      batch_ = more ? std::min(2 * taken.count, max_batch) : taken.count;
+    } else if (const std::uint64_t word = in_.peek(); word != 0) {
+      more = deliver_other(in_.take(word));
+      work += chunk_weight;
+    } else {
+      break;
+    }
     if (in_.owes_room()) [[unlikely]] {
       give_back();
     }
-    if (!more || work >= poll_budget) break;
   }
   link_.note_traffic();
   return work;
@@ -297,6 +311,8 @@ BulkResult ShmChannel::write_bulk(StreamId stream, Cursor& source) {
 
 bool ShmChannel::deliver_other(const RingReader::Record& record) {
   if (record.type == RecordType::skip) return true;
+  if (record.type == RecordType::frame)
+    return sink_->on_frame(record.payload);  // it has come just now, or is malformed
   const bool named = record.type == RecordType::chunk && record.payload.size() == sizeof(ChunkRecord);
   const ChunkRecord chunk = named ? load<ChunkRecord>(record.payload.data()) : ChunkRecord{};
   if (chunk.size == 0 || chunk.size > chunk_size || chunk.chunk >= chunk_count) {
