@@ -93,6 +93,11 @@ Session& Connector::connect(const Contact& contact) {
   return session;
 }
 
+Session* Connector::find(std::uint64_t worker) const {
+  const auto found = by_worker_.find(worker);
+  return found != by_worker_.end() ? found->second : nullptr;
+}
+
 void Connector::dial(Session& session) {
   Entry& entry = entries_.at(&session);
   entry.dial = std::make_shared<Dial>(*this, session, entry.contact);

@@ -29,6 +29,7 @@ class Connector {
   // ---- For the engine
 
   Session& connect(const Contact& contact);
+  Session* find(std::uint64_t worker) const;  // leaving or not
   void dial(Session& session);
   void forget(Session& session);
   void stop_listening();

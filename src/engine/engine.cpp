@@ -54,6 +54,11 @@ void Engine::shut_down() noexcept {
 
 Session& Engine::connect(const Contact& contact) { return connector_->connect(contact); }
 
+Session* Engine::find(std::uint64_t worker) const {
+  Session* const session = connector_->find(worker);
+  return session != nullptr ? session : former(worker);
+}
+
 void Engine::stop_listening() { connector_->stop_listening(); }
 
 void Engine::dial(Session& session) { connector_->dial(session); }

@@ -84,7 +84,12 @@ class Engine final : public Hub {
 
   // Makes no system call: the first operation dials.
   Session& connect(const Contact& contact);
+  // The session that holds that worker's messages, though it may be leaving or have left; or null.
+  Session* find(std::uint64_t worker) const;
   void stop_listening();
+  // For an application in which one thread sleeps on fd() while others, under a lock of its own, drive the engine.
+  // Once they have stopped, the keeper wakes the sleeper for whatever it leaves to be done.
+  void keep_watch() { always_watched_ = true; }
   // Made on first use. Throws Error if it is unusable here.
   Link& link(const LinkType& type);
 
@@ -127,6 +132,7 @@ class Engine final : public Hub {
   std::size_t unreported_ = 0;  // events that arm() has handled since the last progress call
   bool armed_ = false;
   bool watched_ = false;  // the application may be asleep on fd()
+  bool always_watched_ = false;
   bool closed_ = false;
   const bool thread_safe_;
   // Atomic only because thread_safe workers share them outside the guard; a lost update does no harm.

@@ -259,7 +259,7 @@ bool Engine::stand_in() {
   const bool idle = arm();
   reactor.standing_in_ = false;
   // The descriptor that would have woken the application has been drained here, so this takes its place.
-  if (watched_ && (unreported_ != 0 || !ready_.empty())) {
+  if ((watched_ || always_watched_) && (unreported_ != 0 || !ready_.empty())) {
     watched_ = false;
     reactor.owner_signal_.raise();
   }

@@ -122,6 +122,20 @@ void Hub::cancel(Operation& operation, Errc reason) {
   for (Session& session : sessions_) session.cancel_all(its_part, reason);
 }
 
+void Hub::cancel_if(const std::function<bool(const Operation&)>& chosen) {
+  for_each_receive([&](Operation& receive) {
+    if (chosen(receive)) cancel(receive);
+  });
+  // Cancelling one of these may finish others, so each search starts afresh.
+  for (List<Operation>* const list : {&wholes_, &landing_}) {
+    for (auto found = std::ranges::find_if(*list, chosen); found != list->end();
+         found = std::ranges::find_if(*list, chosen)) {
+      cancel(*found);
+    }
+  }
+  for (Session& session : sessions_) session.cancel_all(chosen, Errc::cancelled);
+}
+
 void Hub::cancel_after(Operation& operation, Duration limit) {
   if (operation.stage == Stage::finished) return;
   operation.more().timeout.emplace(reactor, [this, &operation] { cancel(operation, Errc::timed_out); });

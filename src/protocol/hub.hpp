@@ -61,6 +61,8 @@ class Hub {
   Operation& finished_event(PeerRef peer);
   // Finishes it now, unless it has finished. Its buffers are not touched again.
   void cancel(Operation& operation, Errc reason = Errc::cancelled);
+  // Cancels each unfinished receive, and each outbound operation, that `chosen` picks.
+  void cancel_if(const std::function<bool(const Operation&)>& chosen);
   void cancel_after(Operation& operation, Duration limit);
   // The holder lets go. release() cancels, and returns an uncalled listener, to be dropped; after abandon() it runs on.
   Subscription release(Operation& operation);
@@ -120,6 +122,9 @@ class Hub {
   void merge(Session& duplicate, Session& session);
   // Gives each session that has output its turn. Returns how much was done.
   std::size_t pump() { return scheduled_.empty() && !untidy_ ? 0 : pump_scheduled(); }
+
+  // A session with that worker that has ended, and some of whose messages are still held.
+  Session* former(std::uint64_t worker) const;
 
   // Takes the next ready operation; the caller runs the listener that it is given, and then calls ran().
   Subscription start_running(Operation& operation);

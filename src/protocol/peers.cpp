@@ -45,6 +45,13 @@ Session& Hub::resolve_slowly(PeerRef peer) {
   return forgotten;
 }
 
+Session* Hub::former(std::uint64_t worker) const {
+  for (Seat* const seat : past_) {
+    if (seat->session->profile.worker == worker && seat->session->arrivals_ != 0) return &*seat->session;
+  }
+  return nullptr;
+}
+
 void Hub::merge(Session& duplicate, Session& session) {
   std::vector<Operation*> directed;
   for_each_receive([&](Operation& receive) {

@@ -76,6 +76,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   State state() const { return state_; }
   Errc error() const { return error_; }  // what new operations end with
   const std::string& cause() const { return cause_; }
+  bool congested() const { return blocked_; }  // the channel has no room, until the peer's engine has read more
   Counters counters() const;
   Profile profile;
 
