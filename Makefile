@@ -8,7 +8,8 @@ CTEST := ctest --output-on-failure --no-tests=error -j $(shell echo $$((2 * $(JO
 
 BUILD_PACKAGES := g++ cmake ninja-build pkg-config libssl-dev libfmt-dev libboost1.81-dev libcli11-dev \
   nlohmann-json3-dev libfabric-dev libibverbs-dev
-TEST_PACKAGES := libgtest-dev git file dpkg-dev iproute2 nftables python3 libfabric-bin openmpi-bin libopenmpi-dev
+TEST_PACKAGES := libgtest-dev git file dpkg-dev iproute2 nftables python3 libfabric-bin openmpi-bin libopenmpi-dev \
+  hpcc lammps
 LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19 shellcheck mypy flake8
 
 # Installs those of the packages $(1) that are missing.

@@ -1,0 +1,20 @@
+# The libfabric provider. It has no run path to libfabric, so it uses the copy that loaded it.
+find_path(LIBFABRIC_INCLUDE_DIR rdma/providers/fi_prov.h)
+find_library(LIBFABRIC_LIBRARY fabric)
+if(NOT LIBFABRIC_INCLUDE_DIR OR NOT LIBFABRIC_LIBRARY)
+  message(STATUS "libfabric's headers were not found: the provider is left out")
+  return()
+endif()
+add_library(libfabric INTERFACE)
+target_include_directories(libfabric SYSTEM INTERFACE ${LIBFABRIC_INCLUDE_DIR})
+target_link_libraries(libfabric INTERFACE ${LIBFABRIC_LIBRARY})
+
+add_library(weft-fi MODULE
+  access.cpp addresses.cpp completions.cpp connections.cpp domain.cpp endpoint.cpp events.cpp fabric.cpp info.cpp
+  messages.cpp waiting.cpp)
+target_link_libraries(weft-fi PRIVATE weft_core libfabric)
+target_compile_definitions(weft-fi PRIVATE WEFT_MAJOR=${PROJECT_VERSION_MAJOR} WEFT_MINOR=${PROJECT_VERSION_MINOR})
+# nodelete: libfabric unloads its providers at exit, while an endpoint that was never closed still has its thread.
+target_link_options(weft-fi PRIVATE LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(weft-fi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/libfabric SKIP_BUILD_RPATH ON)
+install(TARGETS weft-fi LIBRARY DESTINATION lib/libfabric)

@@ -1,0 +1,158 @@
+// What the provider's objects share: the border between libfabric's C tables and C++, locks, and counts of use.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace weft::provider {
+
+// ---- Errors
+
+// Writes the reason to libfabric's log, and makes the present call return `-code`.
+[[noreturn]] void throw_refusal(int code, fmt::string_view format, fmt::format_args args);
+
+template <class... Args>
+[[noreturn]] void refuse(int code, fmt::format_string<Args...> format, const Args&... args) {
+  throw_refusal(code, format, fmt::make_format_args(args...));
+}
+
+inline void check_flags(const char* call, std::uint64_t flags, std::uint64_t known) {
+  if ((flags & ~known) != 0) refuse(FI_EBADFLAGS, "{} does not support the flags {:#x}", call, flags & ~known);
+}
+
+// Copies what fits, with a terminating zero.
+void copy_text(std::string_view text, char* buffer, std::size_t room);
+
+int fabric_errno(Errc error);
+// The code for the exception that is being handled. One that is not a refusal goes to Weft's log.
+int caught_errno() noexcept;
+
+// Runs `body`, and lets no exception out.
+template <class F>
+[[gnu::always_inline]] inline auto guarded(F body) noexcept -> decltype(body()) {
+  try {
+    return body();
+  } catch (...) {
+    return -caught_errno();
+  }
+}
+
+// Fills a table's slot for a call that the provider does not have.
+template <class Result, class... Args>
+Result absent(Args... /*arguments*/) {
+  return -FI_ENOSYS;
+}
+
+// ---- Locks
+
+// Does nothing unless it is needed. A thread that spins on a queue cannot take it back while another waits for it.
+class Mutex {
+ public:
+  explicit Mutex(bool needed) : needed_(needed) {}
+
+  void lock() {
+    if (needed_) [[unlikely]] {
+      take();
+    }
+  }
+  void unlock() {
+    if (needed_) [[unlikely]] {
+      held_.unlock();
+    }
+  }
+
+ private:
+  void take();
+
+  const bool needed_;
+  std::atomic<bool> wanted_ = false;  // somebody is in the turnstile
+  std::mutex held_;
+  std::mutex turnstile_;
+};
+
+using Lock = std::lock_guard<Mutex>;
+
+// ---- Objects
+
+// libfabric's `Handle`, as the base of the class that stands behind it.
+template <class Handle, std::size_t Class>
+class Object : public Handle {
+ public:
+  using Base = Handle;
+  static constexpr std::size_t fabric_class = Class;
+
+  Object(const Object&) = delete;
+  Object& operator=(const Object&) = delete;
+
+  Mutex& mutex;                     // held for every call
+  std::atomic<unsigned> users = 0;  // while it has any, it cannot be closed
+
+ protected:
+  Object(Mutex& lock, fi_ops& table, void* context) : Handle{}, mutex(lock) { this->fid = {Class, context, &table}; }
+  ~Object() = default;
+};
+
+// The object behind a handle, or behind the `fid` that is the handle's first member.
+template <class T, class Handle>
+T& behind(Handle* handle) {
+  return static_cast<T&>(*reinterpret_cast<typename T::Base*>(handle));
+}
+
+// Keeps an object from being closed.
+struct EndUse {
+  template <class T>
+  void operator()(T* object) const {
+    --object->users;
+  }
+};
+template <class T>
+using Use = std::unique_ptr<T, EndUse>;
+
+template <class T>
+Use<T> use(T& object) {
+  ++object.users;
+  return Use<T>(&object);
+}
+
+// `Entry<&T::method>::call` fills a table's slot: it finds the object, takes its lock and catches what is thrown.
+template <auto Method>
+struct Entry;
+
+template <class T, class Result, class... Args, Result (T::*Method)(Args...)>
+struct Entry<Method> {
+  template <class Handle>
+  static Result call(Handle* handle, Args... args) {
+    return guarded([&] {
+      T& self = behind<T>(handle);
+      const Lock lock(self.mutex);
+      return (self.*Method)(args...);
+    });
+  }
+};
+
+// For an object whose mutex outlives it.
+template <class T>
+int close_entry(fid* handle) {
+  T& self = behind<T>(handle);
+  const Lock lock(self.mutex);
+  if (self.users != 0) return -FI_EBUSY;
+  delete &self;
+  return 0;
+}
+
+using BindCall = int (*)(fid*, fid*, std::uint64_t);
+using ControlCall = int (*)(fid*, int, void*);
+
+constexpr fi_ops object_table(int (*close)(fid*), BindCall bind = absent, ControlCall control = absent) {
+  return {.size = sizeof(fi_ops), .close = close, .bind = bind, .control = control, .ops_open = absent};
+}
+
+}  // namespace weft::provider

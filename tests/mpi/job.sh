@@ -1,0 +1,66 @@
+#!/bin/bash
+# job.sh WEFT LAUNCHER LAYOUT RANKS PROGRAM [ARGUMENT...]
+#
+# Runs an MPI job on the provider, in a network of its own and in the present folder, and prints its output. It fails
+# unless Weft's log shows that every rank sent through Weft, over the links that LAYOUT stands for:
+#   shm, tcp   one host and that link
+#   split      two hosts, which are network namespaces: shm within each, and tcp between them
+# The log is left in weft.log. Exit status 77 means that only root can run this layout.
+set -euo pipefail
+
+# The launcher's stand-in for ssh: job.sh HOST COMMAND...
+if [ -n "${FAR_HOST_PID:-}" ]; then
+  shift
+  exec nsenter --target "$FAR_HOST_PID" --net --uts sh -c "$*"
+fi
+
+weft=$1 launcher=$2 layout=$3 ranks=$4
+if [ -n "${IN_OWN_NETWORK:-}" ]; then
+  ip link set lo up
+elif unshare --net true 2>/dev/null; then
+  IN_OWN_NETWORK=1 exec unshare --net "$0" "$@"
+elif [ "$layout" = split ]; then
+  exit 77
+else
+  export WEFT_INTERFACES=lo
+fi
+shift 4
+
+options=(-n "$ranks")
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+open_mpi=$("$launcher" --version | grep -c -e 'Open MPI' -e OpenRTE || true)
+[ "$open_mpi" = 0 ] || options+=(--oversubscribe --bind-to none)
+
+if [ "$layout" = split ]; then
+  links=(shm tcp)
+  [ "$ranks" -gt 2 ] || links=(tcp)
+  exec 3< <(exec unshare --net --uts sh -c 'hostname far && echo $$ && exec sleep 600')
+  read -r far <&3
+  trap 'kill "$far"' EXIT
+  ip link add eth0 type veth peer name eth0 netns "$far"
+  join() { printf 'link set lo up\naddress add %s/24 dev eth0\nlink set eth0 up\n' "$1"; }
+  join 10.77.0.1 | ip -batch -
+  join 10.77.0.2 | nsenter --target "$far" --net ip -batch -
+  export FAR_HOST_PID=$far
+  hosts=10.77.0.1:$((ranks / 2)),10.77.0.2:$((ranks / 2))
+  if [ "$open_mpi" = 0 ]; then
+    options+=(-launcher rsh -launcher-exec "$0" -hosts "$hosts" -iface eth0)
+  else
+    export OMPI_MCA_plm_rsh_agent=$0 PRTE_MCA_plm_ssh_agent=$0
+    options+=(--host "$hosts")
+  fi
+else
+  links=("$layout")
+  export WEFT_LINKS=$layout
+fi
+
+fail() {
+  cat weft.log >&2
+  echo "$1" >&2
+  exit 1
+}
+WEFT_LOG=info "$weft" run -- "$launcher" "${options[@]}" "$@" 2>weft.log </dev/null || fail "the job failed"
+
+used=$(grep -o 'connected over [a-z]*' weft.log | cut -d' ' -f3 | grep -v self | sort -u | xargs || true)
+[ "$used" = "${links[*]}" ] || fail "the links used were '$used', and not '${links[*]}'"
+[ "$(grep -c 'closes after [1-9][0-9]* sends' weft.log)" -ge "$ranks" ] || fail "not every rank sent through Weft"
