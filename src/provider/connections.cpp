@@ -177,6 +177,8 @@ void PassiveEndpoint::on_request(const Arrival& message) {
   assign(info->src_addr, info->src_addrlen, port_.format.bytes(name));
   const bool named = message.header().size() == port_.format.size();
   assign(info->dest_addr, info->dest_addrlen, named ? message.header() : ConstSpan());
+  // A client may ask again as soon as it is connected. The acceptor's engine knows by then, and its event comes first.
+  events_->drive();
   events_->push(FI_CONNREQ, fid, data_in(message), std::move(info));
 }
 

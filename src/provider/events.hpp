@@ -19,6 +19,7 @@ class EventQueue final : public Object<fid_eq, FI_CLASS_EQ>, public Waitable {
   // An fi_eq_cm_entry. Whoever reads it owns `info`.
   void push(std::uint32_t type, struct fid& about, ConstSpan data = {}, Info info = {});
   void push_error(struct fid& about, int error, Errc cause, ConstSpan data = {});
+  using Waitable::drive;
   // Drops the events of an endpoint that is closing.
   void forget(const struct fid& about);
 
