@@ -14,8 +14,8 @@ namespace weft::shm {
 
 inline constexpr std::size_t chunk_size = 32 * 1024;
 inline constexpr std::size_t chunk_count = 32;
-// Half of them, so that one stopped peer leaves the others some.
-inline constexpr std::size_t chunks_per_peer = chunk_count / 2;
+// More would push the users' buffers out of the second-level cache, and let one stopped peer starve the others.
+inline constexpr std::size_t chunks_per_peer = 8;
 
 struct ChunkRecord {
   StreamId stream;
