@@ -33,7 +33,7 @@ foreach(prefix IN LISTS WEFT_MPI_PREFIXES)
   set(program ${CMAKE_CURRENT_BINARY_DIR}/mpi_check_${name})
   add_custom_command(OUTPUT ${program} DEPENDS check.c COMMAND ${CMAKE_COMMAND} -E env
     OMPI_CC=${CMAKE_C_COMPILER} MPICH_CC=${CMAKE_C_COMPILER}
-    ${prefix}/bin/mpicc -O2 ${CMAKE_CURRENT_SOURCE_DIR}/check.c -o ${program})
+    ${prefix}/bin/mpicc -O2 -Wl,-rpath,${prefix}/lib ${CMAKE_CURRENT_SOURCE_DIR}/check.c -o ${program})
   add_custom_target(mpi_check_for_${name} ALL DEPENDS ${program})
   add_mpi_checks(${name} ${prefix}/bin/mpiexec ${program})
 endforeach()

@@ -233,7 +233,13 @@ static void atomics(MPI_Win window, int* memory) {
 static void one_sided(void) {
   MPI_Win window;
   int* const memory = calloc(largest, sizeof(int));
-  MPI_Win_create(memory, largest * sizeof(int), sizeof(int), MPI_INFO_NULL, WORLD, &window);
+  // Without these, MPICH carries out atomics by messages of its own.
+  MPI_Info hints;
+  MPI_Info_create(&hints);
+  MPI_Info_set(hints, "disable_shm_accumulate", "true");
+  MPI_Info_set(hints, "accumulate_ops", "same_op");
+  MPI_Win_create(memory, largest * sizeof(int), sizeof(int), hints, WORLD, &window);
+  MPI_Info_free(&hints);
   puts_and_gets(window, memory);
   atomics(window, memory);
   MPI_Win_free(&window);
