@@ -1,5 +1,6 @@
 // Puts, gets and atomics, at their initiator: through a mapping where there is one, else by frames.
 #include "protocol/session.hpp"
+#include "protocol/streaming_copy.hpp"
 
 namespace weft {
 namespace {
@@ -22,6 +23,16 @@ bool adds_up(std::span<const Extent> extents, std::uint64_t size) {
     if (__builtin_sub_overflow(size, extent.size, &size)) return false;
   }
   return size == 0;
+}
+
+// Moves the next bytes of `local` to or from `remote`.
+void stream_extent(bool put, Cursor& local, Span remote) {
+  while (!remote.empty()) {
+    const Span run = local.run().first(std::min(local.run().size(), remote.size()));
+    streaming_copy(put ? remote.data() : run.data(), put ? run.data() : remote.data(), run.size());
+    local.advance(run.size());
+    remote = remote.subspan(run.size());
+  }
 }
 
 }  // namespace
@@ -109,7 +120,9 @@ void Session::access_directly(Operation& operation, const Window& window) {
   const bool put = operation.kind == Kind::put;
   const Errc error = window.check(operation.extents(), put ? may_write : may_read);
   for (const Extent& extent : error == no_error ? operation.extents() : std::span<const Extent>()) {
-    if (put) {
+    if (operation.size >= streaming_threshold && extent.size < streaming_threshold) {
+      stream_extent(put, operation.cursor, {window.at(extent.offset), extent.size});
+    } else if (put) {
       operation.cursor.copy_out(window.at(extent.offset), extent.size);
     } else {
       operation.cursor.copy_in(window.at(extent.offset), extent.size);

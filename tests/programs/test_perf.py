@@ -24,6 +24,13 @@ class OneHost(ProgramTest):
                     self.assertEqual({(row["link"], row["verified"]) for row in rows}, {(link, True)})
                     self.assertEqual({row["window"] for row in rows}, {1 if "latency" in test else 5})
 
+    def test_odd_blocks_too_many_for_the_cache_arrive_intact(self) -> None:
+        blocks, block_size = 4099, 8209  # just above the total at which a mapped copy bypasses the cache
+        for test in ("put", "get"):
+            [row] = self.records(*PERF, test, "--memory", "allocated", "--verify",
+                                 "--size", blocks * block_size, "--blocks", blocks)
+            self.assertEqual((row["link"], row["blocks"]), ("shm", blocks))
+
     def test_figures_agree(self) -> None:
         for test in ("latency", "stream", "put --latency", "get"):
             with self.subTest(test):
