@@ -12,7 +12,7 @@ constexpr std::uint64_t gib = kib * mib;
 constexpr std::uint64_t millisecond = 1'000'000;
 constexpr std::uint64_t day = 86'400'000 * millisecond;
 
-constexpr Setting table[] = {
+constexpr Setting all_settings[] = {
     {"links", list, "", "The links to use, in order of preference. Empty: all that work here, fastest first."},
     {"listen", text, "",
      "The `host:port` to listen on. Empty: any port, open only to those who were given the worker's address."},
@@ -71,6 +71,6 @@ constexpr Setting table[] = {
 
 }  // namespace
 
-std::span<const Setting> setting_table() { return table; }
+std::span<const Setting> setting_table() { return all_settings; }
 
 }  // namespace weft

@@ -15,8 +15,8 @@ constexpr Duration spin_time = 100us;
 constexpr unsigned polls_per_clock = 64;
 
 // Empty polls before the core is offered to others: few while there are takers, many while there are none.
-constexpr unsigned least_patience = 4;
-constexpr unsigned most_patience = 4096;
+constexpr unsigned fewest_polls = 4;
+constexpr unsigned most_polls = 4096;
 constexpr Duration switched = 3us;  // a yield that took longer ran somebody else
 // A yield that took this long went to a process that computes. A sleeper gets the core back sooner from such a one,
 // so the next few waits do not yield.
@@ -85,7 +85,7 @@ bool Engine::yield() {
   sched_yield();
   const Duration took = Clock::now() - start;
   const unsigned patience = yield_after_.load(relaxed);
-  yield_after_.store(std::clamp(took > switched ? patience / 4 : patience * 2, least_patience, most_patience), relaxed);
+  yield_after_.store(std::clamp(took > switched ? patience / 4 : patience * 2, fewest_polls, most_polls), relaxed);
   empty_polls_.store(0, relaxed);
   if (took > hogged) crowded_waits_.store(crowded_waits, relaxed);
   return took > switched;

@@ -21,8 +21,8 @@ const char* address_text(fid_av* handle, const void* address, char* buffer, std:
   return buffer;
 }
 
-fi_ops base_table = object_table(close_entry<AddressVector>);
-fi_ops_av table = {
+fi_ops av_base_table = object_table(close_entry<AddressVector>);
+fi_ops_av av_table = {
     .size = sizeof(fi_ops_av),
     .insert = Entry<&AddressVector::insert>::call,
     .insertsvc = Entry<&AddressVector::insert_service>::call,
@@ -112,13 +112,13 @@ Endpoint look_up(const char* node, const char* service, int family, int flags) {
 }
 
 AddressVector::AddressVector(Domain& domain, fi_av_attr& attributes, void* context)
-    : Object(domain.mutex, base_table, context), format(domain.format), domain_(use(domain)) {
+    : Object(domain.mutex, av_base_table, context), format(domain.format), domain_(use(domain)) {
   if (attributes.name != nullptr) refuse(FI_ENOSYS, "fi_av_attr.name: address vectors cannot be shared by name");
   if ((attributes.flags & ~FI_SYMMETRIC) != 0) {
     refuse(FI_ENOSYS, "fi_av_attr.flags is {:#x}; only FI_SYMMETRIC is supported", attributes.flags);
   }
   if (attributes.type == FI_AV_UNSPEC) attributes.type = FI_AV_TABLE;
-  ops = &table;
+  ops = &av_table;
 }
 
 const Name& AddressVector::at(fi_addr_t address) const {

@@ -38,12 +38,12 @@ fi_ops_cntr counter_table = {
 };
 
 template <class T>
-fi_ops base_table = object_table(close_entry<T>, absent, Entry<&T::control>::call);
+fi_ops queue_base_table = object_table(close_entry<T>, absent, Entry<&T::control>::call);
 
 }  // namespace
 
 CompletionQueue::CompletionQueue(Domain& owner, fi_cq_attr& attributes, void* context)
-    : Object(owner.mutex, base_table<CompletionQueue>, context),
+    : Object(owner.mutex, queue_base_table<CompletionQueue>, context),
       Waitable(owner.mutex, attributes.wait_obj),
       domain(use(owner)),
       ring_(first_ring_size),
@@ -129,7 +129,7 @@ int CompletionQueue::signal() {
 }
 
 Counter::Counter(Domain& owner, const fi_cntr_attr& attributes, void* context)
-    : Object(owner.mutex, base_table<Counter>, context),
+    : Object(owner.mutex, queue_base_table<Counter>, context),
       Waitable(owner.mutex, attributes.wait_obj),
       domain(use(owner)) {
   check_flags("fi_cntr_open", attributes.flags, 0);

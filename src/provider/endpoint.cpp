@@ -9,9 +9,9 @@
 namespace weft::provider {
 namespace {
 
-fi_ops base_table = object_table(close_entry<ActiveEndpoint>, Entry<&ActiveEndpoint::bind>::call,
-                                 Entry<&ActiveEndpoint::control>::call);
-fi_ops_ep table = {
+fi_ops endpoint_base_table = object_table(close_entry<ActiveEndpoint>, Entry<&ActiveEndpoint::bind>::call,
+                                          Entry<&ActiveEndpoint::control>::call);
+fi_ops_ep endpoint_table = {
     .size = sizeof(fi_ops_ep),
     .cancel = Entry<&ActiveEndpoint::cancel>::call,
     .getopt = Entry<&ActiveEndpoint::get_option>::call,
@@ -64,7 +64,7 @@ const Listener ActiveEndpoint::active_listener = {
     [](Operation& event, void* self) { static_cast<ActiveEndpoint*>(self)->on_active(event); }};
 
 ActiveEndpoint::ActiveEndpoint(Domain& domain, const fi_info& info, void* context)
-    : Object(domain.mutex, base_table, context),
+    : Object(domain.mutex, endpoint_base_table, context),
       address_mask_(whole(&info).ep_attr->type == FI_EP_MSG ? 0 : ~fi_addr_t{0}),
       port_(info, domain.secret),
       caps_(info.ep_attr->type == FI_EP_MSG ? info.caps & ~(FI_DIRECTED_RECV | FI_SOURCE) : info.caps),
@@ -77,7 +77,7 @@ ActiveEndpoint::ActiveEndpoint(Domain& domain, const fi_info& info, void* contex
   check_flags("rx_attr->op_flags", info.rx_attr->op_flags, receive_flags);
   transmit.defaults = info.tx_attr->op_flags;
   reception.defaults = info.rx_attr->op_flags;
-  ops = &table;
+  ops = &endpoint_table;
   cm = &connection_table;
   msg = &message_table;
   rma = &rma_table;

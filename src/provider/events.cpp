@@ -7,8 +7,8 @@ namespace {
 
 std::string text_of(ConstSpan bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
-fi_ops base_table = object_table(close_entry<EventQueue>, absent, Entry<&EventQueue::control>::call);
-fi_ops_eq table = {
+fi_ops eq_base_table = object_table(close_entry<EventQueue>, absent, Entry<&EventQueue::control>::call);
+fi_ops_eq eq_table = {
     .size = sizeof(fi_ops_eq),
     .read = Entry<&EventQueue::read>::call,
     .readerr = Entry<&EventQueue::read_error>::call,
@@ -22,9 +22,9 @@ fi_ops_eq table = {
 }  // namespace
 
 EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* context)
-    : Object(fabric.mutex, base_table, context), Waitable(fabric.mutex, attributes.wait_obj), fabric_(use(fabric)) {
+    : Object(fabric.mutex, eq_base_table, context), Waitable(fabric.mutex, attributes.wait_obj), fabric_(use(fabric)) {
   check_flags("fi_eq_open", attributes.flags, FI_WRITE | FI_AFFINITY);
-  ops = &table;
+  ops = &eq_table;
 }
 
 EventQueue::~EventQueue() = default;

@@ -60,8 +60,8 @@ int try_wait(fid_fabric* /*fabric*/, fid** handles, int count) {
   return guarded([&] { return std::all_of(handles, handles + count, may_sleep) ? 0 : -FI_EAGAIN; });
 }
 
-fi_ops base_table = object_table(close_unlocked<Fabric>);
-fi_ops_fabric table = {
+fi_ops fabric_base_table = object_table(close_unlocked<Fabric>);
+fi_ops_fabric fabric_table = {
     .size = sizeof(fi_ops_fabric),
     .domain = open_from_info<Domain>,
     .passive_ep = open_from_info<PassiveEndpoint>,
@@ -82,7 +82,9 @@ Log weft_log() {
 
 }  // namespace
 
-Fabric::Fabric(void* context) : OwnMutex{Mutex(true)}, Object(own_mutex, base_table, context) { ops = &table; }
+Fabric::Fabric(void* context) : OwnMutex{Mutex(true)}, Object(own_mutex, fabric_base_table, context) {
+  ops = &fabric_table;
+}
 
 void throw_refusal(int code, fmt::string_view format, fmt::format_args args) {
   // Programs try several sets of hints as a matter of course.

@@ -1,10 +1,9 @@
 // Who may connect, which link is taken, and what explain() says about it.
 #include "support/pair.hpp"
+#include "support/tags.hpp"
 
 namespace weft::test {
 namespace {
-
-constexpr Tag tag{1};
 
 std::string loopback_port() { return "127.0.0.1:" + std::to_string(free_port()); }
 

@@ -8,6 +8,7 @@
 
 #include "support/pair.hpp"
 #include "support/system.hpp"
+#include "support/tags.hpp"
 
 namespace {
 
@@ -38,9 +39,6 @@ namespace {
 // One thread drives both ends, so that neither ever has to wait for the other.
 class WarmSharedMemory : public testing::Test {
  protected:
-  static constexpr Tag tag{1};
-  static constexpr HandlerId handler{1};
-
   void SetUp() override {
     for (Worker& worker : workers_) worker.on_message(handler, [this](const Message&) { ++handled_; });
     peers_[0] = workers_[0].connect(workers_[1].address());

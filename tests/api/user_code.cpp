@@ -4,13 +4,10 @@
 #include <thread>
 
 #include "support/pair.hpp"
+#include "support/tags.hpp"
 
 namespace weft::test {
 namespace {
-
-constexpr Tag tag{1};
-constexpr Tag other_tag{2};
-constexpr HandlerId handler{1};
 
 // Two workers in this process. Only `worker` is driven; the keeper of `remote` does the rest.
 class UserCode : public testing::Test {

@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_set>
 
+#include "support/tags.hpp"
 #include "support/target.hpp"
 
 namespace weft::test {
@@ -42,8 +43,6 @@ constexpr bool can_detach = requires { std::declval<R>().detach(); };
 template <class C>
 constexpr bool can_receive = requires { std::declval<C>().receive({}); };
 static_assert(can_detach<Request> && !can_detach<Request&> && can_receive<Claim> && !can_receive<Claim&>);
-
-constexpr Tag tag{1};
 
 TEST(Errors, EachCodeHasItsOwnText) {
   std::set<std::string> texts;

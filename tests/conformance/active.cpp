@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "support/pair.hpp"
+#include "support/tags.hpp"
 
 namespace weft::test {
 namespace {
@@ -12,8 +13,6 @@ namespace {
 LINK_SUITE(Active, every_link);
 LINK_SUITE(BackPressure, process_links);
 
-constexpr HandlerId handler{7};
-constexpr Tag tag{1};
 constexpr std::size_t inline_limit = 64 * kib;
 
 struct Seen {

@@ -2,14 +2,12 @@
 #include <random>
 
 #include "support/pair.hpp"
+#include "support/tags.hpp"
 
 namespace weft::test {
 namespace {
 
 LINK_SUITE(Cancel, every_link);
-
-constexpr Tag tag{1};
-constexpr Tag marker{2};
 
 TEST_P(Cancel, AReceiveThatWasCancelledDroppedOrTimedOutTakesNothing) {
   run(
@@ -68,14 +66,14 @@ TEST_P(Cancel, AnUnmatchedLargeSendIsWithdrawn) {
         EXPECT_EQ(cancelled.wait().error, Errc::cancelled);
         EXPECT_EQ(near.peer.send(tag, payload.bytes()).timeout(10ms).wait().error, Errc::timed_out);
         payload.revoke();
-        near.peer.send(marker, {}).get();
+        near.peer.send(other_tag, {}).get();
         near.sync();
         near.peer.send(tag, "kept"sv).get();
       },
       [](Side& far) {
         far.worker->arrival(tag).get();
         far.sync();
-        far.worker->receive(marker, {}).get();
+        far.worker->receive(other_tag, {}).get();
         EXPECT_FALSE(far.worker->probe(tag));
         far.sync();
         Data buffer(large);
@@ -151,7 +149,7 @@ TEST_P(Cancel, AReceiveCancelledAtAnyMomentLetsGoOfItsBuffer) {
           const Data payload = pattern(racing_size(round), round);
           near.sync();
           Request send = near.peer.send(tag, payload);
-          near.peer.send(marker, {}).get();
+          near.peer.send(other_tag, {}).get();
           const std::error_code error = send.wait().error;
           EXPECT_TRUE(!error || error == Errc::cancelled) << error.message();
         }
@@ -165,7 +163,7 @@ TEST_P(Cancel, AReceiveCancelledAtAnyMomentLetsGoOfItsBuffer) {
           EXPECT_TRUE(error ? error == Errc::cancelled : has_pattern(buffer.bytes(), round)) << round << ": " << error;
           buffer.revoke();
           // A message that the receive had not matched is still whole.
-          far.worker->receive(marker, {}).get();
+          far.worker->receive(other_tag, {}).get();
           if (!far.worker->probe(tag)) continue;
           EXPECT_EQ(error, Errc::cancelled);
           Data second(racing_size(round));

@@ -3,12 +3,12 @@
 #include <numeric>
 #include <random>
 
+#include "support/tags.hpp"
 #include "support/target.hpp"
 
 namespace weft::test {
 namespace {
 
-constexpr Tag tag{1};
 using Contents = std::span<std::byte>;
 
 class Memory : public LinkTest {

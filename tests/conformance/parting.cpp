@@ -1,4 +1,5 @@
 // Meeting and parting: the first operation, close(), abort(), and the end of a worker.
+#include "support/tags.hpp"
 #include "support/target.hpp"
 
 namespace weft::test {
@@ -7,7 +8,6 @@ namespace {
 LINK_SUITE(Meeting, process_links);
 LINK_SUITE(Parting, process_links);
 
-constexpr Tag tag{1};
 constexpr Tag unused_tag{2};
 
 TEST_P(Meeting, WhatIsPostedBeforeTheHandshakeKeepsItsOrder) {

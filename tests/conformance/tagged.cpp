@@ -3,14 +3,12 @@
 #include <numeric>
 
 #include "support/pair.hpp"
+#include "support/tags.hpp"
 
 namespace weft::test {
 namespace {
 
 LINK_SUITE(Tagged, every_link);
-
-constexpr Tag tag{1};
-constexpr Tag other_tag{2};
 
 // Every power of two and its neighbours, and the sizes just below where a header makes a frame overflow.
 std::vector<std::size_t> sizes() {

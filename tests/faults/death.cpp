@@ -12,6 +12,7 @@
 #include <thread>
 
 #include "support/system.hpp"
+#include "support/tags.hpp"
 #include "support/target.hpp"
 
 namespace weft::test {
@@ -23,10 +24,6 @@ LINK_SUITE(DroppedPackets, host_links);
 LINK_SUITE(BusyPeer, main_links);
 LINK_SUITE(StoppedPeer, process_links);
 LINK_SUITE(Forking, main_links);
-
-constexpr Tag tag{1};
-constexpr Tag other_tag{2};
-constexpr HandlerId handler{1};
 
 void wait_to_be_killed(Side& /*far*/) { sleep_until_killed(); }
 

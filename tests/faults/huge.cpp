@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "support/tags.hpp"
 #include "support/target.hpp"
 
 namespace weft::test {
@@ -9,7 +10,6 @@ namespace {
 
 LINK_SUITE(Huge, main_links);
 
-constexpr Tag tag{1};
 constexpr Tag small_tag{2};
 constexpr std::size_t gib = 1024 * mib;
 constexpr std::size_t sizes[] = {(2 * gib) - 1, 2 * gib, (2 * gib) + 1, (4 * gib) - 1, 4 * gib, (4 * gib) + 1};

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "support/system.hpp"
+#include "support/tags.hpp"
 #include "support/target.hpp"
 
 namespace weft::test {
@@ -26,7 +27,6 @@ LINK_SUITE(BadAccess, every_link);
 LINK_SUITE(JunkAtTheListener, main_links);
 LINK_SUITE(Encryption, ip_links);
 
-constexpr Tag tag{1};
 constexpr std::size_t region_size = 256 * kib;
 
 // Tries `size` bytes at `offset` in each way there is, with a notification that must never come.

@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "support/system.hpp"
+#include "support/tags.hpp"
 #include "support/target.hpp"
 
 namespace weft::test {
@@ -22,9 +23,6 @@ LINK_SUITE(Threads, process_links);
 LINK_SUITE(Flood, main_links);
 LINK_SUITE(Crowd, main_links);
 LINK_SUITE(Remapping, process_links);
-
-constexpr Tag tag{1};
-constexpr Tag other_tag{2};
 
 // An application's own event loop, with the worker's descriptor in it.
 class EventLoop {

@@ -11,12 +11,11 @@
 #include <sstream>
 
 #include "support/system.hpp"
+#include "support/tags.hpp"
 #include "support/target.hpp"
 
 namespace weft::test {
 namespace {
-
-constexpr Tag tag{1};
 
 Worker worker_on(const Host& host, Options options = {}) {
   const Inside inside(host);

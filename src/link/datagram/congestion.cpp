@@ -12,7 +12,7 @@ constexpr Duration least_margin = 200us;
 // Batching at the two ends explains a round trip up to this.
 constexpr Duration clear_round_trip = 300us;
 
-constexpr double least_window = 2;
+constexpr double least_packets = 2;
 constexpr double deepest_cut = 0.3;
 constexpr double loss_memory = 8;  // windows
 
@@ -52,9 +52,9 @@ void Congestion::on_lost(std::size_t count, std::uint64_t newest, std::uint64_t 
   if (newest < cut_before_) return;
   cut_before_ = next;
   const double cut = clear_path ? std::min(deepest_cut, 3 * loss_rate_) : deepest_cut;
-  window_ = threshold_ = std::max(least_window, window_ * (1 - cut));
+  window_ = threshold_ = std::max(least_packets, window_ * (1 - cut));
 }
 
-void Congestion::restart() { window_ = least_window; }
+void Congestion::restart() { window_ = least_packets; }
 
 }  // namespace weft::datagram
