@@ -20,6 +20,7 @@
 #include "base/socket.hpp"
 #include "base/tls.hpp"
 #include "link/cursor.hpp"
+#include "link/remote.hpp"
 
 namespace weft {
 
@@ -51,6 +52,9 @@ class Sink {
   virtual bool on_bulk(StreamId stream, std::size_t size) = 0;
   // The peer is gone, and all that came before has been delivered. The channel's last call.
   virtual void on_closed(std::string_view why) = 0;
+  // A transfer of RemoteAccess has ended. If it is not `done`, some part of it may have happened, and it should be
+  // repeated by frames; of an atomic, nothing has.
+  virtual void on_transferred(std::uint32_t /*id*/, bool /*done*/) {}
 
   // For bulk bytes that are in memory already.
   bool deliver_bulk(StreamId stream, ConstSpan bytes) {
@@ -97,6 +101,8 @@ class Channel {
   Channel& operator=(const Channel&) = delete;
   virtual ~Channel() = default;
 
+  // Shows the end that was dialled the other's offer before it makes its own, so that it can choose for both.
+  virtual void preview(const Offer& /*theirs*/) {}
   virtual Offer offer() { return {}; }
   virtual void accept(Offer /*theirs*/) {}
   // Asked of the dialling end after both have accepted, again and again while the link is being polled: true once
@@ -124,6 +130,9 @@ class Channel {
   virtual bool can_share_files() const { return false; }
   virtual bool share_file(int /*fd*/) { return false; }
   virtual Fd take_file() { return {}; }
+
+  // Optional: reads and writes the peer's memory. Valid from start() for as long as the channel.
+  virtual RemoteAccess* remote_access() { return nullptr; }
 };
 
 // What a link knows of the worker that owns it. All of it outlives the link.

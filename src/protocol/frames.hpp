@@ -60,11 +60,6 @@ inline constexpr std::uint8_t no_hurry = 0x04;   // the answer may wait for othe
 inline constexpr std::uint8_t fetch = 0x08;      // an atomic's answer carries the former values
 }  // namespace access_flag
 
-// A range of a region.
-struct Extent {
-  std::uint64_t offset, size;
-};
-
 // Set in the stream that answers a get, whose id belongs to the receiving end.
 inline constexpr StreamId reply_stream = 1U << 31;
 
