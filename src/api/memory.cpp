@@ -20,7 +20,7 @@ KeyFields fields_of(const RemoteKey& key) { return std::bit_cast<KeyFields>(key)
                                       Pieces local, const AccessOptions& options) {
   const KeyFields fields = fields_of(key);
   const Notice notice{.tag = static_cast<std::uint64_t>(options.notify.value_or(Tag{})), .data = options.data};
-  const Target target{fields.key, extents, (fields.flags & mappable) != 0, options.notify ? &notice : nullptr};
+  const Target target{fields.key, extents, (fields.flags & mappable) != 0, options.notify ? &notice : nullptr, true};
   if (!put) return session.get(target, local);
   return session.put(target, local, options.until == Until::buffer_free ? PutMode::buffer_free : PutMode::delivered);
 }
@@ -111,7 +111,7 @@ Request Peer::post_atomic(std::optional<AtomicOp> op, detail::WordType type, con
     return Request(session->refused(Operation::Kind::atomic, Errc::invalid_argument));
   }
   const bool done = session->atomic_mapped(fields.key, offset, call);
-  return Request(done ? nullptr : session->atomic(fields.key, (fields.flags & mappable) != 0, offset, call), ref_,
+  return Request(done ? nullptr : session->atomic(fields.key, (fields.flags & mappable) != 0, offset, call, true), ref_,
                  call.size());
 }
 

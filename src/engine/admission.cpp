@@ -79,8 +79,10 @@ void Admission::consider(Parley::Message proposal) {
       fail(Errc::unsupported, "it cannot be used after such a handshake");
     }
     std::unique_ptr<Channel> channel = connector_.engine().link(link).open(parley_.meeting(false));
+    Offer theirs{{offered.begin(), offered.end()}, std::move(proposal.fds)};
+    channel->preview(theirs);
     ours = channel->offer();
-    channel->accept({{offered.begin(), offered.end()}, std::move(proposal.fds)});
+    channel->accept(std::move(theirs));
     channel_ = std::move(channel);
     link_ = &link;
   } catch (const Error& error) {

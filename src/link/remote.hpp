@@ -61,6 +61,8 @@ class RemoteAccess {
   virtual bool start(const Transfer& transfer) = 0;
   // On return the transfer's buffers are not touched again. That may take a second.
   virtual void stop(std::uint32_t id) = 0;
+  // Stops every transfer at once, and for good.
+  virtual void close() = 0;
 
  protected:
   ~RemoteAccess() = default;

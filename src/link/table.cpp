@@ -6,6 +6,7 @@
 
 #include "link/datagram/datagram.hpp"
 #include "link/link.hpp"
+#include "link/rc/rc.hpp"
 #include "link/self/self.hpp"
 #include "link/shm/shm.hpp"
 #include "link/tcp/tcp.hpp"
@@ -14,13 +15,12 @@ namespace weft {
 namespace {
 
 constexpr LinkType table[] = {
-    {"shm", Path::local, true, make_shm_link},
+    {"shm", Path::local, true, make_shm_link},   {"rc", Path::any, false, make_rc_link},
     {"tcp", Path::network, true, make_tcp_link},
 #if WEFT_HAVE_VERBS
     {"ud", Path::any, true, make_ud_link},
 #endif
-    {"udp", Path::network, true, make_udp_link},
-    {"ugni", Path::any, true, make_ugni_link},
+    {"udp", Path::network, true, make_udp_link}, {"ugni", Path::any, true, make_ugni_link},
 };
 
 constexpr LinkType self{"self", Path::any, true, make_self_link};

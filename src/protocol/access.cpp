@@ -42,7 +42,7 @@ Operation& Session::make_access(Kind kind, const Target& target, Pieces local) {
   Operation& operation = make(kind);
   operation.set_buffers(local);
   operation.size = operation.cursor.left();
-  operation.access = {.key = target.key, .mappable = target.mappable};
+  operation.access = {.key = target.key, .mappable = target.mappable, .unordered = target.unordered};
   if (error_ != no_error) return *refuse(operation, error_);
   if (target.extents.size() > max_extents || operation.size > max_message) return *refuse(operation, Errc::too_large);
   if (!adds_up(target.extents, operation.size)) return *refuse(operation, Errc::invalid_argument);
@@ -75,13 +75,14 @@ Operation* Session::get(const Target& target, Pieces destination) {
   return hand_back(operation, false);
 }
 
-Operation* Session::atomic(std::uint64_t key, bool mappable, std::uint64_t offset, const AtomicCall& call) {
+Operation* Session::atomic(std::uint64_t key, bool mappable, std::uint64_t offset, const AtomicCall& call,
+                           bool unordered) {
   Operation& operation = make(Kind::atomic);
   if (error_ != no_error) return refuse(operation, error_);
   if (!call.valid()) return refuse(operation, Errc::invalid_argument);
   if (call.size() > max_atomic_bytes) return refuse(operation, Errc::too_large);
   operation.size = call.size();
-  operation.access = {key, {offset, call.size()}, mappable, call.opcode, call.type};
+  operation.access = {key, {offset, call.size()}, mappable, unordered, call.opcode, call.type};
   if (call.before != nullptr) operation.cursor = Cursor(call.before, call.size());
   std::byte* operands = operation.access.words.data();
   if (const std::size_t both = call.operand_size() + call.compare_size(); both > operation.access.words.size()) {
@@ -97,7 +98,8 @@ Operation* Session::atomic(std::uint64_t key, bool mappable, std::uint64_t offse
 
 bool Session::issue_access(Operation& operation) {
   const std::uint64_t key = operation.access.key;
-  if (operation.access.mappable && channel_->can_share_files()) {
+  const bool by_adapter = operation.access.unordered && remote_ != nullptr;
+  if (by_adapter || (operation.access.mappable && channel_->can_share_files())) {
     if (const Window* const window = mapped(key)) {
       access_directly(operation, *window);
       return true;
@@ -109,6 +111,10 @@ bool Session::issue_access(Operation& operation) {
     }
   }
   if (access_load_ + access_weight(operation.extents().size()) > access_window || !has_free_id()) return false;
+  if (by_adapter) {
+    const AtomicCall call = operation.kind == Kind::atomic ? call_of(operation) : AtomicCall{};
+    if (transfer_access(operation, operation.kind == Kind::atomic ? &call : nullptr)) return true;
+  }
   return operation.kind == Kind::atomic ? issue_atomic(operation) : issue_transfer(operation);
 }
 
@@ -220,7 +226,7 @@ const Window* Session::find_view(std::uint64_t key) {
 }
 
 bool Session::on_mapped(const FrameHeader& header, ConstSpan body) {
-  if (!std::exchange(asked_to_map_, false) || body.size() != sizeof(std::uint64_t)) return broke("an unasked mapping");
+  if (!std::exchange(asked_to_map_, false) || body.size() < sizeof(std::uint64_t)) return broke("an unasked mapping");
   schedule();
   const auto error = static_cast<Errc>(header.aux);
   if (error == Errc::access_denied) {
@@ -228,7 +234,7 @@ bool Session::on_mapped(const FrameHeader& header, ConstSpan body) {
     Operation* const first = queue_.empty() ? nullptr : &queue_.front();
     if (first != nullptr && first->kind >= Kind::put && first->kind <= Kind::atomic &&
         first->access.key == header.value) {
-      first->access.mappable = false;
+      first->access.mappable = first->access.unordered = false;
     }
     return true;
   }
@@ -236,7 +242,10 @@ bool Session::on_mapped(const FrameHeader& header, ConstSpan body) {
   try {
     const auto size = load<std::uint64_t>(body.data());
     if (size > max_message) return broke("a region of an impossible size");
-    if (const Fd file = error == no_error ? channel_->take_file() : Fd()) {
+    if (body.size() == sizeof size + sizeof(Grant)) {
+      view.window = {0, size, header.flags};
+      view.grant = load<Grant>(body.data() + sizeof size);
+    } else if (const Fd file = error == no_error ? channel_->take_file() : Fd()) {
       view.mapping = Mapping(file.get(), region_preamble + size, (header.flags & may_write) != 0);
       view.window = {reinterpret_cast<std::uintptr_t>(view.mapping.data() + region_preamble), size, header.flags};
     }

@@ -23,9 +23,10 @@ enum class FrameType : std::uint8_t {
   put,
   get,
   atomic,
-  map,     // asks for a region's descriptor
-  mapped,  // the answer
-  unmap,   // a region that was asked for has closed
+  map,      // asks for a region's descriptor, or its grant
+  mapped,   // the answer
+  unmap,    // a region that was asked for has closed
+  written,  // an adapter has written the whole of a stream
 };
 
 // Starts every frame. What `flags`, `aux` and `value` hold depends on the type.

@@ -11,6 +11,7 @@
 #include <memory>
 #include <memory_resource>
 #include <optional>
+#include <set>
 #include <vector>
 
 #include "base/log.hpp"
@@ -103,7 +104,7 @@ class Hub {
 
   // ---- Regions (regions.cpp). The caller owns one until it hands it to close().
 
-  // Null if `key` is in use. Without one, the key is random.
+  // Null if `key` is in use. Without one, the key is random, and an adapter may pin the memory.
   Exposed* expose(Window window, std::optional<std::uint64_t> key = {});
   Exposed& allocate(std::size_t size, Rights rights);
   void close(Exposed& region);
@@ -179,6 +180,8 @@ class Hub {
   void add_active(Arrival& message);
   void for_each_receive(const std::function<void(Operation&)>& visit);
 
+  Exposed* region_at(const std::byte* byte) const;
+
   std::size_t pump_scheduled();
   void opened(Session& session);
   void ended(Session& session, bool was_open);
@@ -205,6 +208,7 @@ class Hub {
   List<Operation> wholes_;  // waiting for their parts
 
   boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Exposed>> regions_;
+  std::set<std::pair<std::uintptr_t, Exposed*>> pinnable_;  // by base
 
   std::vector<std::unique_ptr<Seat>> seats_;  // the first stands for every forgotten peer
   std::deque<Seat*> past_;                    // ended, oldest first

@@ -88,9 +88,10 @@ struct Operation : detail::Result, Hook<> {
     queued,     // not yet started
     announced,  // waiting for the peer to ask for its payload
     streaming,
-    awaiting,  // sent; waiting for `done`
-    waiting,   // for a barrier, for room, for the goodbye, or for its parts
-    finished,  // perhaps in the ready list
+    transferring,  // an adapter moves its bytes
+    awaiting,      // sent; waiting for `done`
+    waiting,       // for a barrier, for room, for the goodbye, or for its parts
+    finished,      // perhaps in the ready list
   };
 
   Operation(Hub& owner, Kind of_kind) : hub(owner), kind(of_kind) {}
@@ -149,6 +150,7 @@ struct Operation : detail::Result, Hook<> {
       std::uint64_t key;
       Extent extent;  // unless there are several
       bool mappable;
+      bool unordered;
       Opcode opcode;
       WordType type;
       std::array<std::byte, 16> words;  // an atomic's operands, if they fit

@@ -282,6 +282,7 @@ bool Session::open_id(Arrival& arrival) {
 void Session::close_id(Arrival& arrival) {
   incoming_[arrival.id] = nullptr;
   arrival.open = false;
+  if (!landings_.empty()) landings_.erase(arrival.id);
   --open_ids_;
   served_load_ -= arrival.weight;
   if (arrival.region != nullptr) --std::exchange(arrival.region, nullptr)->streams;
@@ -296,7 +297,7 @@ void Session::take(Arrival& message, Operation& receive) {
   if (message.body == Body::remote && buffer.left() != 0) {
     message.body = Body::flowing;
     message.missing = buffer.left();
-    control({.type = FrameType::clear, .id = message.id, .value = message.missing});
+    send_clear(message, buffer);
   } else if (message.storage_size != 0 && (message.body == Body::here || message.body == Body::flowing)) {
     buffer.copy_in(message.payload(), std::min(message.size - message.missing, buffer.left()));
   }

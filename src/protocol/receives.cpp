@@ -123,6 +123,7 @@ void Hub::cancel_receive(Operation& receive, Errc reason) {
     // The message is lost: the rest of its stream goes nowhere.
     receive.arrival->receive = nullptr;
     receive.arrival->cursor = {};
+    receive.arrival->session.landings_.erase(receive.arrival->id);
     ++receive.arrival->session.counters_.drops;
     receive.unlink();
   } else {

@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -56,20 +58,23 @@ struct Exposed {
   Hub& hub;
   std::uint64_t key;
   Window window;
-  Mapping memory{};                        // if Weft allocated it
-  Fd file{};                               // and if peers can map that
-  std::vector<detail::PeerRef> mappers{};  // the peers that have asked to
-  bool constant = false;                   // its owner may not write it either
-  std::size_t streams = 0;                 // now flowing in or out
+  Mapping memory{};                                    // if Weft allocated it
+  Fd file{};                                           // and if peers can map that
+  std::vector<detail::PeerRef> mappers{};              // the peers that have asked to
+  bool constant = false;                               // its owner may not write it either
+  bool pinnable = false;                               // its memory stays mapped while it is open
+  std::map<const void*, std::shared_ptr<Pin>> pins{};  // by RemoteAccess::domain(); null where pinning failed
+  std::size_t streams = 0;                             // now flowing in or out
   // Accesses that were served by frames, for libfabric's counters. Any thread may read them.
   std::atomic<std::uint64_t> reads = 0;
   std::atomic<std::uint64_t> writes = 0;
 };
 
-// A peer's allocated region. With an empty mapping it could not be mapped, and is reached by frames.
+// A peer's region. With neither a mapping nor a grant, it is reached by frames.
 struct View {
   Mapping mapping;
   Window window;
+  std::optional<Grant> grant;
 };
 
 }  // namespace weft

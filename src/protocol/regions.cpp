@@ -7,7 +7,11 @@ Exposed* Hub::expose(Window window, std::optional<std::uint64_t> key) {
   while (true) {
     const std::uint64_t chosen = key ? *key : random_value<std::uint64_t>();
     if (!regions_.contains(chosen)) {
-      return regions_.emplace(chosen, std::unique_ptr<Exposed>(new Exposed{*this, chosen, window})).first->second.get();
+      Exposed* const region =
+          regions_.emplace(chosen, std::unique_ptr<Exposed>(new Exposed{*this, chosen, window})).first->second.get();
+      region->pinnable = !key;
+      if (region->pinnable) pinnable_.emplace(window.base, region);
+      return region;
     }
     if (key) return nullptr;
   }
@@ -31,11 +35,21 @@ Exposed& Hub::allocate(std::size_t size, Rights rights) {
   return region;
 }
 
+// Of regions that overlap, only the one that starts last is looked at.
+Exposed* Hub::region_at(const std::byte* byte) const {
+  const auto address = reinterpret_cast<std::uintptr_t>(byte);
+  const auto after = pinnable_.lower_bound({address + 1, nullptr});
+  if (after == pinnable_.begin()) return nullptr;
+  Exposed* const region = std::prev(after)->second;
+  return address - region->window.base < region->window.size ? region : nullptr;
+}
+
 void Hub::close(Exposed& region) {
   // A peer that has not yet seen the flag writes into a file that nobody here will read again.
   if (region.file) revoked(region.memory).store(true);
   for (const PeerRef mapper : region.mappers) resolve(mapper).control({.type = FrameType::unmap, .value = region.key});
   for (auto next = sessions_.begin(); region.streams != 0 && next != sessions_.end(); ++next) next->withdraw(region);
+  pinnable_.erase({region.window.base, &region});
   regions_.erase(std::uint64_t{region.key});
 }
 

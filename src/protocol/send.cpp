@@ -91,7 +91,7 @@ bool Session::issue_message(Operation& operation) {
   return true;
 }
 
-bool Session::on_clear(const FrameHeader& header) {
+bool Session::on_clear(const FrameHeader& header, ConstSpan body) {
   const Slot* const asked = slot(header.id);
   if (asked == nullptr) return broke("it asks for a message that was never announced");
   Operation* const operation = asked->operation;
@@ -100,6 +100,7 @@ bool Session::on_clear(const FrameHeader& header) {
     return broke("it asks for a message twice, or for more than all of it");
   }
   operation->cursor.limit(header.value);
+  if (transfer_message(*operation, body)) return true;
   start_stream(*operation);
   schedule();
   return true;

@@ -145,15 +145,20 @@ void Session::on_map(std::uint64_t key) {
   Exposed* const region = find_region(key);
   Errc error = Errc::access_denied;
   Window window;
+  const Pin* pin = nullptr;
   if (region != nullptr) {
-    error = region->file && channel_->share_file(region->file.get()) ? no_error : Errc::unsupported;
+    if (remote_ != nullptr) pin = pin_of(*region).get();
+    error = pin != nullptr || (region->file && channel_->share_file(region->file.get())) ? no_error : Errc::unsupported;
     window = error == no_error ? region->window : Window();
     std::erase_if(region->mappers,
                   [&](PeerRef each) { return each.id == id_ || hub_.resolve(each).state_ == State::ended; });
     region->mappers.push_back(ref());
   }
+  Writer body;
+  body.put(window.size);
+  if (pin != nullptr) body.put(pin->grant());
   control({.type = FrameType::mapped, .flags = window.rights, .aux = static_cast<std::uint16_t>(error), .value = key},
-          bytes_of(window.size));
+          body.take());
 }
 
 // The region is closing: the streams that use it end with access_denied.

@@ -19,6 +19,7 @@ Session::~Session() = default;
 void Session::open(std::unique_ptr<Channel> channel, Lifeline lifeline) {
   channel->start(*this, std::move(lifeline));
   channel_ = std::move(channel);
+  remote_ = channel_->remote_access();
   if (state_ == State::idle) hub_.sessions_.push_back(*this);
   state_ = State::open;
   update_direct();
@@ -38,6 +39,7 @@ void Session::end(Errc error, std::string cause) {
   leave_by_.set(never);
   Hook<>::unlink();
   Hook<Hub::Live>::unlink();
+  if (remote_ != nullptr) std::exchange(remote_, nullptr)->close();
   // The link may be in the middle of delivering to this session, so the channel goes when the step is over.
   if (hub_.stepping_) {
     hub_.spent_channels_.push_back(std::move(channel_));
@@ -66,6 +68,7 @@ void Session::end(Errc error, std::string cause) {
   staged_ = std::vector<Extent>();
   barriers_ = decltype(barriers_)();
   views_ = decltype(views_)();
+  landings_ = decltype(landings_)();
   last_view_ = nullptr;
 
   if (lost != 0 && error != Errc::peer_closed) {
@@ -98,8 +101,10 @@ void Session::on_closed(std::string_view why) {
 bool Session::on_other_frame(const FrameHeader& header, ConstSpan body) {
   switch (header.type) {
     case FrameType::announce: return on_announce(header, body);
-    case FrameType::clear: return on_clear(header);
+    case FrameType::clear: return on_clear(header, body);
     case FrameType::data: return deliver_bulk(header.id, body);
+    case FrameType::written:
+      return remote_ != nullptr ? on_bulk(header.id, header.value) : broke("a write on a link with no adapter");
     case FrameType::abort: on_abort(header.id); break;
     case FrameType::done: return on_done(header, body);
     case FrameType::credit:
@@ -157,7 +162,9 @@ bool Session::on_done(const FrameHeader& header, ConstSpan body) {
   if (answered == nullptr || header.aux > static_cast<int>(Errc::unsupported)) return broke("an answer to nothing");
   Operation* const operation = answered->operation;
   const auto error = static_cast<Errc>(header.aux);
-  if (operation != nullptr && operation->stage == Stage::streaming) return broke("an answer before the question's end");
+  if (operation != nullptr && (operation->stage == Stage::streaming || operation->stage == Stage::transferring)) {
+    return broke("an answer before the question's end");
+  }
   if (operation != nullptr && error == no_error && (operation->kind == Kind::get || operation->kind == Kind::atomic)) {
     if (body.size() != operation->cursor.left()) return broke("an answer of the wrong size");
     operation->cursor.copy_in(body.data(), body.size());
@@ -171,6 +178,14 @@ void Session::cancel(Operation& operation, Errc reason) {
   if (operation.kind == Kind::reply) return end_reply(operation, reason);
   if (operation.kind == Kind::flush || operation.kind == Kind::fence) {
     barriers_[operation.order - first_barrier_].operation = nullptr;
+  } else if (operation.stage == Stage::transferring) {
+    if (remote_ != nullptr) remote_->stop(operation.id);
+    if (operation.kind == Kind::send) {
+      slots_[operation.id].operation = nullptr;
+      control({.type = FrameType::abort, .id = operation.id});
+    } else {
+      free_id(operation.id);  // the peer never knew of it
+    }
   } else if (operation.stage >= Stage::announced && operation.stage <= Stage::awaiting) {
     const bool streaming = operation.stage == Stage::streaming;
     if (streaming) stop_stream(operation);

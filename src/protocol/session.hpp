@@ -35,6 +35,7 @@ struct Target {
   std::span<const Extent> extents{};
   bool mappable = false;  // the region may be one that the peer allocated
   const Notice* notice = nullptr;
+  bool unordered = false;  // it may overtake other accesses, and the target need not see it: an adapter may do it
 };
 
 // When a put may be reported as done. An unobserved failure shows in the next flush().
@@ -95,7 +96,8 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   Operation* put(const Target& target, Pieces source, PutMode mode);
   Operation* get(const Target& target, Pieces destination);
   // The operands are copied; `call.before` must stay.
-  Operation* atomic(std::uint64_t key, bool mappable, std::uint64_t offset, const AtomicCall& call);
+  Operation* atomic(std::uint64_t key, bool mappable, std::uint64_t offset, const AtomicCall& call,
+                    bool unordered = false);
   // The fast paths: plain instructions, if the region is mapped and all is well. If not, nothing has happened.
   bool put_mapped(std::uint64_t key, std::uint64_t offset, ConstSpan source);
   bool get_mapped(std::uint64_t key, std::uint64_t offset, Span destination);
@@ -178,7 +180,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
     counters_.bytes_sent += size;
     hub_.empty_polls_.store(0, std::memory_order_relaxed);
   }
-  bool on_clear(const FrameHeader& header);
+  bool on_clear(const FrameHeader& header, ConstSpan body);
   Errc would_block(Space space, std::uint64_t cost);
   bool is_writable();
 
@@ -220,6 +222,14 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   void access_ended(Operation& operation, Errc error);
   bool on_mapped(const FrameHeader& header, ConstSpan body);
   void forget_view(std::uint64_t key);
+
+  // adapter.cpp
+  const std::shared_ptr<Pin>& pin_of(Exposed& region);
+  bool start_transfer(Operation& operation, Transfer& transfer);
+  bool transfer_access(Operation& operation, const AtomicCall* call);
+  bool transfer_message(Operation& operation, ConstSpan grant);
+  void on_transferred(std::uint32_t id, bool done) override;
+  void send_clear(const Arrival& message, const Cursor& buffer);
 
   // serve.cpp
   bool read_extents(const FrameHeader& header, ConstSpan& body);
@@ -295,6 +305,8 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   const View* last_view_ = nullptr;
   std::uint64_t last_view_key_ = 0;
   bool asked_to_map_ = false;
+  RemoteAccess* remote_ = nullptr;                                           // the channel's
+  boost::unordered_flat_map<std::uint32_t, std::shared_ptr<Pin>> landings_;  // receives that the peer may write, by id
 
   boost::container::deque<Barrier> barriers_;
   std::uint64_t first_barrier_ = 0;  // its number

@@ -16,10 +16,20 @@ else()
 endif()
 target_compile_definitions(weft_core PUBLIC WEFT_HAVE_VERBS=$<BOOL:${WEFT_HAVE_VERBS}>)
 if(NOT WEFT_HAVE_VERBS)
+  target_sources(weft_core PRIVATE link/rc/absent.cpp)
   message(STATUS "Weft: the RDMA links are left out; they need WEFT_RDMA and rdma-core 36 or later (libibverbs-dev)")
   return()
 endif()
 
-file(GLOB rdma_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.cpp)
+file(GLOB rdma_sources CONFIGURE_DEPENDS rdma/*.cpp link/rc/*.cpp)
+list(FILTER rdma_sources EXCLUDE REGEX "/(absent|capabilities).cpp$")
 target_sources(weft_core PRIVATE ${rdma_sources})
 target_link_libraries(weft_core PUBLIC ibverbs)
+
+weft_probe(WEFT_HAVE_MLX5 infiniband/mlx5dv.h mlx5 "mlx5dv_is_supported(0) + MLX5DV_CONTEXT_MASK_NUM_LAG_PORTS")
+weft_probe(WEFT_HAVE_RDMACM rdma/rdma_cma.h rdmacm "rdma_create_event_channel()")
+add_library(weft_rdma_capabilities STATIC rdma/capabilities.cpp)
+target_compile_definitions(weft_rdma_capabilities PRIVATE
+  WEFT_HAVE_MLX5=$<BOOL:${WEFT_HAVE_MLX5}> WEFT_HAVE_RDMACM=$<BOOL:${WEFT_HAVE_RDMACM}>)
+target_link_libraries(weft_rdma_capabilities
+  PUBLIC weft_core PRIVATE $<$<BOOL:${WEFT_HAVE_MLX5}>:mlx5> $<$<BOOL:${WEFT_HAVE_RDMACM}>:rdmacm>)

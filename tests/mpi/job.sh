@@ -5,6 +5,7 @@
 # unless Weft's log shows that every rank sent through Weft, over the links that LAYOUT stands for:
 #   shm, tcp   one host and that link
 #   split      two hosts, which are network namespaces: shm within each, and tcp between them
+#   rc         one host and that link, in the present network: for tools/rdma-lab
 # The log is left in weft.log. Exit status 77 means that only root can run this layout.
 set -euo pipefail
 
@@ -17,6 +18,8 @@ fi
 weft=$1 launcher=$2 layout=$3 ranks=$4
 if [ -n "${IN_OWN_NETWORK:-}" ]; then
   ip link set lo up
+elif [ "$layout" = rc ]; then
+  export WEFT_INTERFACES=lo
 elif unshare --net true 2>/dev/null; then
   IN_OWN_NETWORK=1 exec unshare --net "$0" "$@"
 elif [ "$layout" = split ]; then

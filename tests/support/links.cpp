@@ -22,6 +22,21 @@ std::vector<LinkCase> table() {
       {.name = "tcp_ipv6", .link = "tcp", .network = loopback_ipv6, .both = {{"listen", "[::1]:0"}}, .variant = true},
       {.name = "tcp_encrypted", .link = "tcp", .both = {{"encrypt", "yes"}, {"secret", "a test"}}, .variant = true},
       {.name = "tcp_two_hosts", .link = "tcp", .network = two_hosts, .variant = true},
+      soft_roce("rc", "rc"),
+      soft_roce("rc_ipv6", "rc", {{"ib_roce_subnets", "fd99::/64"}}),
+      soft_roce("rc_lossy", "rc", {{"ib_rc_timeout", "30ms"}, {"ib_rc_retry_count", "7"}}),
+      // Every queue and pool runs dry.
+      soft_roce("rc_tight", "rc",
+                {{"ib_tx_queue_len", "8"},
+                 {"ib_rx_queue_len", "8"},
+                 {"ib_rc_window", "4"},
+                 {"ib_tx_bufs_grow", "1"},
+                 {"ib_tx_max_bufs", "3"},
+                 {"ib_rx_bufs_grow", "4"},
+                 {"ib_tx_min_inline", "0"},
+                 {"ib_num_paths", "3"},
+                 {"ib_pin_threshold", "16KiB"},
+                 {"ib_alloc", "huge,mmap"}}),
   };
 }
 
@@ -31,6 +46,17 @@ std::vector<LinkCase> without(std::vector<LinkCase> links, bool (*unwanted)(cons
 }
 
 }  // namespace
+
+LinkCase soft_roce(std::string name, std::string link, SettingMap both) {
+  both.emplace("interfaces", "lo");
+  return {.name = std::move(name),
+          .link = std::move(link),
+          .network = Network::machine,
+          .both = std::move(both),
+          .near = {{"rdma_devices", "rxe0"}},
+          .far = {{"rdma_devices", "rxe1"}},
+          .on_request = true};
+}
 
 void use_ugni_stand_in() {
   static const std::string fabric = "/proc/self/fd/" + std::to_string(memfd_create("ugni", 0));

@@ -40,6 +40,9 @@ std::ostream& operator<<(std::ostream& out, const LinkCase& link);
 // Gives this process, and those that it starts, a Cray job's environment with the stand-in for libugni.
 void use_ugni_stand_in();
 
+// A case between the two devices of tools/rdma-lab.
+LinkCase soft_roce(std::string name, std::string link, SettingMap both = {});
+
 std::vector<LinkCase> every_link();
 std::vector<LinkCase> process_links();  // all but self
 std::vector<LinkCase> main_links();     // all but self and the variants

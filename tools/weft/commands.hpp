@@ -20,6 +20,9 @@ struct PerfCommand {
 };
 void run_perf(const PerfCommand& command, Format format);
 
+// With `listen` or `connect`, checks the links between two hosts in place of those within this one.
+void run_doctor(const std::string& listen, const std::string& connect, Format format);
+
 // Becomes `command`, with MPI told to use the provider. With no command, prints the variables that it would set.
 void run_with_provider(std::vector<std::string> command);
 

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "commands.hpp"
+#include "devices.hpp"
 #include "json.hpp"
 #include "link/link.hpp"
 #include "weft/weft.hpp"
@@ -37,20 +38,23 @@ std::vector<LinkStatus> survey_links(const Settings& settings) {
 }
 
 void show_info(Format format) {
-  const std::vector<LinkStatus> links = survey_links(Settings());
+  const Settings settings;
+  const std::vector<LinkStatus> links = survey_links(settings);
+  const DeviceSurvey devices(settings);
   if (format == Format::json) {
     std::vector<Record> records;
     records.reserve(links.size());
     for (const LinkStatus& link : links) {
       records.push_back({{"name", link.name}, {"usable", link.usable}, {"detail", link.detail}});
     }
-    print_json({{"version", std::string(version())}, {"links", records}});
+    print_json({{"version", std::string(version())}, {"links", records}, {"rdma_devices", devices.records()}});
     return;
   }
   fmt::print("Weft {}\n\nLinks, fastest first:\n", version());
   for (const LinkStatus& link : links) {
     fmt::print("  {:5} {:9} {}\n", link.name, link.usable ? "usable" : "unusable", link.detail);
   }
+  devices.print();
 }
 
 }  // namespace weft::tool

@@ -18,7 +18,7 @@ CLI::Option* add_json_flag(CLI::App& command, Format& format) {
 }
 
 void add_info(CLI::App& app, Format& format) {
-  CLI::App& info = *app.add_subcommand("info", "Show each link, and whether it can be used here");
+  CLI::App& info = *app.add_subcommand("info", "Show each link and RDMA device, and whether it can be used here");
   info.footer("Example:\n  weft info --json");
   add_json_flag(info, format);
   info.callback([&format] { show_info(format); });
@@ -131,6 +131,18 @@ Examples:
   });
 }
 
+void add_doctor(CLI::App& app, Format& format, std::string& listen, std::string& connect) {
+  CLI::App& doctor = *app.add_subcommand("doctor", "Check this host's limits, RDMA devices and links, or two hosts");
+  doctor.footer(R"(Examples:
+  weft doctor
+  WEFT_SECRET=word weft doctor --listen 0.0.0.0:7400         (on host a)
+  WEFT_SECRET=word weft doctor --connect a:7400              (on host b))");
+  doctor.add_option("--connect", connect, "Try each link to the side that waits at HOST:PORT")
+      ->excludes(doctor.add_option("--listen", listen, "Wait at HOST:PORT for the other side"));
+  add_json_flag(doctor, format);
+  doctor.callback([&] { run_doctor(listen, connect, format); });
+}
+
 // Takes the command of `weft run` off the end of `words`. CLI11 would read a word such as "[x,y]" as a list.
 std::vector<std::string> take_launcher(std::span<char*>& words) {
   if (words.size() < 3 || std::string_view(words[1]) != "run") return {};
@@ -155,6 +167,8 @@ int run_command(std::span<char*> words) {
   Format format = Format::text;
   PerfArguments perf;
   const std::vector<std::string> launcher = take_launcher(words);
+  std::string listen;
+  std::string connect;
   CLI::App app("Weft: messages and remote memory between processes", "weft");
   app.footer("Examples:\n  weft info\n  weft perf latency\n  weft perf --help");
   app.set_version_flag("--version", std::string(version()));
@@ -162,6 +176,7 @@ int run_command(std::span<char*> words) {
   add_info(app, format);
   add_config(app, format);
   add_perf(app, format, perf);
+  add_doctor(app, format, listen, connect);
   add_run(app, launcher);
   try {
     app.parse(static_cast<int>(words.size()), words.data());

@@ -1,0 +1,61 @@
+#include "link/rc/segments.hpp"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+
+namespace weft::rc {
+namespace {
+
+constexpr std::size_t huge_page = std::size_t{2} << 20;
+
+}  // namespace
+
+void SegmentPool::Unmap::operator()(std::byte* memory) const { munmap(memory, size); }
+
+SegmentPool::Memory SegmentPool::allocate(std::size_t size) const {
+  for (const std::string& allocator : tuning_.allocators) {
+    const bool huge = allocator == "huge";
+    const std::size_t length = huge ? round_up(size, huge_page) : size;
+    void* const at =
+        mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | (huge ? MAP_HUGETLB : 0), -1, 0);
+    if (at == MAP_FAILED) continue;
+    Memory memory(static_cast<std::byte*>(at), Unmap{length});
+    if (allocator != "thp" || madvise(at, length, MADV_HUGEPAGE) == 0) return memory;
+  }
+  fail(Errc::out_of_resources, "no allocator of WEFT_IB_ALLOC could give {} bytes", size);
+}
+
+void SegmentPool::grow(std::size_t count) {
+  count = std::min({count, tuning_.chunk_bytes / segment_size, tuning_.limit - size_});
+  Memory memory = allocate(count * segment_size);
+  auto region = port_.register_memory({memory.get(), count * segment_size}, IBV_ACCESS_LOCAL_WRITE);
+  Chunk& chunk = chunks_.emplace_back(Chunk{std::move(memory), std::move(region), std::vector<Segment>(count)});
+  std::byte* next = chunk.memory.get();
+  for (Segment& segment : chunk.segments) {
+    segment.data = std::exchange(next, next + segment_size);
+    segment.key = chunk.region->lkey;
+    free_.push_back(segment);
+  }
+  size_ += count;
+  next_chunk_ = count * tuning_.factor;
+}
+
+void SegmentPool::prime() {
+  if (chunks_.empty()) grow(tuning_.first_chunk);
+}
+
+bool SegmentPool::try_to_grow() {
+  if (size_ == tuning_.limit || Clock::now() < next_attempt_) return false;
+  try {
+    grow(next_chunk_);
+    return true;
+  } catch (const Error& error) {
+    log_.info("rc goes on with {} buffers: {}", size_, cause(error));
+    next_chunk_ = tuning_.first_chunk;
+    next_attempt_ = after(1s);
+    return false;
+  }
+}
+
+}  // namespace weft::rc

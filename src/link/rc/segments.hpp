@@ -1,0 +1,77 @@
+// Registered buffers, each the size of one send.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "base/clock.hpp"
+#include "base/list.hpp"
+#include "link/link.hpp"
+#include "link/rc/tuning.hpp"
+#include "rdma/port.hpp"
+
+namespace weft::rc {
+
+// The largest frame with its prefix, in whole cache lines.
+inline constexpr std::uint32_t segment_size = max_frame + 64;
+
+struct Segment : Hook<> {
+  ibv_sge piece(std::size_t size) const {
+    return {reinterpret_cast<std::uintptr_t>(data), static_cast<std::uint32_t>(size), key};
+  }
+
+  std::byte* data;
+  std::uint32_t key;
+  std::uint32_t used;  // bytes written, or received
+  std::uint32_t read;  // of those received, the bytes delivered
+};
+
+// Starts empty and grows by chunks, since every byte counts against the locked-memory limit. It owns all of its
+// segments, also those that were taken.
+class SegmentPool {
+ public:
+  SegmentPool(const rdma::Port& port, const PoolTuning& tuning, const Log& log)
+      : port_(port), tuning_(tuning), log_(log) {}
+
+  // Makes the first chunk, if there is none. Throws Error.
+  void prime();
+  // Null at the pool's limit, or the system's.
+  Segment* take() {
+    if (free_.empty() && !try_to_grow()) return nullptr;
+    Segment& segment = free_.front();
+    segment.unlink();
+    segment.used = segment.read = 0;
+    return &segment;
+  }
+  void give(Segment& segment) { free_.push_front(segment); }
+  std::size_t size() const { return size_; }
+
+ private:
+  struct Unmap {
+    void operator()(std::byte* memory) const;
+    std::size_t size;
+  };
+  using Memory = std::unique_ptr<std::byte, Unmap>;
+  struct Chunk {
+    Memory memory;
+    rdma::Owned<ibv_mr> region;
+    std::vector<Segment> segments;
+  };
+
+  Memory allocate(std::size_t size) const;
+  void grow(std::size_t count);
+  bool try_to_grow();
+
+  const rdma::Port& port_;
+  const PoolTuning& tuning_;
+  const Log& log_;
+  List<Segment> free_;
+  std::vector<Chunk> chunks_;
+  std::size_t size_ = 0;
+  std::size_t next_chunk_ = tuning_.first_chunk;
+  Time next_attempt_;
+};
+
+}  // namespace weft::rc
