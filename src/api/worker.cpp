@@ -5,7 +5,8 @@ namespace weft {
 namespace {
 
 Rights rights_for(Access access) {
-  return (access != Access::write ? may_read : 0) | (access != Access::read ? may_write : 0);
+  if (access == Access::write) return may_write | no_atomics;
+  return access == Access::read ? may_read : may_read | may_write;
 }
 
 [[noreturn]] void fail_moved_from() { fail(Errc::invalid_argument, "this Worker has been moved from"); }

@@ -21,6 +21,8 @@ class Hub;
 using Rights = std::uint8_t;
 inline constexpr Rights may_read = 1;
 inline constexpr Rights may_write = 2;
+// libfabric lets an atomic that fetches nothing change memory that may only be written. The public API does not.
+inline constexpr Rights no_atomics = 4;
 
 // Memory with its bounds and rights. Every access is checked here, by frames or through a mapping.
 struct Window {
@@ -39,6 +41,7 @@ struct Window {
   }
 
   Errc apply(const AtomicCall& call, std::uint64_t offset) const {
+    if ((rights & no_atomics) != 0) return Errc::access_denied;
     const bool loads = call.opcode == Opcode::load;
     const Extent extent{offset, call.size()};
     const Errc error = check({&extent, 1}, (loads ? may_read : may_write) | (call.before != nullptr ? may_read : 0));
