@@ -149,7 +149,15 @@ Fd dial_tcp(const Endpoint& remote) {
   Fd socket = open_socket(remote.family(), SOCK_STREAM);
   set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
   if (connect(socket.get(), remote.raw(), remote.raw_size()) != 0 && errno != EINPROGRESS) {
-    fail(Errc::unreachable, "{}", errno_text(errno));
+    const int error = errno;
+    const auto leads_out = [&](const Interface& each) {
+      const Endpoint& own = each.address;
+      return own.family() == remote.family() && !own.loopback() && own.link_local() == remote.link_local();
+    };
+    if ((error == ENETUNREACH || error == EADDRNOTAVAIL) && std::ranges::none_of(interfaces(), leads_out)) {
+      fail(Errc::unreachable, "this host has no IPv{} address to reach it from", remote.family() == AF_INET ? 4 : 6);
+    }
+    fail(Errc::unreachable, "{}", errno_text(error));
   }
   return socket;
 }
