@@ -33,6 +33,7 @@ weft_add_test(conformance_test LABEL conformance SOURCES
 weft_add_test(api_test LABEL api SOURCES api/connecting.cpp api/cost.cpp api/user_code.cpp api/values.cpp)
 weft_add_test(faults_test LABEL faults SOURCES
   faults/death.cpp faults/input.cpp faults/load.cpp faults/paths.cpp)
+weft_add_test(wire_test LABEL faults INTERNAL SOURCES faults/wire.cpp)
 # Sanitizer runs leave this label out.
 weft_add_test(huge_test LABEL huge SOURCES faults/huge.cpp)
 

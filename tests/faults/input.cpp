@@ -1,15 +1,13 @@
 // Bad keys and ranges, junk at a listener, and what encryption hides and refuses. All of it is aimed at the test's own
 // workers.
 #include <linux/if_ether.h>
-#include <netinet/in.h>
 #include <poll.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include <atomic>
 #include <list>
 #include <thread>
 
+#include "support/socket.hpp"
 #include "support/system.hpp"
 #include "support/tags.hpp"
 #include "support/target.hpp"
@@ -175,35 +173,6 @@ TEST_P(BadAccess, EachRightAllowsOnlyItsOwnOperations) {
         }
       });
 }
-
-// A plain socket.
-class Socket {
- public:
-  explicit Socket(int fd) : fd_(checked(fd, "socket")) {}
-  explicit Socket(std::uint16_t port, int type = SOCK_STREAM) : Socket(socket(AF_INET, type | SOCK_CLOEXEC, 0)) {
-    const sockaddr_in address = loopback(port);
-    checked(connect(fd_, reinterpret_cast<const sockaddr*>(&address), sizeof address), "connect");
-  }
-  Socket(const Socket&) = delete;
-  Socket& operator=(const Socket&) = delete;
-  ~Socket() { close(fd_); }
-
-  static sockaddr_in loopback(std::uint16_t port) { return {AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}}; }
-  int fd() const { return fd_; }
-  void write(Bytes bytes) const { send(fd_, bytes.data(), bytes.size(), MSG_NOSIGNAL); }
-  // Empty at the end.
-  std::string read(int flags = 0) const {
-    std::string bytes(128 * kib, 0);
-    bytes.resize(std::max<ssize_t>(0, recv(fd_, bytes.data(), bytes.size(), flags)));
-    return bytes;
-  }
-  void wait_to_be_dropped() const {
-    while (!read().empty()) continue;
-  }
-
- private:
-  int fd_;
-};
 
 void send_junk(std::uint16_t port) {
   const Socket silent(port);
