@@ -51,8 +51,8 @@ test-asan test-tsan: test-%: deps
 
 lint: deps
 	$(call need,$(LINT_PACKAGES))
-	cmake --preset release
-	tools/lint build/release
+	cmake --preset lint
+	tools/lint build/lint
 
 format:
 	git ls-files '*.cpp' '*.hpp' '*.c' '*.h' | xargs clang-format-19 -i

@@ -280,7 +280,7 @@ TEST_P(Remapping, NewMemoryAtAnOldAddressDeliversTheNewBytes) {
 TEST_P(Flood, TenMillionUnwantedMessagesStayUnderTheCapAndInOrderWhileAnotherSenderIsServed) {
   allow(200s);
   const std::size_t queued = scaled(400'000);  // more than a peer may announce
-  const std::size_t total = sanitized ? 0 : scaled(10'000'000);
+  const std::size_t total = sanitized ? queued : scaled(10'000'000);
   Process second([&](Pipe& pipe) {
     Worker worker = far_worker();
     const Data payload = pattern(large, 1);

@@ -1,0 +1,21 @@
+# Compiles the sources of one target and directory together. Nearly all of the time of the compiler and of clang-tidy
+# goes into headers, so this makes them about three times faster. Names in unnamed namespaces must then differ within
+# a directory.
+function(weft_use_unity directory)
+  get_directory_property(targets DIRECTORY ${directory} BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+    get_target_property(sources ${target} SOURCES)
+    list(FILTER sources INCLUDE REGEX "\\.cpp$")
+    foreach(source IN LISTS sources)
+      cmake_path(ABSOLUTE_PATH source BASE_DIRECTORY ${directory})
+      cmake_path(GET source PARENT_PATH parent)
+      cmake_path(GET parent FILENAME group)
+      set_source_files_properties(${source} TARGET_DIRECTORY ${target} PROPERTIES UNITY_GROUP ${group})
+    endforeach()
+  endforeach()
+  get_directory_property(children DIRECTORY ${directory} SUBDIRECTORIES)
+  foreach(child IN LISTS children)
+    weft_use_unity(${child})
+  endforeach()
+endfunction()
