@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <forward_list>
 #include <mutex>
 #include <shared_mutex>
 #include <unordered_set>
@@ -14,8 +15,11 @@ namespace {
 std::atomic<std::uint32_t> generation = 0;
 
 struct Registry {
-  std::shared_mutex fork;  // shared by ForkLocks, exclusive across fork()
-  std::mutex change;       // orders the holders of ForkLocks
+  // Shared by ForkLocks, exclusive across fork().
+  std::shared_mutex& fork() { return fork_locks.front(); }
+
+  std::forward_list<std::shared_mutex> fork_locks{1};  // this process's, then those of its ancestors
+  std::mutex change;                                   // orders the holders of ForkLocks
   std::unordered_set<int> descriptors;
   List<InForkedChild> actions;
 };
@@ -24,8 +28,9 @@ Registry& registry();
 
 void in_child() {
   Registry& state = registry();
-  // The lock names the parent's thread as its holder, so it is replaced rather than unlocked.
-  new (&state.fork) std::shared_mutex;
+  // The lock names the parent's thread as its holder, so it is replaced rather than unlocked; and at another address,
+  // or ThreadSanitizer would take it to be still held.
+  state.fork_locks.emplace_front();
   ++generation;
   for (const int fd : state.descriptors) close(fd);
   state.descriptors.clear();
@@ -37,7 +42,7 @@ void in_child() {
 Registry& registry() {
   static Registry* const instance = [] {
     auto* const state = new Registry;
-    pthread_atfork([] { registry().fork.lock(); }, [] { registry().fork.unlock(); }, in_child);
+    pthread_atfork([] { registry().fork().lock(); }, [] { registry().fork().unlock(); }, in_child);
     return state;
   }();
   return *instance;
@@ -47,8 +52,8 @@ Registry& registry() {
 
 std::uint32_t fork_generation() { return generation.load(std::memory_order_relaxed); }
 
-ForkLock::ForkLock() { registry().fork.lock_shared(); }
-ForkLock::~ForkLock() { registry().fork.unlock_shared(); }
+ForkLock::ForkLock() { registry().fork().lock_shared(); }
+ForkLock::~ForkLock() { registry().fork().unlock_shared(); }
 
 InForkedChild::InForkedChild(std::function<void()> action) : action_(std::move(action)) {
   const ForkLock no_fork;
