@@ -7,9 +7,10 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 CTEST := ctest --output-on-failure --no-tests=error -j $(shell echo $$((2 * $(JOBS))))
 
 BUILD_PACKAGES := g++ cmake ninja-build pkg-config libssl-dev libfmt-dev libboost1.81-dev libcli11-dev \
-  nlohmann-json3-dev libfabric-dev libibverbs-dev
+  nlohmann-json3-dev libfabric-dev libibverbs-dev librdmacm-dev
 TEST_PACKAGES := libgtest-dev git file dpkg-dev iproute2 nftables python3 libfabric-bin openmpi-bin libopenmpi-dev \
   hpcc lammps
+LAB_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers
 LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19 shellcheck mypy flake8
 
 # Installs those of the packages $(1) that are missing.
@@ -20,7 +21,7 @@ need = @missing=$$(for package in $(1); do \
     $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing; \
   fi
 
-.PHONY: all build-deps deps install demo test test-asan test-tsan lint format bench clean
+.PHONY: all build-deps deps install demo test test-asan test-tsan test-rdma lint format bench clean
 
 # The library, the provider and the command, in build/product.
 all: build-deps
@@ -48,6 +49,13 @@ test-asan test-tsan: test-%: deps
 	cmake --preset $*
 	cmake --build build/$* -j $(JOBS)
 	$(CTEST) --test-dir build/$* -LE 'huge|lab'
+
+# On Soft-RoCE, in an emulated machine. FULL=1 takes several times as long.
+test-rdma: deps
+	$(call need,$(LAB_PACKAGES))
+	cmake --preset release
+	cmake --build build/release -j $(JOBS)
+	LAB_TIMEOUT=3600 tools/rdma-lab tests/rdma/in-lab build/release $(if $(FULL),full)
 
 lint: deps
 	$(call need,$(LINT_PACKAGES))
