@@ -1,0 +1,42 @@
+"""weft doctor, and what weft info says where there is no RDMA device. tests/rdma/in-lab covers the devices."""
+import json
+from pathlib import Path
+from typing import Any
+
+from support import ADDRESS, PATIENCE, WEFT, ProgramTest, main
+
+
+def by_subject(report: Any) -> dict[str, Any]:
+    return {check["subject"]: check for check in report["checks"]}
+
+
+class Doctor(ProgramTest):
+    def test_measures_each_link_of_this_host(self) -> None:
+        checks = by_subject(*self.records(WEFT, "doctor", WEFT_LINKS="shm,tcp"))
+        for link in ("shm", "tcp"):
+            self.assertRegex(checks[link]["finding"], r"[\d.]+ us, [\d.]+ GB/s")
+        self.assertEqual(checks["udp"]["verdict"], "absent")
+        self.assertIn("descriptors", checks)
+
+    def test_names_the_link_that_fails_between_two_hosts(self) -> None:
+        listener = self.start(WEFT, "doctor", "--listen", ADDRESS, WEFT_LINKS="udp")
+        self.await_listener(listener)
+        dialler = self.start(WEFT, "doctor", "--connect", ADDRESS, "--json", WEFT_LINKS="tcp,udp")
+        checks = by_subject(json.loads(dialler.communicate(timeout=PATIENCE)[0]))
+        self.assertEqual(dialler.returncode, 1)
+        self.assertEqual((checks["tcp"]["verdict"], checks["udp"]["verdict"]), ("failed", "ok"))
+        self.assertIn("WEFT_LINKS", checks["tcp"]["finding"])
+        self.assertIn("firewall", checks["tcp"]["remedy"])
+        self.finish(listener)
+
+    def test_without_a_device_rc_is_passed_over_quietly(self) -> None:
+        if any(Path("/sys/class/infiniband").glob("*")):
+            self.skipTest("this host has an RDMA device")
+        self.assertRegex(self.output(WEFT, "info"), r"rc +unusable .*\bno (RDMA|InfiniBand)")
+        perf = self.start(WEFT, "perf", "latency", "--size", 8, "--seconds", 0.01, "--links", "rc,tcp", "--json")
+        output, errors = perf.communicate(timeout=PATIENCE)
+        self.assertEqual((json.loads(output)["link"], errors), ("tcp", ""))
+
+
+if __name__ == "__main__":
+    main()
