@@ -123,7 +123,7 @@ PortPlan plan_port(const PortInfo& port, const Config& config) {
 }
 
 std::vector<PortInfo> select_ports(std::vector<PortInfo> ports, std::span<const std::string> wanted) {
-  std::ranges::stable_sort(ports, std::greater(), &PortInfo::gigabits);
+  std::ranges::sort(ports, {}, [](const PortInfo& port) { return std::pair(-port.gigabits(), port.name()); });
   if (wanted.empty()) return ports;
   std::vector<PortInfo> selected;
   for (const std::string& name : wanted) {
