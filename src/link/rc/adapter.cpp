@@ -1,7 +1,6 @@
 #include "link/rc/adapter.hpp"
 
 #include <algorithm>
-#include <cassert>
 #include <thread>
 
 #include "link/rc/connection.hpp"
@@ -105,7 +104,7 @@ std::size_t Adapter::poll_sends() {
 
 std::size_t Adapter::poll_receives() {
   const std::span<const ibv_wc> batch = take(receives_);
-  assert(batch.size() <= receives_posted_);
+  audit(batch.size() <= receives_posted_);
   receives_posted_ -= batch.size();
   for (const ibv_wc& completion : batch) {
     Segment& segment = *reinterpret_cast<Segment*>(completion.wr_id);

@@ -75,6 +75,10 @@ class Adapter {
   void on_wakeup();
   void on_event(const ibv_async_event& event);
   void break_down(const std::string& why);
+  // An assertion that every build checks: Soft-RoCE forgives an overfull queue, and an adapter does not.
+  void audit(bool holds) {
+    if (!holds) break_down("Weft has miscounted its queues");
+  }
 
   rdma::Owned<ibv_comp_channel> wakeups_;
   Completions sends_;

@@ -1,7 +1,5 @@
 #include "link/rc/lane.hpp"
 
-#include <cassert>
-
 namespace weft::rc {
 namespace {
 
@@ -93,13 +91,13 @@ bool Lane::claim() {
 }
 
 void Lane::unclaim() {
-  assert(claimed_ > added_ - retired_);
+  adapter_.audit(claimed_ > added_ - retired_);
   --claimed_;
   --adapter_.sends_claimed_;
 }
 
 void Lane::add(ibv_send_wr request, ibv_sge piece, Work work) {
-  assert(claimed_ > added_ - retired_);
+  adapter_.audit(claimed_ > added_ - retired_);
   request.wr_id = added_++;
   // On some adapters a piece of length 0 means 2 GiB.
   request.num_sge = piece.length == 0 ? 0 : 1;
@@ -126,7 +124,8 @@ void Lane::post() {
     chain_[i].request.sg_list = &chain_[i].piece;
     chain_[i].request.next = i + 1 < chain_.size() ? &chain_[i + 1].request : nullptr;
   }
-  assert(added_ - retired_ <= adapter_.tuning.send_queue && added_ - signalled_ < adapter_.tuning.signal_interval);
+  adapter_.audit(added_ - retired_ <= adapter_.tuning.send_queue &&
+                 added_ - signalled_ < adapter_.tuning.signal_interval);
   ibv_send_wr* refused = nullptr;
   const int error = broken_ ? 0 : ibv_post_send(pair_.get(), &chain_.front().request, &refused);
   for (const Chained& chained : chain_) {
@@ -159,7 +158,7 @@ void Lane::retire(std::uint64_t end) {
     if (work.segment != nullptr) adapter_.send_pool.give(*work.segment);
   }
   const auto count = static_cast<std::uint32_t>(end - std::exchange(retired_, end));
-  assert(count <= claimed_ && claimed_ <= adapter_.sends_claimed_);
+  adapter_.audit(count <= claimed_ && claimed_ <= adapter_.sends_claimed_);
   claimed_ -= count;
   adapter_.sends_claimed_ -= count;
 }
