@@ -92,7 +92,7 @@ struct SendOptions {
   bool copy = false;                    // the payload is free on return; out_of_resources at the memory cap
 };
 
-// What peers may do to a region. An atomic needs `write` to change a word, and `read` to return its value.
+// What peers may do to a region. An atomic needs both rights, unless it is a load.
 enum class Access { read, write, read_write };
 
 // Names one region and grants access to it. Trivially copyable, so it travels in any message.

@@ -104,7 +104,7 @@ class Channel {
   // Shows the end that was dialled the other's offer before it makes its own, so that it can choose for both.
   virtual void preview(const Offer& /*theirs*/) {}
   virtual Offer offer() { return {}; }
-  virtual void accept(Offer /*theirs*/) {}
+  virtual void accept(Offer /*theirs*/) {}  // NOLINT(performance-unnecessary-value-param): overriders keep it
   // Asked of the dialling end after both have accepted, again and again while the link is being polled: true once
   // the path is known to carry traffic. The next link is tried if this throws, or stays false for two seconds.
   virtual bool probe() { return true; }

@@ -7,6 +7,7 @@
 
 #include <array>
 #include <bitset>
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <deque>
 #include <memory>
 #include <memory_resource>

@@ -14,13 +14,13 @@ Chain<Arrival>& chain(Arrival& message, std::size_t slot) { return message.chain
 template <class T>
 T* first_of(const Index<T>& index, const Pattern& key) {
   const auto found = index.find(key);
-  return found == index.end() ? nullptr : found->second;
+  return found == index.end() ? nullptr : found->record;
 }
 
 template <class T>
-void insert(Index<T>& index, const Pattern& key, T& record, std::size_t slot) {
-  const auto [entry, first] = index.try_emplace(key, &record);
-  T& head = *entry->second;
+void insert(Index<T>& index, T& record, std::size_t slot) {
+  const auto [entry, first] = index.insert(Head<T>{&record});
+  T& head = *entry->record;
   T& tail = first ? record : *chain(head, slot).previous;
   chain(record, slot) = {&tail, &head};
   chain(tail, slot).next = &record;
@@ -28,18 +28,16 @@ void insert(Index<T>& index, const Pattern& key, T& record, std::size_t slot) {
 }
 
 template <class T>
-void erase(Index<T>& index, const Pattern& key, T& record, std::size_t slot) {
+void erase(Index<T>& index, T& record, std::size_t slot) {
   const auto [previous, next] = chain(record, slot);
   if (next == &record) {
-    index.erase(key);
+    index.erase(Head<T>{&record});
     return;
   }
   chain(*previous, slot).next = next;
   chain(*next, slot).previous = previous;
-  if (T*& head = index.find(key)->second; head == &record) head = next;
+  if (T*& head = index.find(Head<T>{&record})->record; head == &record) head = next;
 }
-
-Pattern key_of(const Pattern& pattern) { return Shape::of(pattern).key(pattern.tag, pattern.source); }
 
 }  // namespace
 
@@ -72,7 +70,7 @@ void PostedQueue::index(Operation& receive) {
   } else {
     ++known->receives;
   }
-  insert(index_, key_of(pattern), receive, 0);
+  insert(index_, receive, 0);
   receive.indexed = true;
   receive.order = next_order_++;
   receive.unlink();
@@ -83,7 +81,7 @@ void PostedQueue::unindex(Operation& receive) {
   const Pattern pattern = pattern_of(receive);
   const auto known = std::ranges::find(shapes_, Shape::of(pattern), &ShapeInUse::shape);
   if (--known->receives == 0) shapes_.erase(known);
-  erase(index_, key_of(pattern), receive, 0);
+  erase(index_, receive, 0);
   receive.indexed = false;
 }
 
@@ -97,7 +95,7 @@ void UnexpectedQueue::remove(Arrival& message) {
   for (std::size_t slot = 0; slot < indices_.size(); ++slot) {
     ShapeIndex& each = indices_[slot];
     if (each.last == nullptr || each.last->order < message.order) continue;
-    erase(each.index, each.shape.key(message.tag, message.peer.id), message, slot);
+    erase(each.index, message, slot);
     if (each.last != &message) continue;
     each.last = &messages_.front() == &message ? nullptr : &*std::prev(messages_.iterator_to(message));
   }
@@ -118,7 +116,7 @@ Arrival* UnexpectedQueue::search(const Pattern& pattern) {
   next = chosen.last == nullptr ? messages_.begin() : std::next(messages_.iterator_to(*chosen.last));
   for (; next != messages_.end(); ++next) {
     if (pattern.accepts(next->tag, next->peer.id)) return &*next;
-    insert(chosen.index, chosen.shape.key(next->tag, next->peer.id), *next, slot);
+    insert(chosen.index, *next, slot);
     chosen.last = &*next;
   }
   return nullptr;
@@ -129,7 +127,7 @@ std::size_t UnexpectedQueue::index_for(Shape shape) {
   auto chosen = std::ranges::find(indices_, shape, &ShapeIndex::shape);
   if (chosen == indices_.end()) {
     chosen = std::ranges::min_element(indices_, {}, &ShapeIndex::used);
-    *chosen = {.shape = shape};
+    *chosen = {.shape = shape, .index = Index<Arrival>(0, Keys{shape}, Keys{shape})};
   }
   chosen->used = ++searches_;
   return static_cast<std::size_t>(chosen - indices_.begin());

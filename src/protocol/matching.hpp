@@ -5,7 +5,7 @@
 #pragma once
 
 #include <array>
-#include <boost/unordered/unordered_flat_map.hpp>
+#include <boost/unordered/unordered_flat_set.hpp>
 #include <cstdint>
 #include <functional>
 #include <vector>
@@ -38,16 +38,34 @@ struct Shape {
   bool operator==(const Shape&) const = default;
 };
 
-struct PatternHash {
-  // The map mixes the result further.
-  std::size_t operator()(const Pattern& key) const noexcept {
-    return key.tag + (key.ignore * 0x9e3779b97f4a7c15) + (key.source * 0xc2b2ae3d27d4eb4f);
-  }
+inline Pattern key_of(const Pattern& pattern) { return Shape::of(pattern).key(pattern.tag, pattern.source); }
+
+// The oldest record of one key; the others follow it in its ring. Any of them stands for the key, so an index holds no
+// keys, and one of 100,000 still fits the second-level cache.
+template <class T>
+struct Head {
+  mutable T* record;
 };
 
-// The oldest record of each key; the others follow it in its ring.
+// Both the hash and the equality of an index.
+struct Keys {
+  using is_transparent = void;
+
+  Pattern of(const Pattern& key) const { return key; }
+  Pattern of(Head<Arrival> head) const { return shape.key(head.record->tag, head.record->peer.id); }
+  Pattern of(Head<Operation> head) const { return key_of(pattern_of(*head.record)); }
+
+  std::size_t operator()(const auto& entry) const {
+    const Pattern key = of(entry);  // the set mixes the result further
+    return key.tag + (key.ignore * 0x9e3779b97f4a7c15) + (key.source * 0xc2b2ae3d27d4eb4f);
+  }
+  bool operator()(const auto& left, const auto& right) const { return of(left) == of(right); }
+
+  Shape shape;  // of an index of messages; receives have their own
+};
+
 template <class T>
-using Index = boost::unordered_flat_map<Pattern, T*, PatternHash>;
+using Index = boost::unordered_flat_set<Head<T>, Keys, Keys>;
 
 class PostedQueue {
  public:

@@ -126,14 +126,9 @@ struct Operation : detail::Result, Hook<> {
   const Listener* listener = nullptr;
   std::unique_ptr<Extras> extras;
 
-  // The rest is not initialised, since receives are made at message rate. Whoever needs a field sets it.
-  void* context;                      // the listener's
-  std::array<std::uint64_t, 3> user;  // the poster's own; a portion starts with those of its whole
-  std::uint32_t id;                   // on the wire
-  std::uint32_t parts;                // unfinished portions or flushes; a reply's share of the access window
-  std::uint64_t order;                // an indexed receive: its age. Outbound: the number of the next barrier
-  Arrival* arrival;                   // a landing receive's message, or the one that an event hands to a handler
-  Operation* whole;                   // what a portion, or a flush, is part of
+  // The rest is not initialised, since receives are made at message rate. Whoever needs a field sets it. What
+  // matching reads comes first, to touch fewer cache lines.
+  std::uint64_t order;  // an indexed receive: its age. Outbound: the number of the next barrier
   union {
     struct {
       std::uint64_t ignore;
@@ -157,6 +152,12 @@ struct Operation : detail::Result, Hook<> {
     } access;
     Exposed* region;  // reply
   };
+  void* context;                      // the listener's
+  std::array<std::uint64_t, 3> user;  // the poster's own; a portion starts with those of its whole
+  std::uint32_t id;                   // on the wire
+  std::uint32_t parts;                // unfinished portions or flushes; a reply's share of the access window
+  Arrival* arrival;                   // a landing receive's message, or the one that an event hands to a handler
+  Operation* whole;                   // what a portion, or a flush, is part of
 };
 
 // A message that could not be handed over at once, or the stream of a put. It lives while it has holders, or its id
