@@ -161,6 +161,7 @@ void ActiveEndpoint::enable() {
   if (events_) events_->attach(started);
   domain_->add(*this);
   enabled_ = true;
+  lockless_ = !mutex.needed();
   const Engine::Scope scope(started);
   started.subscribe_active({&active_listener, this});
   started.open_handler(static_cast<std::uint16_t>(Handler::written));
@@ -254,12 +255,6 @@ fi_addr_t ActiveEndpoint::find_source(PeerRef peer) {
   const fi_addr_t address = address_of(peer);
   if (address != FI_ADDR_NOTAVAIL) sources_.emplace(peer.id, address);
   return address;
-}
-
-void ActiveEndpoint::track(Operation* operation, const Post& post, std::uint64_t kind) {
-  if (operation == nullptr) return succeeded(post.context, kind | (post.flags & FI_COMPLETION));
-  operation->user = fields_for(post, kind);
-  follow(*operation, transfer_listener, this);
 }
 
 void ActiveEndpoint::transferred(const Operation& operation) {

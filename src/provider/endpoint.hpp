@@ -92,6 +92,9 @@ class ActiveEndpoint : public Object<fid_ep, FI_CLASS_EP> {
 
   // ---- messages.cpp
 
+  // The fast paths, which are tried without the mutex. If they return false, nothing has happened.
+  bool send_quickly(Space space, ConstSpan payload, std::uint64_t tag, Post post);
+  bool receive_quickly(Selector selector, Span buffer, Post post);
   ssize_t send(Space space, Pieces payload, std::uint64_t tag, const Post& post);
   ssize_t receive(Selector selector, Pieces buffers, const Post& post);
 
@@ -160,7 +163,7 @@ class ActiveEndpoint : public Object<fid_ep, FI_CLASS_EP> {
   void failed(const Operation& operation, fi_cq_err_entry entry);
   void on_active(const Operation& event);
 
-  void succeeded(void* context, std::uint64_t flags) {
+  [[gnu::always_inline]] void succeeded(void* context, std::uint64_t flags) {
     if ((flags & FI_COMPLETION) != 0 && transmit.queue) transmit.queue->push({context, flags & ~FI_COMPLETION});
     if (const Use<Counter>& counter = counter_for(flags)) counter->add(1);
   }
@@ -169,9 +172,9 @@ class ActiveEndpoint : public Object<fid_ep, FI_CLASS_EP> {
     return counters_[(flags & FI_READ) != 0 ? reads : writes];
   }
 
-  bool send_now(Space space, const iovec& payload, std::uint64_t tag, const Post& post);
+  bool directs(fi_addr_t address) const { return address != FI_ADDR_UNSPEC && (caps_ & FI_DIRECTED_RECV) != 0; }
+  bool send_now(Space space, ConstSpan payload, std::uint64_t tag, Post post);  // needs a Scope
   ssize_t send_slowly(Space space, Pieces payload, std::uint64_t tag, const Post& post);
-  void receive_unusually(Selector selector, Pieces buffers, const Post& post);
   void peek(Selector selector, const Post& post);
   void take_claimed(Pieces buffers, const Post& post);
   void report_found(const fi_cq_tagged_entry& entry, PeerRef from, const Post& post);
@@ -183,6 +186,7 @@ class ActiveEndpoint : public Object<fid_ep, FI_CLASS_EP> {
   const fi_addr_t address_mask_;
   Port port_;
   bool enabled_ = false;
+  bool lockless_ = false;  // enabled, and its mutex does nothing
   const std::uint64_t caps_;
   std::array<Use<Counter>, kinds> counters_;
 
@@ -200,6 +204,12 @@ inline void follow(Operation& operation, const Listener& listener, void* context
   Hub& hub = operation.hub;
   hub.listen(operation, {&listener, context});
   hub.abandon(operation);
+}
+
+[[gnu::always_inline]] inline void ActiveEndpoint::track(Operation* operation, const Post& post, std::uint64_t kind) {
+  if (operation == nullptr) return succeeded(post.context, kind | (post.flags & FI_COMPLETION));
+  operation->user = fields_for(post, kind);
+  follow(*operation, transfer_listener, this);
 }
 
 // Whether an injected transfer found the memory for copies full. If so, it has left no trace. Needs a Scope.

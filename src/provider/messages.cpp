@@ -24,26 +24,31 @@ fi_cq_tagged_entry entry_for(const Arrival& message, void* context) {
 
 // ---- Sending
 
-[[gnu::always_inline]] inline bool ActiveEndpoint::send_now(Space space, const iovec& payload, std::uint64_t tag,
-                                                            const Post& post) {
-  {
-    const Engine::Scope scope(engine());
-    Session* const session = known_peer(post.peer);
-    const std::uint64_t* const data = (post.flags & FI_REMOTE_CQ_DATA) != 0 ? &post.data : nullptr;
-    if (session == nullptr ||
-        !session->send_now(space, tag, data, {static_cast<const std::byte*>(payload.iov_base), payload.iov_len})) {
-      return false;
-    }
-  }
-  succeeded(post.context, FI_SEND | kind_of(space) | (post.flags & FI_COMPLETION));
+[[gnu::always_inline]] inline bool ActiveEndpoint::send_now(Space space, ConstSpan payload, std::uint64_t tag,
+                                                            Post post) {
+  Session* const session = (post.flags & ~plain_send_flags) == 0 ? known_peer(post.peer) : nullptr;
+  const std::uint64_t data = post.data;
+  return session != nullptr &&
+         session->send_now(space, tag, (post.flags & FI_REMOTE_CQ_DATA) != 0 ? &data : nullptr, payload);
+}
+
+[[gnu::always_inline]] inline bool ActiveEndpoint::send_quickly(Space space, ConstSpan payload, std::uint64_t tag,
+                                                                Post post) {
+  const auto fast = [&]() __attribute__((always_inline)) { return send_now(space, payload, tag, post); };
+  if (!lockless_ || !engine().quickly(fast)) return false;
+  track(nullptr, post, FI_SEND | kind_of(space));
   return true;
 }
 
-[[gnu::always_inline]] inline ssize_t ActiveEndpoint::send(Space space, Pieces payload, std::uint64_t tag,
-                                                           const Post& post) {
-  const Lock lock(mutex);
+ssize_t ActiveEndpoint::send(Space space, Pieces payload, std::uint64_t tag, const Post& post) {
   check_enabled();
-  if ((post.flags & ~plain_send_flags) == 0 && payload.size() == 1 && send_now(space, payload[0], tag, post)) return 0;
+  if (payload.size() == 1) {
+    const Engine::Scope scope(engine());
+    if (send_now(space, {static_cast<const std::byte*>(payload[0].iov_base), payload[0].iov_len}, tag, post)) {
+      track(nullptr, post, FI_SEND | kind_of(space));
+      return 0;
+    }
+  }
   return send_slowly(space, payload, tag, post);
 }
 
@@ -103,51 +108,59 @@ void ActiveEndpoint::released(const Operation& whole) {
   if (reception.queue) reception.queue->push({reinterpret_cast<void*>(whole.user[context_field]), FI_MULTI_RECV});
 }
 
-[[gnu::always_inline]] inline void ActiveEndpoint::select_source(Selector& selector, fi_addr_t address) {
-  if (address != FI_ADDR_UNSPEC && (caps_ & FI_DIRECTED_RECV) != 0) {
-    Session* const known = known_peer(address);
-    selector.from = known != nullptr ? known : &peer(address);
+void ActiveEndpoint::select_source(Selector& selector, fi_addr_t address) {
+  if (directs(address)) {
+    selector.from = &peer(address);
   } else if (connection_) {
     selector.from = known_peer(0);  // so that it fails if the connection has ended
   }
 }
 
-[[gnu::always_inline]] inline void ActiveEndpoint::await(Operation& receive, Pieces buffers, const Post& post) {
+void ActiveEndpoint::await(Operation& receive, Pieces buffers, const Post& post) {
   receive.user = fields_for(post, FI_RECV | kind_of(receive.space), total_size(buffers));
   follow(receive, receive_listener, this);
 }
 
-[[gnu::always_inline]] inline ssize_t ActiveEndpoint::receive(Selector selector, Pieces buffers, const Post& post) {
-  const Lock lock(mutex);
-  check_enabled();
-  if ((post.flags & ~(FI_COMPLETION | FI_MORE)) != 0) [[unlikely]] {
-    receive_unusually(selector, buffers, post);
-    return 0;
+[[gnu::always_inline]] inline bool ActiveEndpoint::receive_quickly(Selector selector, Span buffer, Post post) {
+  if (!lockless_ || (post.flags & ~FI_COMPLETION) != 0) return false;
+  PeerRef from;
+  if (directs(post.peer)) {
+    if (post.peer >= peers_.size() || peers_[post.peer].seat == nullptr) return false;
+    from = peers_[post.peer];
   }
-  const Engine::Scope scope(engine());
-  select_source(selector, post.peer);
-  await(engine().receive(selector, buffers), buffers, post);
-  return 0;
+  return engine().quickly([&]() __attribute__((always_inline)) {
+    Operation* const receive = engine().receive_now(selector.space, selector.tag, selector.ignore, from, buffer);
+    if (receive == nullptr) return false;
+    // As await() does it, for an operation that cannot have finished.
+    receive->user = fields_for(post, FI_RECV | kind_of(selector.space), buffer.size());
+    receive->listener = &receive_listener;
+    receive->context = this;
+    receive->held = false;
+    return true;
+  });
 }
 
-void ActiveEndpoint::receive_unusually(Selector selector, Pieces buffers, const Post& post) {
+ssize_t ActiveEndpoint::receive(Selector selector, Pieces buffers, const Post& post) {
+  check_enabled();
   // Some programs pass flags that speak of the sender's side.
   constexpr std::uint64_t idle_flags = FI_MORE | FI_REMOTE_CQ_DATA | FI_INJECT_COMPLETE | remote_levels;
   check_flags("a receive", post.flags, receive_flags | idle_flags | FI_PEEK | FI_CLAIM | FI_DISCARD);
-  if ((post.flags & FI_PEEK) != 0) return peek(selector, post);
-  if ((post.flags & FI_CLAIM) != 0) return take_claimed(buffers, post);
+  if ((post.flags & FI_PEEK) != 0) return peek(selector, post), 0;
+  if ((post.flags & FI_CLAIM) != 0) return take_claimed(buffers, post), 0;
   if ((post.flags & FI_DISCARD) != 0) refuse(FI_EBADFLAGS, "FI_DISCARD needs FI_PEEK or FI_CLAIM");
 
   const Engine::Scope scope(engine());
   select_source(selector, post.peer);
   // In op_flags, FI_MULTI_RECV reaches tagged receives too, to which it does not apply.
   if ((post.flags & FI_MULTI_RECV) == 0 || selector.space == Space::tagged) {
-    return await(engine().receive(selector, buffers), buffers, post);
+    await(engine().receive(selector, buffers), buffers, post);
+    return 0;
   }
   if (buffers.size() != 1) refuse(FI_EINVAL, "FI_MULTI_RECV takes one buffer");
   const Span buffer(static_cast<std::byte*>(buffers[0].iov_base), buffers[0].iov_len);
   const std::array<std::uint64_t, 3> user = fields_for(post, FI_RECV | FI_MSG);
   engine().abandon(engine().receive_many(selector, buffer, min_multi_receive_, {&multi_listener, this}, user));
+  return 0;
 }
 
 void ActiveEndpoint::report_found(const fi_cq_tagged_entry& entry, PeerRef from, const Post& post) {
@@ -197,23 +210,18 @@ void ActiveEndpoint::take_claimed(Pieces buffers, const Post& post) {
 
 namespace {
 
+[[gnu::noinline]] ssize_t send_buffer(fid_ep* handle, Space space, iovec piece, std::uint64_t tag, Post post) {
+  return Entry<&ActiveEndpoint::send>::call(handle, space, {&piece, 1}, tag, post);
+}
+
 // Each kind of call has a copy of the fast path, from which its constant arguments remove the branches.
 template <Space InSpace>
-[[gnu::always_inline]] inline ssize_t send(fid_ep* handle, Pieces payload, std::uint64_t tag, const Post& post) {
-  return guarded([&]()
-                     __attribute__((always_inline)) { return endpoint_of(handle).send(InSpace, payload, tag, post); });
-}
-
-template <Space InSpace>
 [[gnu::always_inline]] inline ssize_t send_one(fid_ep* handle, const void* buffer, std::size_t size, std::uint64_t tag,
-                                               const Post& post) {
-  const iovec piece{const_cast<void*>(buffer), size};
-  return send<InSpace>(handle, {&piece, 1}, tag, post);
-}
-
-[[gnu::always_inline]] inline ssize_t receive(fid_ep* handle, const Selector& selector, Pieces buffers,
-                                              const Post& post) {
-  return guarded([&]() __attribute__((always_inline)) { return endpoint_of(handle).receive(selector, buffers, post); });
+                                               Post post) {
+  return guarded([&]() __attribute__((always_inline)) -> ssize_t {
+    if (endpoint_of(handle).send_quickly(InSpace, {static_cast<const std::byte*>(buffer), size}, tag, post)) return 0;
+    return send_buffer(handle, InSpace, {const_cast<void*>(buffer), size}, tag, post);
+  });
 }
 
 std::uint64_t send_flags(fid_ep* handle) { return endpoint_of(handle).transmit.flags(); }
@@ -222,17 +230,21 @@ template <Space InSpace>
 struct Calls {
   static ssize_t recv(fid_ep* handle, void* buffer, std::size_t size, void* /*descriptor*/, fi_addr_t from,
                       std::uint64_t tag, std::uint64_t ignore, void* context) {
+    const Selector selector{InSpace, tag, ignore};
+    const Post post{from, context, endpoint_of(handle).reception.flags()};
+    if (endpoint_of(handle).receive_quickly(selector, {static_cast<std::byte*>(buffer), size}, post)) return 0;
     const iovec piece{buffer, size};
-    return receive(handle, {InSpace, tag, ignore}, {&piece, 1}, {from, context, endpoint_of(handle).reception.flags()});
+    return recvv(handle, &piece, nullptr, 1, from, tag, ignore, context);
   }
-  static ssize_t recvv(fid_ep* handle, const iovec* pieces, void** /*descriptors*/, std::size_t count, fi_addr_t from,
-                       std::uint64_t tag, std::uint64_t ignore, void* context) {
+  [[gnu::noinline]] static ssize_t recvv(fid_ep* handle, const iovec* pieces, void** /*descriptors*/, std::size_t count,
+                                         fi_addr_t from, std::uint64_t tag, std::uint64_t ignore, void* context) {
     const fi_msg_tagged message{pieces, nullptr, count, from, tag, ignore, context};
     return recvmsg(handle, &message, endpoint_of(handle).reception.defaults);
   }
   static ssize_t recvmsg(fid_ep* handle, const fi_msg_tagged* message, std::uint64_t flags) {
-    return receive(handle, {InSpace, message->tag, message->ignore}, {message->msg_iov, message->iov_count},
-                   {message->addr, message->context, endpoint_of(handle).reception.flags(flags)});
+    return Entry<&ActiveEndpoint::receive>::call(
+        handle, {InSpace, message->tag, message->ignore}, {message->msg_iov, message->iov_count},
+        {message->addr, message->context, endpoint_of(handle).reception.flags(flags)});
   }
   static ssize_t send(fid_ep* handle, const void* buffer, std::size_t size, void* /*descriptor*/, fi_addr_t to,
                       std::uint64_t tag, void* context) {
@@ -244,8 +256,8 @@ struct Calls {
     return sendmsg(handle, &message, send_flags(handle));
   }
   static ssize_t sendmsg(fid_ep* handle, const fi_msg_tagged* message, std::uint64_t flags) {
-    return provider::send<InSpace>(
-        handle, {message->msg_iov, message->iov_count}, message->tag,
+    return Entry<&ActiveEndpoint::send>::call(
+        handle, InSpace, {message->msg_iov, message->iov_count}, message->tag,
         {message->addr, message->context, endpoint_of(handle).transmit.flags(flags), message->data});
   }
   static ssize_t inject(fid_ep* handle, const void* buffer, std::size_t size, fi_addr_t to, std::uint64_t tag) {

@@ -58,6 +58,7 @@ class Mutex {
  public:
   explicit Mutex(bool needed) : needed_(needed) {}
 
+  bool needed() const { return needed_; }
   void lock() {
     if (needed_) [[unlikely]] {
       take();
