@@ -110,7 +110,10 @@ ssize_t ActiveEndpoint::apply(const AtomicRequest& request, const Post& post) {
   Session& session = destination(post);
   Operation* operation = session.atomic(request.key, false, request.offset, *call);
   const std::uint64_t kind = FI_ATOMIC | (fetches ? FI_READ : FI_WRITE);
-  if (!scatter) return track(operation, post, kind), 0;
+  if (!scatter) {
+    track(operation, post, kind);
+    return 0;
+  }
   if (operation == nullptr) operation = &engine().finished_event(session.ref());
   operation->user = fields_for(post, kind);
   follow(*operation, scatter_listener, scatter.release());

@@ -12,10 +12,9 @@ namespace {
 const char* address_text(fid_av* handle, const void* address, char* buffer, std::size_t* room) {
   const Format format = behind<AddressVector>(handle).format;
   std::string text = "malformed";
-  guarded([&] {
+  attempt([&] {
     const Name name = format.read(address);
     text = format.id == own_format ? format.contact(name).describe() : read_sockaddr(name.data(), name.size()).str();
-    return 0;
   });
   copy_text(text, buffer, std::exchange(*room, text.size() + 1));
   return buffer;
@@ -146,10 +145,8 @@ int AddressVector::insert(const void* addresses, std::size_t count, fi_addr_t* n
   int inserted = 0;
   for (std::size_t i = 0; i < count; ++i) {
     fi_addr_t number = FI_ADDR_NOTAVAIL;
-    const int result = guarded([&] {
-      number = add(format.read(static_cast<const std::byte*>(addresses) + (i * format.size())));
-      return 0;
-    });
+    const int result =
+        attempt([&] { number = add(format.read(static_cast<const std::byte*>(addresses) + (i * format.size()))); });
     if (result == 0) ++inserted;
     if (numbers != nullptr) numbers[i] = number;
     if ((flags & FI_SYNC_ERR) != 0) static_cast<int*>(context)[i] = -result;

@@ -21,7 +21,7 @@ fi_ops_cq queue_table = {
     .sread = [](fid_cq* queue, void* buffer, std::size_t count, const void* condition,
                 int timeout) { return fi_cq_sreadfrom(queue, buffer, count, nullptr, condition, timeout); },
     .sreadfrom = Entry<&CompletionQueue::wait_and_read<Format>>::call,
-    .signal = Entry<&CompletionQueue::signal>::call,
+    .signal = [](fid_cq* queue) { return behind<CompletionQueue>(queue).signal(); },
     .strerror = [](fid_cq* /*queue*/, int number, const void* data, char* buffer,
                    std::size_t room) { return error_text(number, static_cast<const char*>(data), buffer, room); },
 };
@@ -101,7 +101,7 @@ ssize_t CompletionQueue::read(void* buffer, std::size_t count, fi_addr_t* source
 template <class Format>
 ssize_t CompletionQueue::wait_and_read(void* buffer, std::size_t count, fi_addr_t* sources, const void* /*condition*/,
                                        int timeout) {
-  wait_until([this] { return has_news() || std::exchange(signalled_, false); }, timeout);
+  wait_until([this] { return has_news() || signalled_.exchange(false); }, timeout);
   return take<Format>(buffer, count, sources);
 }
 
@@ -124,7 +124,7 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t /*flag
 
 int CompletionQueue::signal() {
   signalled_ = true;
-  notify();
+  interrupt();
   return 0;
 }
 

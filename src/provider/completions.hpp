@@ -33,7 +33,7 @@ class CompletionQueue final : public Object<fid_cq, FI_CLASS_CQ>, public Waitabl
   template <class Format>
   ssize_t wait_and_read(void* buffer, std::size_t count, fi_addr_t* sources, const void* condition, int timeout);
   ssize_t read_error(fi_cq_err_entry* entry, std::uint64_t flags);
-  int signal();
+  int signal();  // without the mutex: it must work from another thread, whatever the domain's threading
   int control(int command, void* argument) { return wait_control(command, argument); }
 
   const Use<Domain> domain;
@@ -61,7 +61,7 @@ class CompletionQueue final : public Object<fid_cq, FI_CLASS_CQ>, public Waitabl
   std::uint64_t tail_ = 0;
   std::deque<Failure> failures_;
   std::string lent_text_;
-  bool signalled_ = false;
+  std::atomic<bool> signalled_ = false;
 };
 
 // It drives every endpoint of its domain, since a region that it counts for is reached through all of them.

@@ -32,10 +32,9 @@ void let_run(Operation* operation) {
 // Calls `body` with the endpoint's connection, under its lock.
 template <class F>
 int with_connection(fid_ep* handle, F body) {
-  return guarded([&] {
+  return attempt([&] {
     const Lock lock(endpoint_of(handle).mutex);
     body(endpoint_of(handle).connection());
-    return 0;
   });
 }
 
@@ -290,7 +289,7 @@ void Connection::on_message(const Arrival& message) {
     let_run(endpoint_.engine().resolve(peer_).close());
   }
   if (handler == Handler::reject) return end(Errc::peer_closed, data_in(message));
-  if (guarded([&] { return greet(message), 0; }) != 0) end(Errc::peer_failed);
+  if (attempt([&] { greet(message); }) != 0) end(Errc::peer_failed);
 }
 
 void Connection::greet(const Arrival& acceptance) {

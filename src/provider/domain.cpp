@@ -9,21 +9,19 @@ namespace {
 
 template <class T, class Attributes, class Handle>
 int open(fid_domain* handle, Attributes* attributes, Handle** result, void* context) {
-  return guarded([&] {
+  return attempt([&] {
     if (attributes == nullptr) refuse(FI_EINVAL, "the attributes are null");
     auto& domain = behind<Domain>(handle);
     const Lock lock(domain.mutex);
     *result = new T(domain, *attributes, context);
-    return 0;
   });
 }
 
 int register_described(fid* handle, const fi_mr_attr* attributes, std::uint64_t flags, fid_mr** result) {
-  return guarded([&] {
+  return attempt([&] {
     auto& domain = behind<Domain>(handle);
     const Lock lock(domain.mutex);
     *result = new Region(domain, *attributes, flags);
-    return 0;
   });
 }
 
@@ -41,10 +39,9 @@ int register_buffer(fid* handle, const void* buffer, std::size_t size, std::uint
 
 // Registration is synchronous, so a domain has nothing to tell an event queue.
 int bind_domain(fid* /*domain*/, fid* other, std::uint64_t flags) {
-  return guarded([&] {
+  return attempt([&] {
     if (other->fclass != FI_CLASS_EQ) refuse(FI_EINVAL, "only an event queue can be bound to a domain");
     check_flags("fi_domain_bind", flags, 0);
-    return 0;
   });
 }
 

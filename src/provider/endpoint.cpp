@@ -168,7 +168,10 @@ void ActiveEndpoint::enable() {
 }
 
 int ActiveEndpoint::control(int command, void* argument) {
-  if (command == FI_ENABLE) return enable(), 0;
+  if (command == FI_ENABLE) {
+    enable();
+    return 0;
+  }
   if (command != FI_GETOPSFLAG && command != FI_SETOPSFLAG) return -FI_ENOSYS;
   auto& flags = *static_cast<std::uint64_t*>(argument);
   const bool transmits = (flags & FI_TRANSMIT) != 0;

@@ -12,10 +12,7 @@ struct Refusal {
 };
 
 int open_fabric(fi_fabric_attr* /*attributes*/, fid_fabric** result, void* context) {
-  return guarded([&] {
-    *result = new Fabric(context);
-    return 0;
-  });
+  return attempt([&] { *result = new Fabric(context); });
 }
 
 fi_provider description = {
@@ -27,17 +24,11 @@ fi_provider description = {
 
 template <class T, class Handle>
 int open_from_info(fid_fabric* handle, fi_info* info, Handle** result, void* context) {
-  return guarded([&] {
-    *result = new T(behind<Fabric>(handle), whole(info), context);
-    return 0;
-  });
+  return attempt([&] { *result = new T(behind<Fabric>(handle), whole(info), context); });
 }
 
 int open_event_queue(fid_fabric* handle, fi_eq_attr* attributes, fid_eq** result, void* context) {
-  return guarded([&] {
-    *result = new EventQueue(behind<Fabric>(handle), *attributes, context);
-    return 0;
-  });
+  return attempt([&] { *result = new EventQueue(behind<Fabric>(handle), *attributes, context); });
 }
 
 template <class T>

@@ -294,7 +294,7 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
     for (const fi_ep_type type : {FI_EP_DGRAM, FI_EP_MSG, FI_EP_RDM}) {  // the last comes first
       if (only != FI_EP_UNSPEC && only != type) continue;
       Info info;
-      if (guarded([&] { return info = describe(type, wanted), 0; }) != 0) continue;
+      if (attempt([&] { info = describe(type, wanted); }) != 0) continue;
       if (!route) route = find_route(node, service, flags, wanted);
       info->addr_format = route->format.id;
       assign(info->src_addr, info->src_addrlen, route->format.bytes(route->source));

@@ -45,6 +45,15 @@ template <class F>
   }
 }
 
+// The same for a body without a result: 0 if it returns.
+template <class F>
+int attempt(F body) noexcept {
+  return guarded([&] {
+    body();
+    return 0;
+  });
+}
+
 // Fills a table's slot for a call that the provider does not have.
 template <class Result, class... Args>
 Result absent(Args... /*arguments*/) {

@@ -22,24 +22,23 @@ Waitable::Waitable(Mutex& mutex, fi_wait_obj kind) : kind_(kind), mutex_(mutex) 
   if (kind != FI_WAIT_NONE && kind != FI_WAIT_UNSPEC && kind != FI_WAIT_FD && kind != FI_WAIT_YIELD) {
     refuse(FI_ENOSYS, "wait_obj is {}; FI_WAIT_NONE, _UNSPEC, _FD and _YIELD are supported", static_cast<int>(kind));
   }
+  if (kind == FI_WAIT_FD || kind == FI_WAIT_UNSPEC) signal_.emplace();
 }
 
 void Waitable::attach(Engine& engine) {
   if (std::ranges::find(engines_, &engine) != engines_.end()) return;
-  if (descriptors_) watch(engine);
+  if (epoll_) watch(engine);
   engines_.push_back(&engine);
   notify();  // a sleeper has yet to prepare this one
 }
 
 void Waitable::detach(Engine& engine) {
-  if (std::erase(engines_, &engine) != 0 && descriptors_) {
-    epoll_ctl(descriptors_->epoll.get(), EPOLL_CTL_DEL, engine.fd(), nullptr);
-  }
+  if (std::erase(engines_, &engine) != 0 && epoll_) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, engine.fd(), nullptr);
 }
 
 void Waitable::watch(int watched) const {
   epoll_event event{.events = EPOLLIN};
-  if (epoll_ctl(descriptors_->epoll.get(), EPOLL_CTL_ADD, watched, &event) != 0) fail_errno("epoll_ctl");
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, watched, &event) != 0) fail_errno("epoll_ctl");
 }
 
 void Waitable::watch(Engine& engine) const {
@@ -49,24 +48,20 @@ void Waitable::watch(Engine& engine) const {
 }
 
 int Waitable::fd() {
-  if (!descriptors_) {
-    descriptors_.emplace(Fd("epoll_create1", [] { return epoll_create1(EPOLL_CLOEXEC); }));
-    watch(descriptors_->signal.fd());
+  if (!signal_) refuse(FI_EINVAL, "the object was opened with a wait_obj that has no descriptor");
+  if (!epoll_) {
+    epoll_ = Fd("epoll_create1", [] { return epoll_create1(EPOLL_CLOEXEC); });
+    watch(signal_->fd());
     for (Engine* const engine : engines_) watch(*engine);
   }
-  return descriptors_->epoll.get();
+  return epoll_.get();
 }
 
 bool Waitable::arm() {
   fd();
-  descriptors_->signal.clear();
+  signal_->clear();
   armed_ = true;
   return std::ranges::all_of(engines_, &Engine::prepare_to_sleep);
-}
-
-void Waitable::wake() {
-  armed_ = false;
-  descriptors_->signal.raise();
 }
 
 bool Waitable::prepare_to_sleep() {
@@ -87,7 +82,7 @@ void Waitable::sleep(Time deadline) {
 
 bool Waitable::wait_until(const std::function<bool()>& done, int timeout) {
   const Time deadline = timeout < 0 ? never : after(std::chrono::milliseconds(timeout));
-  const Time spin_until = kind_ == FI_WAIT_YIELD ? never : after(spin_time);
+  const Time spin_until = signal_ ? after(spin_time) : never;
   for (;;) {
     progress();
     if (done()) return true;
@@ -96,23 +91,23 @@ bool Waitable::wait_until(const std::function<bool()>& done, int timeout) {
     if (has_sleeper_) {
       followers_.wait_until(mutex_, std::min(deadline, now + 1h));
     } else if (now >= spin_until && arm()) {
+      if (done()) return true;  // arm() may have wiped out an interrupt
       sleep(deadline);
     } else {
       mutex_.unlock();
-      if (kind_ == FI_WAIT_YIELD) std::this_thread::yield();
+      if (!signal_) std::this_thread::yield();
       mutex_.lock();
     }
   }
 }
 
 int Waitable::wait_control(int command, void* argument) {
-  const bool has_fd = kind_ == FI_WAIT_FD || kind_ == FI_WAIT_UNSPEC;
   if (command == FI_GETWAITOBJ) {
-    *static_cast<fi_wait_obj*>(argument) = has_fd ? FI_WAIT_FD : kind_;
+    *static_cast<fi_wait_obj*>(argument) = signal_ ? FI_WAIT_FD : kind_;
     return 0;
   }
   if (command != FI_GETWAIT) return -FI_ENOSYS;
-  if (!has_fd) return -FI_ENODATA;
+  if (!signal_) return -FI_ENODATA;
   *static_cast<int*>(argument) = fd();
   return 0;
 }

@@ -36,19 +36,19 @@ class Waitable {
   // Call it whenever something was added.
   void notify() {
     if (armed_) [[unlikely]] {
-      wake();
+      armed_ = false;
+      interrupt();
     }
+  }
+  // Ends a sleep. Any thread, without the mutex.
+  void interrupt() const {
+    if (signal_) signal_->raise();
   }
   // Makes progress, with the mutex let go in between, until `done` holds. False if `timeout` milliseconds pass first.
   bool wait_until(const std::function<bool()>& done, int timeout);
   int wait_control(int command, void* argument);
 
  private:
-  struct Descriptors {
-    Fd epoll;  // the engines' descriptors, and the signal
-    Signal signal;
-  };
-
   virtual void progress() { drive(); }
   virtual bool has_news() const = 0;
 
@@ -56,7 +56,6 @@ class Waitable {
   void watch(int watched) const;
   void watch(Engine& engine) const;
   bool arm();
-  void wake();
   void sleep(Time deadline);
 
   std::vector<Engine*> engines_;
@@ -65,7 +64,8 @@ class Waitable {
   const fi_wait_obj kind_;
   Mutex& mutex_;
   std::condition_variable_any followers_;
-  std::optional<Descriptors> descriptors_;  // made when somebody first sleeps
+  std::optional<Signal> signal_;  // if its kind has a descriptor
+  Fd epoll_;                      // the signal and the engines; made when somebody first sleeps
 };
 
 // What an error entry's `err_data` points to, for either kind of queue. It goes to the caller's buffer if there is one;

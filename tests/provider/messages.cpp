@@ -98,6 +98,21 @@ TEST(ProviderMessages, ADirectedReceiveSkipsOthersAndFindsWhatCameBeforeItsSende
   EXPECT_EQ(std::tuple(got, nodes.b.source), std::tuple(2, 1));
 }
 
+TEST(ProviderMessages, ADirectedReceiveFindsTheMessageOfASenderThatHasClosed) {
+  Node receiver;
+  std::string name;
+  {
+    const Node sender;
+    name = sender.name();
+    sender.insert(receiver.name());
+    inject(sender, 5);
+  }
+  std::uint64_t got = 0;
+  ok(fi_trecv(receiver.ep, &got, sizeof got, nullptr, receiver.insert(name), 0, 0, nullptr));
+  EXPECT_EQ(receiver.next().err, 0);
+  EXPECT_EQ(got, 5);
+}
+
 TEST(ProviderMessages, WithoutTheCapabilityAReceivesAddressIsIgnored) {
   Nodes nodes({.adjust = [](fi_info& hints) { hints.caps = FI_TAGGED; }});
   std::uint64_t got = 0;
@@ -306,9 +321,18 @@ TEST(ProviderMessages, TheDescriptorWakesASleeperAndOnlyThen) {
     EXPECT_EQ(b.next().err, 0);
     EXPECT_EQ(got, round);
   }
-  fi_cq_tagged_entry entry{};
-  ok(fi_cq_signal(b.queue.get()));
-  EXPECT_EQ(fi_cq_sread(b.queue.get(), &entry, 1, nullptr, -1), -FI_EAGAIN);
+}
+
+TEST(ProviderMessages, ASignalFromAnotherThreadEndsAWaitWheneverItComes) {
+  const Node node;
+  for (int round = 0; round < 40; ++round) {
+    const std::jthread other([&] {
+      std::this_thread::sleep_for(round * round * 1us);
+      ok(fi_cq_signal(node.queue.get()));
+    });
+    fi_cq_tagged_entry entry{};
+    EXPECT_EQ(fi_cq_sread(node.queue.get(), &entry, 1, nullptr, -1), -FI_EAGAIN);
+  }
 }
 
 TEST(ProviderMessages, ThreadsShareAnEndpointAndSleepOnOneCounter) {

@@ -136,6 +136,26 @@ TEST(ProviderAddresses, OnesThatAreNeverUsedCostNoSystemCall) {
   child.join();
 }
 
+TEST(ProviderAddresses, AHostWithHundredsOfInterfacesIsReachedByItsFixedName) {
+  SKIP_WITHOUT_HOSTS();
+  const TwoHosts hosts;
+  std::string bridges;
+  for (int i = 0; i < 200; ++i) {
+    const std::string number = std::to_string(i);
+    bridges +=
+        "link add br" + number + " up type bridge\naddress add 172.16." + number + ".1/24 dev br" + number + "\n";
+  }
+  hosts.far.ip(bridges);
+  const auto node_on = [](const Host& host) {
+    const Inside inside(host);
+    return std::make_unique<Node>();
+  };
+  const std::unique_ptr<Node> server = node_on(hosts.far);
+  const std::unique_ptr<Node> client = node_on(hosts.near);
+  const Inside inside(hosts.near);
+  EXPECT_EQ(outcome_of_sending(*client, client->insert(server->name())), 0);
+}
+
 TEST(ProviderAddresses, ASockaddrReachesWhoeverListensThereNow) {
   const std::uint16_t port = free_port();
   Node client(on_loopback(port, 0), {});
