@@ -14,7 +14,7 @@ class Domain;
 // Grows when it is full, so it never overruns. Errors keep their place among the other entries.
 class CompletionQueue final : public Object<fid_cq, FI_CLASS_CQ>, public Waitable {
  public:
-  CompletionQueue(Domain& domain, fi_cq_attr& attributes, void* context);
+  CompletionQueue(Domain& owner, fi_cq_attr& attributes, void* context);
   ~CompletionQueue() override;
 
   void push(const fi_cq_tagged_entry& entry, fi_addr_t source = FI_ADDR_NOTAVAIL) {
@@ -67,7 +67,7 @@ class CompletionQueue final : public Object<fid_cq, FI_CLASS_CQ>, public Waitabl
 // It drives every endpoint of its domain, since a region that it counts for is reached through all of them.
 class Counter final : public Object<fid_cntr, FI_CLASS_CNTR>, public Waitable {
  public:
-  Counter(Domain& domain, const fi_cntr_attr& attributes, void* context);
+  Counter(Domain& owner, const fi_cntr_attr& attributes, void* context);
   ~Counter() override;
 
   int add(std::uint64_t amount) { return set(value_ + amount); }

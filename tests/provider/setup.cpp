@@ -2,6 +2,8 @@
 #include <gtest/gtest.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
@@ -26,6 +28,18 @@ int outcome_of_sending(Node& node, fi_addr_t to) {
   const fi_msg message{.addr = to};
   ok(fi_sendmsg(node.ep, &message, FI_DELIVERY_COMPLETE));
   return node.next().err;
+}
+
+// The kernel reports a new link's carrier up to a second late, and until then its address comes last.
+void await_carrier(const Host& host, std::string_view device) {
+  const Inside inside(host);
+  const int asker = checked(socket(AF_INET, SOCK_DGRAM, 0), "socket");
+  ifreq request{};
+  device.copy(request.ifr_name, IFNAMSIZ - 1);
+  while (checked(ioctl(asker, SIOCGIFFLAGS, &request), "ioctl") == 0 && (request.ifr_flags & IFF_RUNNING) == 0) {
+    std::this_thread::sleep_for(10ms);
+  }
+  close(asker);
 }
 
 TEST(ProviderInfo, WithoutHintsItOffersThreeTypesOfItsOwnThatNeedNoMode) {
@@ -139,6 +153,7 @@ TEST(ProviderAddresses, OnesThatAreNeverUsedCostNoSystemCall) {
 TEST(ProviderAddresses, AHostWithHundredsOfInterfacesIsReachedByItsFixedName) {
   SKIP_WITHOUT_HOSTS();
   const TwoHosts hosts;
+  await_carrier(hosts.far, "eth0");
   std::string bridges;
   for (int i = 0; i < 200; ++i) {
     const std::string number = std::to_string(i);
