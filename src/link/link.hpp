@@ -118,7 +118,8 @@ class Channel {
   // Sends what was held back, as far as there is room. The link goes on with the rest when it is polled.
   virtual void flush() {}
 
-  // Optional: moves the next bytes of `source` without a frame, in order with the frames, and advances it.
+  // Optional: moves the next bytes of `source` without a frame, in order with the frames, and advances it. The caller
+  // flushes afterwards.
   virtual BulkResult write_bulk(StreamId /*stream*/, Cursor& /*source*/) { return BulkResult::use_frames; }
   // Whether the last write_bulk() promised the peer more than it took. Until it has those bytes, the only bulk calls
   // allowed are write_bulk() for the same stream, and settle_bulk(), which copies them.
@@ -187,6 +188,7 @@ struct LinkType {
   Path path;
   bool confidential;  // may be used with `encrypt`: it encrypts, or never leaves the host
   std::unique_ptr<Link> (*make)(const LinkContext& context);  // throws Error that says why it is unusable here
+  bool datagram = false;  // its channels need no descriptor or queue pair of their own
 };
 
 // Every link between workers, fastest first.

@@ -134,6 +134,16 @@ TEST(Reliability, ADestroyedChannelTellsItsPeerAfterItsLastFrames) {
   }
 }
 
+TEST(Reliability, ALostFarewellIsRepeatedWhenThePeerSpeaks) {
+  for (const bool encrypt : {false, true}) {
+    Duo duo(1, {}, {}, {1, endless}, encrypt);
+    duo.a.mute = true;
+    duo.near.channel.reset();
+    duo.a.mute = false;
+    EXPECT_TRUE(duo.run(1ms, [&] { return duo.far.closed.has_value(); }));
+  }
+}
+
 TEST(Reliability, FramesWaitForTheStartAndALostWindowUpdateIsAskedFor) {
   Simulation net(1, {.capacity = 0});
   Simulation::Node& a = net.add_node();

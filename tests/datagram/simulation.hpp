@@ -25,7 +25,7 @@ struct Weather {
 class Simulation {
  public:
   struct Node {
-    Node(Simulation& simulation, const Options& options);
+    Node(Simulation& in, const Options& options);
     // As a new process at the same address would: it forgets every channel, and says nothing.
     void restart();
 

@@ -40,8 +40,8 @@ struct Handshake {
 
 }  // namespace
 
-void Talker::talk(std::size_t most) {
-  for (; most != 0 && !said_all() && !closed; --most, ++said_) {
+void Talker::talk() {
+  for (; !said_all() && !closed; ++said_) {
     const std::size_t size = size_of(says_, said_);
     const std::size_t name = name_of(says_, said_);
     if (size <= max_frame) {
@@ -56,8 +56,10 @@ void Talker::talk(std::size_t most) {
       source_ = Cursor(out_.data(), size);
     }
     while (source_.left() != 0) {
-      if (channel->write_bulk(static_cast<StreamId>(said_), source_) != BulkResult::moved) return;
+      if (channel->write_bulk(static_cast<StreamId>(said_), source_) != BulkResult::moved) break;
     }
+    channel->flush();
+    if (source_.left() != 0) return;
   }
 }
 

@@ -32,8 +32,8 @@ class Talker final : public Sink {
  public:
   Talker(const Script& says, const Script& hears) : says_(says), hears_(hears) {}
 
-  // Sends until the channel is full, or `most` messages.
-  void talk(std::size_t most = ~std::size_t{0});
+  // Sends until the channel is full.
+  void talk();
   bool said_all() const { return said_ == says_.count; }
   bool heard_all() const { return heard == hears_.count; }
 

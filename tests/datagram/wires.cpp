@@ -198,7 +198,7 @@ TEST_F(Ugni, ClosesThoughCancellingFails) {
   for (const char* call : {"EpPostDataCancelById", "EpPostDataWaitById"}) {
     Owner owner(reactor, {});
     auto link = make_ugni_link(owner.context);
-    inject(call, ugni::Result::no_match, 8);
+    inject(call, ugni::Result::no_match, 32);
     link.reset();
     EXPECT_EQ(inject(call, 0, 0), 2U);
   }

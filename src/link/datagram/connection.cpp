@@ -36,9 +36,8 @@ Connection::Connection(Mux& mux, std::unique_ptr<Route> route, const Meeting& me
 Connection::~Connection() {
   if (!accepted_) return;
   mux_.connections_.erase(id_);
-  if (!ending_.empty()) return;
   transmit(mux_.clock_(), false);
-  send_control(Kind::reset);
+  if (const ConstSpan reset = make_control(Kind::reset); !reset.empty()) mux_.bury(id_, std::move(route_), reset);
 }
 
 std::size_t Connection::window() const {
@@ -94,7 +93,7 @@ void Connection::commit(std::size_t size, Push push) {
 
 BulkResult Connection::write_bulk(StreamId stream, Cursor& source) {
   if (!sender_.write_bulk(stream, source)) return BulkResult::blocked;
-  queued(source.left() == 0 ? Push::first : Push::later);
+  queued(Push::flushed);
   return BulkResult::moved;
 }
 
@@ -105,7 +104,7 @@ void Connection::queued(Push push) {
     return flush();
   }
   if (sender_.unsent() >= Train::max_bytes) transmit(mux_.clock_(), true);
-  if (std::exchange(holding_, true)) return;
+  if (push == Push::flushed || std::exchange(holding_, true)) return;
   mux_.enlist(*this);
   mux_.context_.reactor.left_tail();
 }
@@ -233,8 +232,8 @@ std::size_t Connection::send_train(Time now, bool only_full) {
   return count;
 }
 
-bool Connection::send_control(Kind kind, std::size_t padding) {
-  if (route_->room() == 0) return false;
+// Empty if it could not be sealed.
+ConstSpan Connection::make_control(Kind kind, std::size_t padding) {
   std::byte* const begin = mux_.train_.get();
   Header header = next_header(kind);
   std::memset(begin + sizeof(Header), 0, padding);
@@ -242,7 +241,12 @@ bool Connection::send_control(Kind kind, std::size_t padding) {
   const Span packet(begin, overhead() + padding + receiver_.stamp(header, ranges));
   if (kind == Kind::ping) header.flags |= flag_urgent;
   store(begin, header);
-  if (seal(packet)) route_->send({packet, packet.size(), {}});
+  return seal(packet) ? packet : Span();
+}
+
+bool Connection::send_control(Kind kind, std::size_t padding) {
+  if (route_->room() == 0) return false;
+  if (const ConstSpan packet = make_control(kind, padding); !packet.empty()) route_->send({packet, packet.size(), {}});
   return true;
 }
 

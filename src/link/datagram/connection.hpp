@@ -59,6 +59,7 @@ class Connection final : public Channel, public Hook<>, public AgendaHook {
 
   std::size_t transmit(Time now, bool only_full);
   std::size_t send_train(Time now, bool only_full);
+  ConstSpan make_control(Kind kind, std::size_t padding = 0);
   bool send_control(Kind kind, std::size_t padding = 0);
   Header next_header(Kind kind);
   bool seal(Span packet);

@@ -1,6 +1,13 @@
 #include "link/datagram/mux.hpp"
 
+#include <algorithm>
+
 namespace weft::datagram {
+namespace {
+
+constexpr std::size_t max_graves = 64;
+
+}  // namespace
 
 Mux::Mux(const LinkContext& context, std::unique_ptr<Wire> wire, std::function<Time()> clock)
     : context_(context),
@@ -20,12 +27,26 @@ Connection* Mux::find(ConstSpan packet) {
   return found == connections_.end() ? nullptr : found->second;
 }
 
-// The answer is no longer than what it answers, and is never answered in turn.
+void Mux::Grave::tell() const {
+  if (route->room() != 0) route->send({reset, reset.size(), {}});
+}
+
+void Mux::bury(std::uint64_t id, std::unique_ptr<Route> route, ConstSpan reset) {
+  if (graves_.size() == max_graves) graves_.pop_front();
+  graves_.push_back({id, std::move(route), {reset.begin(), reset.end()}});
+  graves_.back().tell();
+}
+
+// A grave's reset is sealed if its channel was. Any other is no longer than what it answers. None is answered in turn.
 void Mux::turn_away(ConstSpan packet) {
   ++context_.drops;
-  const std::optional<Packet> stale = parse_packet(packet);
-  if (!stale || stale->header.kind == Kind::reset) return;
-  const Header reset{.connection = stale->header.connection ^ 1, .number = ~std::uint64_t{0}, .kind = Kind::reset};
+  if (packet.size() < sizeof(Header)) return;
+  const auto stale = load<Header>(packet.data());
+  if (stale.kind == Kind::reset) return;
+  const auto grave = std::ranges::find(graves_, stale.connection, &Grave::id);
+  if (grave != graves_.end()) return grave->tell();
+  if (!parse_packet(packet)) return;
+  const Header reset{.connection = stale.connection ^ 1, .number = ~std::uint64_t{0}, .kind = Kind::reset};
   wire_->answer(bytes_of(reset));
 }
 

@@ -4,6 +4,7 @@
 
 #include <boost/intrusive/set.hpp>
 #include <boost/unordered/unordered_flat_map.hpp>
+#include <deque>
 #include <functional>
 #include <memory>
 
@@ -29,10 +30,20 @@ class Mux final : public Link, Inbox {
  private:
   friend class Connection;
 
+  // What remains of a destroyed channel, in case its peer has not heard of that.
+  struct Grave {
+    std::uint64_t id;
+    std::unique_ptr<Route> route;
+    Buffer reset;
+
+    void tell() const;
+  };
+
   bool on_packets(Span bytes, std::size_t stride) override;
   void on_refused(ConstSpan packet) override;
   Connection* find(ConstSpan packet);
   void turn_away(ConstSpan packet);
+  void bury(std::uint64_t id, std::unique_ptr<Route> route, ConstSpan reset);
 
   void enlist(Connection& connection);
   void file(Connection& connection, Time when);
@@ -48,6 +59,8 @@ class Mux final : public Link, Inbox {
   boost::unordered_flat_map<std::uint64_t, Connection*> connections_;  // by the id that their peers write
   List<Connection> enlisted_;                                          // those with something to deliver or send
   boost::intrusive::multiset<Connection, boost::intrusive::constant_time_size<false>> agenda_;
+
+  std::deque<Grave> graves_;  // oldest first
 
   std::uint64_t round_ = 1;  // counts the polls
   bool polling_ = false;     // what a sink sends meanwhile leaves at the end of the poll

@@ -51,7 +51,7 @@ class Route {
   virtual void send(const Train& train) = 0;
 };
 
-// Where a wire delivers, from inside Wire::poll(). No route is used or destroyed during these calls.
+// Where a wire delivers, from inside Wire::poll(). These calls may send, but destroy no route.
 class Inbox {
  public:
   // The bytes are as in a Train, and may be overwritten. False asks the wire to leave the rest for its next poll.

@@ -2,6 +2,8 @@
 
 #include <linux/errqueue.h>
 #include <netinet/udp.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <array>
 
@@ -42,7 +44,8 @@ UdpSocket::UdpSocket(const LinkContext& context, const Endpoint& local)
   const int fd = fd_.get();
   const bool v4 = local.family() == AF_INET;
   const int level = v4 ? IPPROTO_IP : IPPROTO_IPV6;
-  set_option(fd, level, v4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER, v4 ? IP_PMTUDISC_DO : IPV6_PMTUDISC_DO);
+  static_assert(IP_PMTUDISC_DO == IPV6_PMTUDISC_DO);
+  set_option(fd, level, v4 ? IP_MTU_DISCOVER : IPV6_MTU_DISCOVER, IP_PMTUDISC_DO);
   set_option(fd, level, v4 ? IP_RECVERR : IPV6_RECVERR, 1);
   set_option(fd, SOL_SOCKET, SO_SNDBUF, buffer_size);
   set_option(fd, SOL_SOCKET, SO_RCVBUF, buffer_size);
@@ -69,12 +72,13 @@ std::size_t UdpSocket::path_mtu(const Endpoint& remote) const {
   return payload >= static_cast<int>(Route::least_mtu) ? static_cast<std::size_t>(payload) : safe_mtu;
 }
 
-// Returns 0 or the errno.
+// Returns 0 or the errno. As in the tcp link, syscall() avoids libc's cancellation points.
 int UdpSocket::send_once(const Endpoint& remote, const Train& train) {
   const bool single = train.bytes.size() <= train.stride;
   if (single && train.tail.empty()) {
-    return sendto(fd_.get(), train.bytes.data(), train.bytes.size(), 0, remote.raw(), remote.raw_size()) < 0 ? errno
-                                                                                                             : 0;
+    const long sent =
+        syscall(SYS_sendto, fd_.get(), train.bytes.data(), train.bytes.size(), 0, remote.raw(), remote.raw_size());
+    return sent < 0 ? errno : 0;
   }
   std::array<iovec, 2> pieces{{{const_cast<std::byte*>(train.bytes.data()), train.bytes.size()},
                                {const_cast<std::byte*>(train.tail.data()), train.tail.size()}}};
@@ -89,7 +93,7 @@ int UdpSocket::send_once(const Endpoint& remote, const Train& train) {
     message.msg_control = control.data();
     message.msg_controllen = CMSG_SPACE(sizeof(std::uint16_t));
   }
-  return sendmsg(fd_.get(), &message, 0) < 0 ? errno : 0;
+  return syscall(SYS_sendmsg, fd_.get(), &message, 0) < 0 ? errno : 0;
 }
 
 int UdpSocket::send_somehow(const Endpoint& remote, const Train& train) {
@@ -152,7 +156,7 @@ ssize_t UdpSocket::receive(Span buffer, std::size_t& stride) {
                  .msg_iovlen = 1,
                  .msg_control = control.data(),
                  .msg_controllen = sizeof control};
-  const ssize_t size = recvmsg(fd_.get(), &message, 0);
+  const ssize_t size = syscall(SYS_recvmsg, fd_.get(), &message, 0);
   const bool merged = size > 0 && message.msg_controllen != 0 && control[0].cmsg_type == UDP_GRO;
   stride = merged ? load<unsigned>(reinterpret_cast<const std::byte*>(&control[1])) : buffer.size();
   return size;
@@ -169,7 +173,7 @@ std::size_t UdpSocket::collect_errors() {
     iovec piece{start.data(), start.size()};
     Control<Report> control{};
     msghdr message{.msg_iov = &piece, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = sizeof control};
-    const ssize_t size = recvmsg(fd_.get(), &message, MSG_ERRQUEUE);
+    const ssize_t size = syscall(SYS_recvmsg, fd_.get(), &message, MSG_ERRQUEUE);
     has_errors_ = size >= 0;
     const auto error = load<sock_extended_err>(reinterpret_cast<const std::byte*>(&control[1]));
     if (size == sizeof(Header) && error.ee_errno == ECONNREFUSED && refused_.size() < max_refused) {

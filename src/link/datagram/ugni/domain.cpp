@@ -96,7 +96,7 @@ Result Port::post(const Datagram& out) {
 
 void Port::cancel() { attachment_.api_.EpPostDataCancelById(endpoint_.get(), post_); }
 
-std::optional<Port::Arrival> Port::collect(std::uint32_t wait_ms) {
+std::optional<Datagram> Port::collect(std::uint32_t wait_ms) {
   const Api& api = attachment_.api_;
   PostState state = PostState::error;
   Address from;
@@ -108,7 +108,7 @@ std::optional<Port::Arrival> Port::collect(std::uint32_t wait_ms) {
   if (unfinished) return std::nullopt;
   attachment_.posts_.erase(std::exchange(post_, 0));
   if (result != Result::success || state != PostState::completed || in_.size == 0) return std::nullopt;
-  return Arrival{from, in_};
+  return in_;
 }
 
 }  // namespace weft::ugni

@@ -84,12 +84,8 @@ class Port {
   // Asks for the post to end, after which it is still to be collected.
   void cancel();
 
-  struct Arrival {
-    Address from;
-    Datagram datagram;
-  };
   // Frees the port if its post has ended in any way, and returns the other side's datagram if there is one.
-  std::optional<Arrival> collect(std::uint32_t wait_ms = 0);
+  std::optional<Datagram> collect(std::uint32_t wait_ms = 0);
 
  private:
   Attachment& attachment_;

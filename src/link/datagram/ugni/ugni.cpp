@@ -19,9 +19,9 @@ using ugni::Address;
 using ugni::Datagram;
 using ugni::Port;
 
-constexpr std::size_t wildcard_count = 16;
-constexpr std::size_t max_queued = 32;  // packets for one peer
-constexpr std::size_t max_batch = 64;   // exchanges in one poll
+constexpr std::size_t wildcard_count = 64;
+constexpr std::size_t max_queued = 64;  // packets for one peer
+constexpr std::size_t max_batch = 128;  // exchanges in one poll
 constexpr Duration post_timeout = 1s;
 constexpr Duration retry_interval = 1ms;
 constexpr Duration closing_time = 20ms;
@@ -61,14 +61,6 @@ class UgniWire final : public Wire {
     const std::size_t work = exchange(&inbox);
     if (armed_) arm();  // each wake-up is given once
     return work;
-  }
-
-  void answer(ConstSpan packet) override {
-    try {
-      if (Outlet& outlet = outlet_to(origin_); outlet.queue.empty()) send(outlet, packet);
-    } catch (const Error& error) {
-      context_.log.debug("ugni: cannot answer a stale packet: {}", cause(error));
-    }
   }
 
   void arm() override {
@@ -158,19 +150,18 @@ class UgniWire final : public Wire {
       Port* const port = attachment_.finished();
       if (port == nullptr) break;
       ++work;
-      std::optional<Port::Arrival> arrival = port->collect();
+      std::optional<Datagram> arrival = port->collect();
       if (port->peer()) {
         post_next(outlets_.at(*port->peer()));
       } else {
         repost(*port);
       }
       if (!arrival || inbox == nullptr) continue;
-      if (arrival->datagram.size > Datagram::max_size) {
+      if (arrival->size > Datagram::max_size) {
         ++context_.drops;
         continue;
       }
-      origin_ = arrival->from;
-      more = inbox->on_packets(Span(arrival->datagram.bytes).first(arrival->datagram.size), Datagram::max_size);
+      more = inbox->on_packets(Span(arrival->bytes).first(arrival->size), Datagram::max_size);
     }
     return work + tend();
   }
@@ -181,7 +172,6 @@ class UgniWire final : public Wire {
   std::map<Address, Outlet> outlets_;
   List<Outlet> active_;
   Timer timer_;
-  Address origin_;         // of the packet that is being delivered
   bool unposted_ = false;  // some wildcard is
   bool armed_ = false;
 };
