@@ -66,7 +66,10 @@ void Admission::advance() {
 void Admission::consider(Parley::Message proposal) {
   drop_channel();
   const std::uint64_t worker = parley_.theirs()->worker;
-  if (!connector_.may_answer(worker)) return parley_.send(Parley::Type::busy);
+  if (!connector_.may_answer(worker)) {
+    connector_.doubt_connection(worker);
+    return parley_.send(Parley::Type::busy);
+  }
   Reader reader(proposal.body);
   const std::string name = reader.text();
   const ConstSpan offered = reader.blob();
@@ -78,6 +81,7 @@ void Admission::consider(Parley::Message proposal) {
     if ((link.path != Path::any && link.path != parley_.path()) || (connector_.hello().encrypt && !link.confidential)) {
       fail(Errc::unsupported, "it cannot be used after such a handshake");
     }
+    connector_.check_budget(link, *parley_.theirs());
     std::unique_ptr<Channel> channel = connector_.engine().link(link).open(parley_.meeting(false));
     Offer theirs{{offered.begin(), offered.end()}, std::move(proposal.fds)};
     channel->preview(theirs);

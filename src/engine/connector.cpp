@@ -1,5 +1,6 @@
 #include "engine/connector.hpp"
 
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -107,6 +108,7 @@ void Connector::dial(Session& session) {
 void Connector::forget(Session& session) {
   const auto entry = entries_.extract(&session);
   if (entry.mapped().dial) --dials_;
+  if (entry.mapped().holds_descriptor) --descriptors_held_;
   if (entry.mapped().open) open_.erase(session.profile.worker);
   erase_if_its(by_worker_, session.profile.worker, session);
   for (const std::string& place : entry.mapped().places) erase_if_its(by_place_, place, session);
@@ -141,6 +143,24 @@ bool Connector::may_answer(std::uint64_t worker) const {
   return ours == nullptr || !ours->has_proposed() || worker < hello_.worker;
 }
 
+void Connector::check_budget(const LinkType& link, const Hello& theirs) const {
+  std::uint64_t limit = engine_.settings.number("connection_limit");
+  if (rlimit files{}; engine_.settings.text("connection_limit") == "auto" && getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    limit = files.rlim_cur / 2;
+  }
+  const auto in_common = [&](const LinkType* other) {
+    return other->datagram && std::ranges::find(theirs.links, other->name) != theirs.links.end();
+  };
+  if (link.datagram || descriptors_held_ + answered_.size() < limit || std::ranges::none_of(links_, in_common)) return;
+  fail(Errc::unsupported, "{} peers hold a descriptor each already (WEFT_CONNECTION_LIMIT)", limit);
+}
+
+// On a datagram link, the ping draws a reset or times out, and either clears the way.
+void Connector::doubt_connection(std::uint64_t worker) {
+  Session* const session = open_.contains(worker) ? live(by_worker_, worker) : nullptr;
+  if (session != nullptr && !entries_.at(session).holds_descriptor) session->ping();
+}
+
 void Connector::set_answered(std::uint64_t worker, bool answered) {
   if (answered) {
     answered_.insert(worker);
@@ -169,6 +189,8 @@ void Connector::open(Session& session, Parley& parley, const LinkType& link, std
   Entry& entry = entries_.at(&session);
   if (std::exchange(entry.dial, nullptr)) --dials_;
   entry.open = true;
+  entry.holds_descriptor = !link.datagram;
+  if (entry.holds_descriptor) ++descriptors_held_;
   open_.insert(theirs.worker);
   try {
     session.open(std::move(channel), parley.release());

@@ -46,6 +46,10 @@ class Connector {
   bool identify(Session& session, const Hello& theirs);
   bool may_propose(std::uint64_t worker) const { return !open_.contains(worker) && !answered_.contains(worker); }
   bool may_answer(std::uint64_t worker) const;
+  // Throws Error if this worker can afford no more peers on such a link, and both ends allow a datagram link.
+  void check_budget(const LinkType& link, const Hello& theirs) const;
+  // A worker that dials again may have ended its connection without this end hearing of it.
+  void doubt_connection(std::uint64_t worker);
   void set_answered(std::uint64_t worker, bool answered);
   // These end a handshake: with a channel, for a session or for whichever belongs to the dialler, or without one.
   void open(Session& session, Parley& parley, const LinkType& link, std::unique_ptr<Channel> channel,
@@ -59,6 +63,7 @@ class Connector {
     Contact contact;
     std::vector<std::string> places;  // its keys in by_place_
     bool open = false;
+    bool holds_descriptor = false;
     std::shared_ptr<Dial> dial;
   };
 
@@ -78,6 +83,7 @@ class Connector {
   std::unordered_set<std::uint64_t> open_;                 // workers with a connection
   std::unordered_set<std::uint64_t> answered_;             // workers whose proposal this end has answered
   std::size_t dials_ = 0;
+  std::size_t descriptors_held_ = 0;
 };
 
 }  // namespace weft

@@ -186,6 +186,7 @@ void Dial::choose() {
 
 void Dial::propose(const LinkType& link, Attempt& attempt) {
   try {
+    connector_.check_budget(link, *theirs_);
     channel_ = connector_.engine().link(link).open(attempt.parley->meeting(true));
     const Offer offer = channel_->offer();
     attempt.parley->send(Parley::Type::propose, Writer().text(link.name).blob(offer.bytes).take(), offer.fds);
@@ -243,6 +244,7 @@ void Dial::reject(std::string_view why) {
 void Dial::confirm() {
   const auto& links = connector_.links();
   const LinkType& taken = *links[verdicts_.size()];
+  connector_.check_budget(taken, *theirs_);  // other dials may have ended since the proposal
   std::vector<std::string> lines = verdicts_;
   lines.push_back(fmt::format("{}: taken, after a handshake over {}", taken.name, proposed_on_->where));
   for (std::size_t later = lines.size(); later < links.size(); ++later) {

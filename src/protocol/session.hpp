@@ -109,6 +109,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   void fence();
   void purge();
   Operation* close();
+  void ping();  // asks for a sign of life
 
  private:
   friend class Hub;
@@ -251,7 +252,6 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   std::uint64_t next_barrier() const { return first_barrier_ + barriers_.size(); }
   std::size_t& unsettled_before(std::uint64_t barrier);
   void add_barrier(Operation& operation);
-  void ping();
   bool confirm(std::uint64_t mark);
   std::size_t pass_barriers();
   void start_leaving(std::string cause);
