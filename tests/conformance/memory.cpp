@@ -144,12 +144,12 @@ TEST_P(Memory, ScatteredBlocksMoveBothWaysWithOneNotificationEach) {
 
 TEST_P(Memory, AFenceOrdersASmallAccessAfterALargeOne) {
   run_against(
-      4 * large,
+      large + scaled(3 * large),
       [](Side& near, const RemoteKey& key) {
         const Data first = pattern(key.size(), 1);
         const Data second = pattern(8, 2);
         Data between(key.size());
-        for (int round = 0; round < 4; ++round) {
+        for (std::size_t round = 0; round <= scaled(3); ++round) {
           near.peer.put(key, 0, first, {.until = Until::buffer_free}).detach();
           near.peer.fence();
           near.peer.get(key, 0, between).detach();
@@ -165,9 +165,10 @@ TEST_P(Memory, AFenceOrdersASmallAccessAfterALargeOne) {
 
 // Here the target waits in the library, and looks at the very moment that it hears.
 TEST_P(Memory, ANotificationOrAFencedMessageNeverOvertakesItsData) {
-  static constexpr std::size_t sizes[] = {8, 8, 30'000, 30'000, 4 * large, 4 * large};
+  const std::size_t most = large + scaled(3 * large);
+  const std::size_t sizes[] = {8, 8, 30'000, 30'000, most, most};
   run(
-      [](Side& near) {
+      [&](Side& near) {
         for (std::size_t round = 0; round < std::size(kinds) * std::size(sizes); ++round) {
           const auto key = near.hear<RemoteKey>();
           const Data source = pattern(key.size(), 1);
@@ -180,7 +181,7 @@ TEST_P(Memory, ANotificationOrAFencedMessageNeverOvertakesItsData) {
           }
         }
       },
-      [](Side& far) {
+      [&](Side& far) {
         for (const Kind kind : kinds) {
           for (const std::size_t size : sizes) {
             const Target target(*far.worker, kind, size);

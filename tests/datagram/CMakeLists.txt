@@ -2,7 +2,7 @@ add_library(ugni_stand_in SHARED ugni_stand_in.cpp)
 target_link_libraries(ugni_stand_in PRIVATE Threads::Threads)
 
 weft_add_test(datagram_test INTERNAL LABEL datagram LIBRARIES ${CMAKE_DL_LIBS} SOURCES
-  simulation.cpp talker.cpp reliability.cpp wires.cpp)
+  simulation.cpp talker.cpp reliability.cpp wires.cpp workers.cpp)
 set_source_files_properties(simulation.cpp talker.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 # The harness hands the stand-in to every test that runs on ugni.

@@ -14,6 +14,8 @@
 namespace weft::test {
 namespace {
 
+std::size_t link_slowdown = 1;
+
 int slowdown() {
   const char* const text = std::getenv("TEST_SLOWDOWN");
   return text == nullptr ? 1 : std::max(1, std::stoi(text));
@@ -57,7 +59,11 @@ void clear_settings() {
 
 }  // namespace
 
-std::size_t scaled(std::size_t full) { return std::max<std::size_t>(1, full / slowdown() / (sanitized ? 8 : 1)); }
+void shrink_loads_by(std::size_t factor) { link_slowdown = factor; }
+
+std::size_t scaled(std::size_t full) {
+  return std::max<std::size_t>(1, full / slowdown() / link_slowdown / (sanitized ? 8 : 1));
+}
 
 std::chrono::nanoseconds stretched(std::chrono::nanoseconds limit) { return limit * slowdown(); }
 

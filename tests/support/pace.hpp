@@ -21,6 +21,8 @@ inline constexpr bool sanitized = false;
 
 // A count or size for this machine, at least 1. Sanitizers shrink it too.
 std::size_t scaled(std::size_t full);
+// Shrinks them further, for a slow link.
+void shrink_loads_by(std::size_t factor);
 // A time limit for this machine.
 std::chrono::nanoseconds stretched(std::chrono::nanoseconds limit);
 // The peer_timeout of tests that wait for it to pass.

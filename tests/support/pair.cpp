@@ -116,6 +116,7 @@ void LinkTest::SetUp() {
 }
 
 Stage::Stage(LinkCase link) : link_(std::move(link)) {
+  shrink_loads_by(link_.link == "ugni" ? 32 : 1);  // it moves 88 bytes at a time
   if (link_.network == Network::machine) near_host_.emplace(Host::machine());
   if (link_.network == Network::two_hosts) near_host_.emplace(hosts.emplace().near);
   if (link_.prepare != nullptr) link_.prepare();
