@@ -68,9 +68,12 @@ void add_idle_peers(weft::Worker& server, std::size_t count, std::size_t& gone) 
     const std::size_t size = std::min(batch, count - done);
     run_in_child([&] {
       std::vector<weft::Worker> workers;
+      std::vector<weft::Request> sends;
       for (std::size_t i = 0; i < size; ++i) {
-        workers.emplace_back(make_worker()).connect(address).send(greeting, {}, {.until = weft::Until::matched}).get();
+        const weft::Peer peer = workers.emplace_back(make_worker()).connect(address);
+        sends.push_back(peer.send(greeting, {}, {.until = weft::Until::matched}));
       }
+      for (weft::Request& send : sends) send.get();
       std::this_thread::sleep_for(10ms);
       for (weft::Worker& worker : workers) worker.progress();  // acknowledges the server's last words
       _exit(0);

@@ -12,7 +12,6 @@ namespace weft::test {
 namespace {
 
 using datagram::Header;
-using datagram::Kind;
 
 constexpr std::size_t endless = ~std::size_t{0};
 constexpr Duration patience = 10s;
@@ -182,8 +181,8 @@ TEST(Reliability, OneLossIsRepairedWithoutATimeoutAndByOnePacket) {
   std::multiset<std::uint32_t> offsets;
   duo.tap = [&](std::size_t, const Buffer& packet) {
     const auto header = load<Header>(packet.data());
-    if (header.kind == Kind::data) offsets.insert(header.offset);
-    return header.kind != Kind::data || header.number != 5;
+    if (header.kind == datagram::Kind::data) offsets.insert(header.offset);
+    return header.kind != datagram::Kind::data || header.number != 5;
   };
   EXPECT_TRUE(duo.run(200us, [&] { return duo.delivered(); }));
   duo.run(1s);
@@ -273,7 +272,8 @@ TEST(Sealing, AlteredReplayedAndReflectedPacketsAreDroppedAndCounted) {
     Buffer reflected = packet;
     reflected[0] ^= std::byte{1};
     duo.inject(1 - from, from, reflected);
-    const Header reset{.connection = load<Header>(packet.data()).connection, .number = ~0UL, .kind = Kind::reset};
+    const Header reset{
+        .connection = load<Header>(packet.data()).connection, .number = ~0UL, .kind = datagram::Kind::reset};
     duo.inject(from, 1 - from, Writer().put(reset).take());
     forged += 4;
     return true;
