@@ -73,6 +73,7 @@ class Reactor {
   // A link holds output back for the next progress call. Unless one comes, the keeper makes it in a millisecond or two.
   void left_tail() {
     if (!tail_.load(std::memory_order_relaxed)) note_tail();
+    if (owner_asleep_.load(std::memory_order_relaxed)) nudge();  // the keeper leaves everything to a sleeper
   }
   // Whether the keeper drives this step, because the owner has stayed away.
   bool standing_in() const { return standing_in_; }

@@ -106,7 +106,7 @@ bool Session::issue_access(Operation& operation) {
     }
     // The first access waits for the mapping, so that later ones, which use it, cannot overtake it.
     if (!views_.contains(key)) {
-      if (!std::exchange(asked_to_map_, true)) control({.type = FrameType::map, .value = key});
+      if (!asked_to_map_) control({.type = FrameType::map, .value = asked_to_map_.emplace(key)});
       return false;
     }
   }
@@ -226,7 +226,9 @@ const Window* Session::find_view(std::uint64_t key) {
 }
 
 bool Session::on_mapped(const FrameHeader& header, ConstSpan body) {
-  if (!std::exchange(asked_to_map_, false) || body.size() < sizeof(std::uint64_t)) return broke("an unasked mapping");
+  if (std::exchange(asked_to_map_, {}) != header.value || body.size() < sizeof(std::uint64_t)) {
+    return broke("an unasked mapping");
+  }
   schedule();
   const auto error = static_cast<Errc>(header.aux);
   if (error == Errc::access_denied) {

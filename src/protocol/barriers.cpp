@@ -133,7 +133,7 @@ std::size_t Session::continue_leaving() {
   if (!said_goodbye_) {
     if (!barriers_.empty() || unsettled_ != 0 || !confirm(written())) return 0;
     const auto unmatched = [this](const Operation& each) {
-      return each.kind == Kind::send && (heard_goodbye_ || !each.reported);
+      return (each.kind == Kind::send || each.kind == Kind::notice) && (heard_goodbye_ || !each.reported);
     };
     if (!unanswered_.empty()) cancel_all(unmatched, heard_goodbye_ ? Errc::peer_closed : Errc::cancelled);
     if (!unanswered_.empty()) return 0;

@@ -199,7 +199,8 @@ void Hub::begin_shutdown() {
 }
 
 std::vector<Subscription> Hub::end_shutdown() {
-  while (!sessions_.empty()) sessions_.front().end(Errc::peer_closed, "this worker has been destroyed");
+  // Those that were never used too: a listener that is dropped may still post to one.
+  for (const auto& seat : seats_) seat->session->end(Errc::peer_closed, "this worker has been destroyed");
   spent_channels_.clear();
   std::vector<Subscription> uncalled;
   while (!ready_.empty()) {

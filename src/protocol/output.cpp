@@ -249,7 +249,7 @@ void Session::await_answer(Operation& operation) {
   operation.stage = Stage::awaiting;
   unanswered_.push_back(operation);
   // A message may wait for its receive for ever, so barriers confirm it with a ping instead.
-  if (operation.kind == Kind::send) return settle(operation);
+  if (operation.kind == Kind::send || operation.kind == Kind::notice) return settle(operation);
   unsettle(operation);
 }
 

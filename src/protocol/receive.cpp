@@ -94,8 +94,17 @@ bool Session::handle(ConstSpan frame) {
   // A copy: on shared memory the peer could change the frame between a check and a use.
   const auto header = load<FrameHeader>(frame.data());
   const ConstSpan body = frame.subspan(sizeof header);
-  if (header.type != FrameType::message) return on_other_frame(header, body);
-  return on_message(header, body);
+  try {
+    return header.type == FrameType::message ? on_message(header, body) : on_other_frame(header, body);
+  } catch (const std::bad_alloc&) {
+    return starve();
+  }
+}
+
+// The frame cannot be put back, so the connection cannot go on. Returns false, as broke() does.
+bool Session::starve() {
+  end(Errc::out_of_resources, "this process has no memory left for what it sent (is WEFT_UNEXPECTED_LIMIT too high?)");
+  return false;
 }
 
 [[gnu::always_inline]] inline void Session::describe(Operation& receive, std::uint8_t flags, std::uint64_t tag,
@@ -140,7 +149,10 @@ bool Session::handle(ConstSpan frame) {
 
 void Session::keep_message(const FrameHeader& header, std::uint64_t data, ConstSpan body) {
   Arrival& message = record(header, data, body.size() - header.aux);
-  hold(message, body.first(header.aux), message.size, message_overhead + body.size());
+  if (!hold(message, body.first(header.aux), message.size, message_overhead + body.size())) {
+    starve();
+    return let_go(message);
+  }
   copy_bytes(message.payload(), body.data() + header.aux, message.size);
   if ((header.flags & message_flag::ack_matched) != 0) {
     if (!open_id(message)) return let_go(message);
@@ -183,16 +195,20 @@ bool Session::on_announce(const FrameHeader& header, ConstSpan body) {
 
 void Session::keep_announced(Arrival& message, ConstSpan header, std::uint64_t cost) {
   // Whether a small send waits for its receive should depend on the memory here, not on credit that is under way.
-  const bool pull = (message.flags & message_flag::pull) != 0 && message.body == Body::remote &&
-                    message.space != Space::active && !hub_.shutting_down_ &&
-                    accounts_[0].borrow(hub_.credit_pool_, message_overhead + message.size);
-  if (pull) {
+  bool pull = (message.flags & message_flag::pull) != 0 && message.body == Body::remote &&
+              message.space != Space::active && !hub_.shutting_down_ &&
+              accounts_[0].borrow(hub_.credit_pool_, message_overhead + message.size);
+  if (pull && hold(message, header, message.size, cost)) {
     message.borrowed = message_overhead + message.size;
     message.body = Body::flowing;
+  } else {
+    if (std::exchange(pull, false)) accounts_[0].repay(hub_.credit_pool_, message_overhead + message.size);
+    if (!hold(message, header, message.body == Body::flowing ? message.size : 0, cost)) {
+      starve();
+      return let_go(message);
+    }
   }
-  const std::size_t kept = message.body == Body::flowing ? message.size : 0;
-  hold(message, header, kept, cost);
-  message.cursor = Cursor(message.payload(), kept);
+  message.cursor = Cursor(message.payload(), message.body == Body::flowing ? message.size : 0);
   if (pull && message.size != 0) control({.type = FrameType::clear, .id = message.id, .value = message.size});
   if (pull && message.size == 0) {
     // No stream will end it, so its sender waits for an answer in any case.
@@ -223,14 +239,20 @@ Arrival& Session::record(const FrameHeader& header, std::uint64_t data, std::siz
   return arrival;
 }
 
-void Session::hold(Arrival& message, ConstSpan header, std::size_t payload_size, std::uint64_t cost) {
+// False if there is no memory for it.
+bool Session::hold(Arrival& message, ConstSpan header, std::size_t payload_size, std::uint64_t cost) {
+  try {
+    give_storage(message, round_up(header.size(), 16) + payload_size);
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
   message.header_size = header.size();
-  give_storage(message, round_up(header.size(), 16) + payload_size);
   copy_bytes(message.storage, header.data(), header.size());
   message.cost = cost;
   const std::size_t account = account_of(message.space);
   accounts_[account].hold(cost);
   if (accounts_[account].low()) replenish(account);
+  return true;
 }
 
 void Session::enqueue(Arrival& message) {
@@ -252,9 +274,9 @@ void Session::deliver_active() {
 }
 
 void Session::give_storage(Arrival& arrival, std::size_t size) {
-  arrival.storage_size = size;
   arrival.storage =
       size <= arrival.small.size() ? arrival.small.data() : static_cast<std::byte*>(hub_.payloads_.allocate(size));
+  arrival.storage_size = size;
 }
 
 void Session::free_storage(Arrival& arrival) {

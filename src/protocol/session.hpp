@@ -190,6 +190,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   Taken on_frames(std::span<const ConstSpan> frames) override;
   std::size_t match_in_order(std::span<const ConstSpan> frames);
   bool handle(ConstSpan frame);
+  bool starve();
   bool on_message(const FrameHeader& header, ConstSpan body);
   void describe(Operation& receive, std::uint8_t flags, std::uint64_t tag, std::uint64_t data, std::size_t size) const;
   bool on_announce(const FrameHeader& header, ConstSpan body);
@@ -197,7 +198,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   void keep_announced(Arrival& message, ConstSpan header, std::uint64_t cost);
   void replenish(std::size_t account);
   Arrival& record(const FrameHeader& header, std::uint64_t data, std::size_t size);
-  void hold(Arrival& message, ConstSpan header, std::size_t payload_size, std::uint64_t cost);
+  bool hold(Arrival& message, ConstSpan header, std::size_t payload_size, std::uint64_t cost);
   void enqueue(Arrival& message);
   void give_storage(Arrival& arrival, std::size_t size);
   void free_storage(Arrival& arrival);
@@ -304,7 +305,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   boost::unordered_flat_map<std::uint64_t, View> views_;
   const View* last_view_ = nullptr;
   std::uint64_t last_view_key_ = 0;
-  bool asked_to_map_ = false;
+  std::optional<std::uint64_t> asked_to_map_;  // a key
   RemoteAccess* remote_ = nullptr;                                           // the channel's
   boost::unordered_flat_map<std::uint32_t, std::shared_ptr<Pin>> landings_;  // receives that the peer may write, by id
 

@@ -61,6 +61,7 @@ class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent> {
  private:
   std::size_t sendable_end() const { return owed_ != 0 ? bulk_at_ : out_end_; }
   bool make_room(std::size_t size);
+  void note_refusal();
   void note_sent(bool all);
   void update_watch();
   std::size_t receive();
@@ -81,6 +82,7 @@ class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent> {
   std::size_t bulk_at_ = 0;
   std::size_t owed_ = 0;
   bool full_ = false;           // the socket's last write was short
+  bool refused_ = false;        // the protocol was turned away, and waits to hear of room though nothing is unsent
   std::uint32_t wrote_at_ = 0;  // the link's poll count
   std::uint32_t write_through_ = 0;
 
@@ -161,7 +163,7 @@ void TcpChannel::start(Sink& sink, Lifeline lifeline) {
   in_ = std::make_unique_for_overwrite<std::byte[]>(buffer_size);
   watch_.emplace(link_.reactor, stream_.fd(), EPOLLIN, [this](std::uint32_t events) {
     if ((events & EPOLLOUT) != 0) {
-      full_ = false;
+      full_ = refused_ = false;
       flush();
       update_watch();
     }
@@ -186,7 +188,12 @@ bool TcpChannel::make_room(std::size_t size) {
     out_end_ -= shift;
     bulk_at_ -= shift;
   }
+  if (out_end_ + size > out_size_) note_refusal();
   return out_end_ + size <= out_size_;
+}
+
+void TcpChannel::note_refusal() {
+  if (!std::exchange(refused_, true)) update_watch();
 }
 
 void TcpChannel::commit(std::size_t size, Push push) {
@@ -258,6 +265,7 @@ BulkResult TcpChannel::write_bulk(StreamId stream, Cursor& source) {
     owed_ = 0;
   }
   note_sent(moved != 0);
+  if (moved == 0) note_refusal();
   return moved != 0 ? BulkResult::moved : BulkResult::blocked;
 }
 
@@ -286,7 +294,7 @@ void TcpChannel::watch_all() {
 void TcpChannel::update_watch() {
   if (sink_ == nullptr) return;
   try {
-    watch_->set(hot_reads_ >= unwatch_after ? 0 : EPOLLIN | (full_ ? std::uint32_t{EPOLLOUT} : 0));
+    watch_->set(hot_reads_ >= unwatch_after ? 0 : EPOLLIN | (full_ || refused_ ? std::uint32_t{EPOLLOUT} : 0));
   } catch (const Error&) {
     // A socket that cannot be watched would hang its sleeper. Ending it fails the peer in the next poll.
     shutdown(stream_.fd(), SHUT_RDWR);
