@@ -21,7 +21,7 @@ need = @missing=$$(for package in $(1); do \
     $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing; \
   fi
 
-.PHONY: all build-deps deps install demo test test-asan test-tsan test-rdma lint format bench clean
+.PHONY: all build-deps deps install demo test test-asan test-tsan test-rdma fuzz soak lint format bench clean
 
 # The library, the provider and the command, in build/product.
 all: build-deps
@@ -56,6 +56,19 @@ test-rdma: deps
 	cmake --preset release
 	cmake --build build/release -j $(JOBS)
 	LAB_TIMEOUT=3600 tools/rdma-lab tests/rdma/in-lab build/release $(if $(FULL),full)
+
+# Each parser for DURATION seconds, under libFuzzer with AddressSanitizer and UndefinedBehaviorSanitizer.
+fuzz: deps
+	$(call need,clang-19 libclang-rt-19-dev)
+	cmake --preset fuzz
+	cmake --build build/fuzz -j $(JOBS) --target fuzz
+	tests/fuzz/run build/fuzz $(or $(DURATION),300)
+
+# Random operations under kills, stops and partitions, for DURATION seconds. It needs root.
+soak: deps
+	cmake --preset release
+	cmake --build build/release -j $(JOBS) --target soak_test
+	$(SUDO) env SOAK_SECONDS=$(or $(DURATION),1800) SOAK_SEED=$(SEED) build/release/bin/soak_test
 
 lint: deps
 	$(call need,$(LINT_PACKAGES))

@@ -36,8 +36,10 @@ weft_add_test(faults_test LABEL faults SOURCES
 weft_add_test(wire_test LABEL faults INTERNAL SOURCES faults/wire.cpp)
 # Sanitizer runs leave this label out.
 weft_add_test(huge_test LABEL huge SOURCES faults/huge.cpp)
+weft_add_test(soak_test LABEL soak SOURCES soak/member.cpp soak/soak.cpp)
 
 add_subdirectory(datagram)
+add_subdirectory(fuzz)
 if(WEFT_HAVE_VERBS)
   add_subdirectory(rdma)
 endif()

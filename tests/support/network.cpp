@@ -126,4 +126,9 @@ void TwoHosts::partition() const {
   far.drop_packets_to("10.77.0.1", "eth0");
 }
 
+void TwoHosts::heal() const {
+  near.ip("neigh delete 10.77.0.2 dev eth0");
+  far.ip("neigh delete 10.77.0.1 dev eth0");
+}
+
 }  // namespace weft::test

@@ -61,6 +61,7 @@ struct TwoHosts {
   TwoHosts();
   // Drops every packet between them.
   void partition() const;
+  void heal() const;
 
   Host near, far;
 };

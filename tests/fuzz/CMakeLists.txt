@@ -1,0 +1,12 @@
+set(targets frames.cpp handshake.cpp links.cpp seeds.cpp texts.cpp)
+if(WEFT_SANITIZE MATCHES fuzzer)
+  set(program fuzz)
+  add_executable(fuzz libfuzzer.cpp ${targets})
+  target_include_directories(fuzz PRIVATE ..)
+  target_link_libraries(fuzz PRIVATE weft_core -fsanitize=fuzzer)
+else()
+  set(program fuzz_test)
+  # libfuzzer.cpp is here only so that every build and the linter check it.
+  weft_add_test(fuzz_test INTERNAL LABEL fuzz SOURCES replay.cpp libfuzzer.cpp ${targets})
+endif()
+target_compile_definitions(${program} PRIVATE SEED_DIRECTORY="${CMAKE_CURRENT_SOURCE_DIR}/seeds")

@@ -1,0 +1,245 @@
+#include "soak/member.hpp"
+
+#include "support/system.hpp"
+
+namespace weft::test {
+namespace {
+
+constexpr std::size_t largest = 300 * kib;  // well above every protocol switch
+constexpr std::size_t word = sizeof(std::uint64_t);
+constexpr std::size_t most_unfinished = 48;
+constexpr HandlerId keys_handler{1};
+constexpr HandlerId payload_handler{2};
+
+// A tag is a stream in its top byte, and the message's number, which also seeds its bytes.
+constexpr std::uint64_t number_bits = (std::uint64_t{1} << 56) - 1;
+Tag tag_for(std::uint64_t stream, std::uint64_t number) { return Tag{stream << 56 | number}; }
+std::uint64_t number_in(Tag tag) { return static_cast<std::uint64_t>(tag) & number_bits; }
+
+// Far longer than any stop or partition, and the timeouts that follow it.
+Duration hang_limit() { return stretched(30s); }
+
+// Pairs on one host share memory. Between the hosts, two even slots take tcp, and other pairs udp.
+Options options_for(std::size_t slot) {
+  return {.links = slot % 2 == 0 ? "shm,tcp,udp" : "shm,udp",
+          .peer_timeout = short_timeout(),
+          .settings = {{"unexpected_limit", "2MiB"}}};
+}
+
+}  // namespace
+
+Member::Member(std::size_t slot, std::uint64_t seed, Pipe& pipe)
+    : pipe_(pipe), random_(seed), slot_(slot), worker_(options_for(slot)) {
+  worker_.on_peer([this](Peer peer, std::error_code error) { on_peer(peer, error); });
+  worker_.on_message(keys_handler, [this](const Message& message) {
+    if (message.peer().error()) return;
+    std::vector<RemoteKey>& keys = models_[message.peer().id()].keys;
+    ASSERT_TRUE(keys.empty());
+    keys.resize(2);
+    ASSERT_EQ(message.size(), 2 * sizeof(RemoteKey));
+    std::memcpy(keys.data(), message.payload().data(), message.size());
+  });
+  worker_.on_message(payload_handler, [this](const Message& message) {
+    const std::uint64_t number = message.data().value();
+    check_order(message.peer(), active, number);
+    auto buffer = std::make_shared<Data>(message.size());
+    follow(message.claim().receive(*buffer), false,
+           [buffer, number](bool done) { EXPECT_TRUE(!done || has_pattern(*buffer, number)); });
+  });
+  pipe_.write(worker_.address().str());
+}
+
+template <class Next>
+void Member::follow(Request request, bool may_be_cancelled, Next next) {
+  const std::uint64_t id = next_operation_++;
+  unfinished_.emplace(id, Clock::now());
+  std::move(request).then([=, this](const Outcome& outcome) {
+    EXPECT_EQ(unfinished_.erase(id), 1U) << "an operation finished twice";
+    const std::error_code error = outcome.error;
+    if (!error) {
+      const auto link = std::ranges::find(Report::links, outcome.peer.link()) - Report::links.begin();
+      if (link < std::ssize(Report::links)) ++report_.succeeded.at(link);
+    } else if (may_be_cancelled && (error == Errc::cancelled || error == Errc::timed_out)) {
+      ++report_.cancelled;
+    } else {
+      // Nothing fails but with its peer. A closing end cancels the sends that nobody has matched.
+      EXPECT_TRUE(outcome.peer.error() || error == Errc::cancelled) << error.message() << outcome.peer.explain();
+      ++report_.failed;
+    }
+    next(!error);
+  });
+}
+
+void Member::run() {
+  while (obey() && !testing::Test::HasFailure()) {
+    for (std::size_t burst = storm_ ? up_to(8) : 0; burst > 0 && unfinished_.size() < most_unfinished; --burst) {
+      const std::size_t other = (slot_ + 1 + up_to(members - 2)) % members;
+      act(worker_.connect(addresses_[other]));
+    }
+    if (storm_ && up_to(2000) == 0) usleep(up_to(100'000));  // it computes, and its keeper stands in
+    for (const auto until = Clock::now() + 4ms; Clock::now() < until;) drive();
+  }
+}
+
+void Member::drive() {
+  worker_.wait(2ms);
+  receive();
+  if (!unfinished_.empty() && Clock::now() - unfinished_.begin()->second > hang_limit()) {
+    throw std::runtime_error("an operation never finished");
+  }
+}
+
+bool Member::obey() {
+  while (pipe_.readable()) {
+    const std::string text = pipe_.read();
+    switch (static_cast<Order>(text.at(0))) {
+      case Order::address: addresses_.at(text.at(1)) = text.substr(2); continue;
+      case Order::storm: storm_ = true; continue;
+      case Order::calm: calm_down(); break;
+      case Order::part: part_from_all(); break;
+      case Order::report: break;
+      case Order::end: return false;
+    }
+    report_.descriptors = open_descriptors();
+    report_.resident = resident_bytes();
+    pipe_.tell(std::exchange(report_, {}));
+  }
+  return true;
+}
+
+// With the faults over, all that was begun must end, and every other member must be reached again.
+void Member::calm_down() {
+  storm_ = false;
+  const auto start = Clock::now();
+  for (std::size_t other = 0; other < members; ++other) {
+    for (bool reached = other == slot_; !reached;) {
+      const Peer peer = worker_.connect(addresses_[other]);
+      ASSERT_LT(Clock::now() - start, hang_limit()) << peer.explain();
+      send(peer, claimed);
+      follow(peer.flush(), false, [&reached](bool done) { reached = done; });
+      while (!unfinished_.empty()) drive();
+    }
+  }
+}
+
+void Member::part_from_all() {
+  for (std::size_t other = 0; other < members; ++other) {
+    if (other != slot_) follow(worker_.connect(addresses_[other]).close(), true, [](bool) {});
+  }
+  while (!unfinished_.empty()) drive();
+}
+
+// ---- Starting operations
+
+std::size_t Member::some_size() { return up_to(std::min(largest, std::size_t{1} << up_to(19))); }
+
+void Member::act(Peer peer) {
+  const std::size_t choice = up_to(1999);
+  if (choice == 0) return peer.abort();
+  if (choice == 1) return follow(peer.close(), true, [](bool) {});
+  if (choice < 40) return peer.fence();
+  if (choice < 80) return follow(peer.flush(), false, [](bool) {});
+  Model& model = models_[peer.id()];
+  if (choice < 1400 || model.keys.empty()) return send(peer, static_cast<Stream>(up_to(streams - 1)));
+  if (choice < 1700 || model.writing) return add(peer, model);
+  write_and_read_back(peer, model);
+}
+
+void Member::send(Peer peer, Stream stream) {
+  const std::uint64_t number = models_[peer.id()].sent[stream]++;
+  const auto payload = std::make_shared<Data>(pattern(some_size(), number));
+  const SendOptions options{.until = static_cast<Until>(up_to(2)), .data = number};
+  Request request = stream == active ? peer.send_active(payload_handler, {}, *payload, options)
+                                     : peer.send(tag_for(stream, number), *payload, options);
+  if (stream == cancellable) request = std::move(request).timeout(up_to(300) * 1us);
+  follow(std::move(request), stream == cancellable, [this, peer, payload](bool) {
+    // A peer that was never reached is not reported as having left.
+    if (peer.error() && peer.link().empty()) models_.erase(peer.id());
+  });
+}
+
+// Each region starts with its word. A cancelled put may still land, so a fence follows every put.
+void Member::write_and_read_back(Peer peer, Model& model) {
+  const RemoteKey key = model.keys[up_to(1)];
+  const std::uint64_t seed = random_();
+  const auto bytes = std::make_shared<Data>(pattern(some_size(), seed));
+  const std::uint64_t offset = word + up_to(largest - bytes->size());
+  const auto sometimes_cut = [this](Request request) {
+    return up_to(4) == 0 ? std::move(request).timeout(up_to(200) * 1us) : std::move(request);
+  };
+  model.writing = true;
+  follow(sometimes_cut(peer.put(key, offset, *bytes)), true, [=, this](bool written) {
+    peer.fence();
+    const auto copy = std::make_shared<Data>(bytes->size());
+    follow(sometimes_cut(peer.get(key, offset, *copy)), true, [=, this](bool read) {
+      EXPECT_TRUE(!written || !read || has_pattern(*copy, seed)) << peer.explain();
+      peer.fence();
+      if (!peer.error()) models_[peer.id()].writing = false;
+    });
+  });
+}
+
+void Member::add(Peer peer, Model& model) {
+  const std::size_t region = up_to(1);
+  const std::uint64_t amount = up_to(1000);
+  const std::uint64_t expected = std::exchange(model.sums[region], model.sums[region] + amount);
+  const auto before = std::make_shared<std::uint64_t>();
+  follow(peer.atomic(AtomicOp::add, model.keys[region], 0, amount, before.get()), false,
+         [=](bool done) { EXPECT_TRUE(!done || *before == expected) << peer.explain(); });
+}
+
+// ---- Receiving
+
+void Member::on_peer(Peer peer, std::error_code error) {
+  if (error) return left_.push_back(peer);
+  Model& model = models_[peer.id()];
+  model.exposed.resize(word + largest);
+  model.lent.push_back(worker_.expose(model.exposed));
+  model.lent.push_back(worker_.allocate(word + largest));
+  const std::array keys{model.lent[0].key(), model.lent[1].key()};
+  follow(peer.send_active(keys_handler, {}, keys, {.copy = true}), false, [](bool) {});
+}
+
+// Only a cancelled send leaves a gap, and the large ones that a peer took with it when it went.
+void Member::check_order(Peer from, Stream stream, std::uint64_t number) {
+  std::uint64_t& next = models_[from.id()].received[stream];
+  if (stream == cancellable || from.error()) {
+    EXPECT_GE(number, next) << from.explain();
+  } else {
+    EXPECT_EQ(number, next) << "in stream " << int{stream} << " of " << from.explain();
+  }
+  next = number + 1;
+}
+
+void Member::receive() {
+  for (const Stream stream : {claimed, cancellable}) {
+    while (std::optional<Claim> claim = worker_.claim(tag_for(stream, 0), {.ignore = number_bits})) {
+      const Outcome info = claim->info();
+      const std::uint64_t number = number_in(info.tag);
+      check_order(info.peer, stream, number);
+      EXPECT_EQ(info.data, number);
+      const auto buffer = std::make_shared<Data>(info.size);
+      Request request = std::move(*claim).receive(*buffer);
+      if (stream == cancellable && up_to(3) == 0) request = std::move(request).timeout(up_to(100) * 1us);
+      follow(std::move(request), stream == cancellable,
+             [buffer, number](bool done) { EXPECT_TRUE(!done || has_pattern(*buffer, number)); });
+    }
+  }
+  while (posted_.size() < 4 || posted_.front().request.done()) {
+    Data buffer;
+    if (posted_.size() == 4) {
+      const Outcome outcome = posted_.front().request.wait();
+      buffer = std::move(posted_.front().buffer);
+      posted_.pop_front();
+      check_order(outcome.peer, posted, number_in(outcome.tag));
+      EXPECT_TRUE(outcome.error || has_pattern(std::span(buffer).first(outcome.size), number_in(outcome.tag)));
+    }
+    buffer.resize(largest);
+    Request request = worker_.receive(tag_for(posted, 0), buffer, {.ignore = number_bits});
+    posted_.push_back({std::move(buffer), std::move(request)});
+  }
+  if (worker_.probe({}, {.ignore = any_tag})) return;
+  for (const Peer peer : std::exchange(left_, {})) models_.erase(peer.id());
+}
+
+}  // namespace weft::test

@@ -1,0 +1,88 @@
+// One process of the soak test. It does random operations with the others, and checks each outcome against a model
+// of what every connection has carried.
+#pragma once
+
+#include <array>
+#include <deque>
+#include <map>
+#include <random>
+#include <unordered_map>
+
+#include "support/pair.hpp"
+
+namespace weft::test {
+
+inline constexpr std::size_t members = 6;
+
+// From the conductor. `address` is followed by a slot number and the text of an address.
+enum class Order : char { address, storm, calm, part, report, end };
+
+struct Report {
+  std::size_t descriptors = 0;
+  std::size_t resident = 0;
+  std::size_t failed = 0;
+  std::size_t cancelled = 0;
+  std::array<std::size_t, 3> succeeded{};  // by link
+  static constexpr std::array<std::string_view, 3> links{"shm", "tcp", "udp"};
+};
+
+class Member {
+ public:
+  Member(std::size_t slot, std::uint64_t seed, Pipe& pipe);
+  void run();
+
+ private:
+  // The kinds of message, each numbered from 0 on each connection.
+  enum Stream : std::uint8_t { posted, claimed, cancellable, active, streams };
+
+  // What is known of one connection.
+  struct Model {
+    std::array<std::uint64_t, streams> sent{};
+    std::array<std::uint64_t, streams> received{};
+    Data exposed;
+    std::vector<Region> lent;       // to the peer alone: one exposed, one allocated
+    std::vector<RemoteKey> keys;    // of what the peer has lent
+    std::array<std::uint64_t, 2> sums{};  // of the word at the start of each
+    bool writing = false;           // a put has yet to be read back
+  };
+
+  struct Posted {
+    Data buffer;
+    Request request;
+  };
+
+  bool obey();
+  void calm_down();
+  void part_from_all();
+  void drive();
+
+  void act(Peer peer);
+  void send(Peer peer, Stream stream);
+  void write_and_read_back(Peer peer, Model& model);
+  void add(Peer peer, Model& model);
+
+  void on_peer(Peer peer, std::error_code error);
+  void receive();
+  void check_order(Peer from, Stream stream, std::uint64_t number);
+
+  // Follows an operation to its one end. `next` is told whether it succeeded, and owns its buffers until then.
+  template <class Next>
+  void follow(Request request, bool may_be_cancelled, Next next);
+  std::size_t up_to(std::size_t most) { return random_() % (most + 1); }
+  std::size_t some_size();
+
+  Pipe& pipe_;
+  std::mt19937_64 random_;
+  std::size_t slot_;
+  std::array<std::string, members> addresses_;
+  std::unordered_map<std::uint64_t, Model> models_;  // by the peer's id
+  std::vector<Peer> left_;                           // whose models go once their messages have been taken
+  std::map<std::uint64_t, Clock::time_point> unfinished_;
+  std::uint64_t next_operation_ = 0;
+  bool storm_ = false;
+  Report report_;
+  std::deque<Posted> posted_;
+  Worker worker_;
+};
+
+}  // namespace weft::test
