@@ -11,6 +11,7 @@ BUILD_PACKAGES := g++ cmake ninja-build pkg-config libssl-dev libfmt-dev libboos
 TEST_PACKAGES := libgtest-dev git file dpkg-dev iproute2 nftables python3 libfabric-bin openmpi-bin libopenmpi-dev \
   hpcc lammps
 LAB_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers
+CLANG_PACKAGES := clang-19 libclang-rt-19-dev llvm-19
 LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19 shellcheck mypy flake8
 
 # Installs those of the packages $(1) that are missing.
@@ -43,23 +44,27 @@ demo: all
 test: deps
 	cmake --preset release
 	cmake --build build/release -j $(JOBS)
-	$(CTEST) --test-dir build/release -LE lab
+	$(CTEST) --test-dir build/release
 
+# Unless FULL=1, these leave out the variants of links that add little to what the sanitizer sees.
+LEFT_OUT_OF_asan := /(tcp_ipv6|tcp_two_hosts|ugni)$$
+LEFT_OUT_OF_tsan := /(tcp_.*|udp_.*|ugni)$$|^Reliability|^Sealing
 test-asan test-tsan: test-%: deps
+	$(call need,$(CLANG_PACKAGES))
 	cmake --preset $*
 	cmake --build build/$* -j $(JOBS)
-	$(CTEST) --test-dir build/$* -LE 'huge|lab'
+	$(CTEST) --test-dir build/$* -LE huge $(if $(FULL),,-E '$(LEFT_OUT_OF_$*)')
 
 # On Soft-RoCE, in an emulated machine. FULL=1 takes several times as long.
 test-rdma: deps
 	$(call need,$(LAB_PACKAGES))
 	cmake --preset release
-	cmake --build build/release -j $(JOBS)
+	cmake --build build/release -j $(JOBS) --target all rdma_lab_test
 	LAB_TIMEOUT=3600 tools/rdma-lab tests/rdma/in-lab build/release $(if $(FULL),full)
 
 # Each parser for DURATION seconds, under libFuzzer with AddressSanitizer and UndefinedBehaviorSanitizer.
 fuzz: deps
-	$(call need,clang-19 libclang-rt-19-dev)
+	$(call need,$(CLANG_PACKAGES))
 	cmake --preset fuzz
 	cmake --build build/fuzz -j $(JOBS) --target fuzz
 	tests/fuzz/run build/fuzz $(or $(DURATION),300)
@@ -72,8 +77,8 @@ soak: deps
 
 lint: deps
 	$(call need,$(LINT_PACKAGES))
-	cmake --preset lint
-	tools/lint build/lint
+	cmake --preset release
+	tools/lint build/release
 
 format:
 	git ls-files '*.cpp' '*.hpp' '*.c' '*.h' | xargs clang-format-19 -i

@@ -32,16 +32,18 @@ weft_add_test(conformance_test LABEL conformance SOURCES
   conformance/memory.cpp conformance/parting.cpp conformance/tagged.cpp)
 weft_add_test(api_test LABEL api SOURCES api/connecting.cpp api/cost.cpp api/user_code.cpp api/values.cpp)
 weft_add_test(faults_test LABEL faults SOURCES
-  faults/death.cpp faults/input.cpp faults/load.cpp faults/paths.cpp)
-weft_add_test(wire_test LABEL faults INTERNAL SOURCES faults/wire.cpp)
+  faults/death.cpp faults/input.cpp faults/limits.cpp faults/load.cpp faults/paths.cpp)
+weft_add_test(wire_test LABEL faults INTERNAL SOURCES faults/formats.cpp faults/wire.cpp)
 # Sanitizer runs leave this label out.
 weft_add_test(huge_test LABEL huge SOURCES faults/huge.cpp)
 weft_add_test(soak_test LABEL soak SOURCES soak/member.cpp soak/soak.cpp)
 
 add_subdirectory(datagram)
-add_subdirectory(fuzz)
-if(WEFT_HAVE_VERBS)
-  add_subdirectory(rdma)
+if(NOT WEFT_SANITIZE STREQUAL thread)  # these have one thread
+  add_subdirectory(fuzz)
+  if(WEFT_HAVE_VERBS)
+    add_subdirectory(rdma)
+  endif()
 endif()
 if(TARGET weft-fi)
   add_subdirectory(mpi)

@@ -38,6 +38,10 @@ std::pair<Operation*, std::size_t> transfer(detail::PeerRef peer, bool put, cons
   if (local == nullptr) fail(Errc::invalid_argument, "the local Region has been moved from");
   // Only memory that was exposed as const is certain not to be writable.
   Errc error = !put && local->constant ? Errc::access_denied : no_error;
+  if (segments.size() > max_extents) {
+    error = Errc::too_large;
+    segments = {};
+  }
   std::vector<Extent> extents;
   std::vector<iovec> pieces;
   extents.reserve(segments.size());

@@ -2,9 +2,12 @@
 
 #include <fmt/format.h>
 #include <ifaddrs.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <sys/ioctl.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -17,6 +20,13 @@
 
 namespace weft {
 namespace {
+
+bool is_bridge(int any_socket, std::string_view name) {
+  ethtool_drvinfo info{.cmd = ETHTOOL_GDRVINFO};
+  ifreq request{.ifr_ifru = {.ifru_data = reinterpret_cast<char*>(&info)}};
+  name.copy(request.ifr_name, IFNAMSIZ - 1);
+  return ioctl(any_socket, SIOCETHTOOL, &request) == 0 && std::string_view(info.driver) == "bridge";
+}
 
 constexpr std::size_t max_fds = 4;  // in one message
 using Control = std::array<cmsghdr, 1 + (CMSG_SPACE(max_fds * sizeof(int)) / sizeof(cmsghdr))>;
@@ -112,15 +122,19 @@ std::vector<Interface> interfaces(std::span<const std::string> names) {
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
   std::vector<Interface> all;
   std::vector<std::string> known;
+  const Fd asker([] { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     if (each->ifa_addr == nullptr || (each->ifa_flags & IFF_UP) == 0) continue;
     const Endpoint address(each->ifa_addr);
     if (address.family() == AF_UNSPEC) continue;
-    all.push_back({each->ifa_name, address, (each->ifa_flags & IFF_RUNNING) != 0});
+    all.push_back({each->ifa_name, address, (each->ifa_flags & IFF_RUNNING) != 0,
+                   is_bridge(asker.get(), each->ifa_name), all.size()});
     if (std::ranges::find(known, each->ifa_name) == known.end()) known.emplace_back(each->ifa_name);
   }
-  std::ranges::stable_sort(all, {}, [](const Interface& each) {
-    return std::tuple(each.address.loopback(), !each.running, each.address.link_local(), each.address.family());
+  std::ranges::sort(all, {}, [](const Interface& each) {
+    const Endpoint& address = each.address;
+    return std::tuple(address.loopback(), !each.running, address.link_local(), each.bridge, address.family(),
+                      each.position);
   });
   if (names.empty()) return all;
 

@@ -49,7 +49,9 @@ std::vector<Endpoint> resolve(const std::string& host, std::uint16_t port, bool 
 struct Interface {
   std::string name;
   Endpoint address;
-  bool running;  // has a carrier
+  bool running;          // has a carrier
+  bool bridge;           // most lead only to this host's containers
+  std::size_t position;  // in the kernel's list
 };
 
 // One entry for each address of an interface that is up, best first. With `names`, only those interfaces, in that

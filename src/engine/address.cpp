@@ -1,10 +1,10 @@
 #include "engine/address.hpp"
 
 #include <fmt/format.h>
-#include <strings.h>
 
 #include <algorithm>
 #include <boost/algorithm/hex.hpp>
+#include <boost/algorithm/string/predicate.hpp>
 #include <charconv>
 
 #include "base/text.hpp"
@@ -12,7 +12,7 @@
 namespace weft {
 namespace {
 
-constexpr std::string_view prefix = "weft-";
+constexpr std::string_view text_prefix = "weft-";
 constexpr std::uint8_t format_version = 1;
 constexpr std::size_t before_candidates = 1 + sizeof(std::uint64_t) + sizeof(Token) + sizeof(std::uint16_t) + 1;
 
@@ -62,9 +62,8 @@ Contact parse_host_and_port(std::string_view text) {
 
 Contact Contact::parse(std::string_view text) {
   text = trim(text);
-  const bool whole = text.size() >= prefix.size() && strncasecmp(text.data(), prefix.data(), prefix.size()) == 0 &&
-                     text.find(':') == std::string_view::npos;
-  return whole ? parse_whole(text.substr(prefix.size())) : parse_host_and_port(text);
+  const bool whole = boost::algorithm::istarts_with(text, text_prefix) && text.find(':') == std::string_view::npos;
+  return whole ? parse_whole(text.substr(text_prefix.size())) : parse_host_and_port(text);
 }
 
 Contact Contact::from_bytes(ConstSpan bytes) {
@@ -92,7 +91,7 @@ Contact Contact::from_bytes(ConstSpan bytes) {
 Contact Contact::at(const Endpoint& endpoint) { return parse_host_and_port(endpoint.str()); }
 
 std::string Contact::str() const {
-  return worker == 0 ? describe() : fmt::format("{}{:02x}", prefix, fmt::join(bytes(), ""));
+  return worker == 0 ? describe() : fmt::format("{}{:02x}", text_prefix, fmt::join(bytes(), ""));
 }
 
 Buffer Contact::bytes() const {

@@ -1,8 +1,8 @@
 // The table of links. A new link is one folder and one line here.
 #include <fmt/format.h>
-#include <strings.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
 
 #include "link/datagram/datagram.hpp"
 #include "link/link.hpp"
@@ -37,7 +37,7 @@ std::vector<const LinkType*> allowed_links(const Settings& settings) {
   const std::vector<std::string> asked = settings.list("links");
   std::vector<const LinkType*> allowed;
   for (const std::string& name : asked.empty() ? known : asked) {
-    const auto named = [&](const LinkType& type) { return strcasecmp(type.name.data(), name.c_str()) == 0; };
+    const auto named = [&](const LinkType& type) { return boost::algorithm::iequals(type.name, name); };
     if (named(self)) continue;
     const LinkType* const type = std::ranges::find_if(table, named);
     if (type == std::end(table)) {

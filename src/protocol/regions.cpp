@@ -8,7 +8,7 @@ Exposed* Hub::expose(Window window, std::optional<std::uint64_t> key) {
     const std::uint64_t chosen = key ? *key : random_value<std::uint64_t>();
     if (!regions_.contains(chosen)) {
       Exposed* const region =
-          regions_.emplace(chosen, std::unique_ptr<Exposed>(new Exposed{*this, chosen, window})).first->second.get();
+          regions_.emplace(chosen, std::make_unique<Exposed>(*this, chosen, window)).first->second.get();
       region->pinnable = !key;
       if (region->pinnable) pinnable_.emplace(window.base, region);
       return region;

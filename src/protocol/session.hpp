@@ -305,7 +305,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   boost::unordered_flat_map<std::uint64_t, View> views_;
   const View* last_view_ = nullptr;
   std::uint64_t last_view_key_ = 0;
-  std::optional<std::uint64_t> asked_to_map_;  // a key
+  std::optional<std::uint64_t> asked_to_map_;                                // a key
   RemoteAccess* remote_ = nullptr;                                           // the channel's
   boost::unordered_flat_map<std::uint32_t, std::shared_ptr<Pin>> landings_;  // receives that the peer may write, by id
 

@@ -17,7 +17,7 @@ thread_local std::size_t allocations = 0;
 }  // namespace
 
 // A sanitizer has a malloc() of its own. Elsewhere these count on the way to glibc's.
-#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+#ifndef WEFT_SANITIZED
 extern "C" {
 void* __libc_malloc(std::size_t size);
 void* __libc_calloc(std::size_t count, std::size_t size);

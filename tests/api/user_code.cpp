@@ -244,6 +244,15 @@ TEST_F(UserCode, ACallbackMayOwnRequestsAndRegionsOfItsWorker) {
   worker.reset();
 }
 
+TEST_F(UserCode, ACallbackThatIsDroppedAtTheEndMayStillPostToAnUnusedPeer) {
+  const Peer unused = worker->connect("127.0.0.1:1");
+  std::error_code error;
+  std::shared_ptr<void> farewell(nullptr, [&](void*) { error = unused.send(tag, {}).wait().error; });
+  worker->receive(tag, {}).then([farewell = std::move(farewell)](const Outcome&) {});
+  worker.reset();
+  EXPECT_EQ(error, Errc::peer_closed);
+}
+
 TEST_F(UserCode, MovingAWorkerKeepsItsPeersRequestsAndHandlers) {
   bool handled = false;
   worker->on_message(handler, [&](const Message&) { handled = true; });

@@ -211,6 +211,24 @@ TEST_P(Memory, AFenceWaitsForAFailureButNotForAnUnmatchedSend) {
       [](Side&, Contents bytes) { EXPECT_TRUE(has_pattern(bytes, 1)); });
 }
 
+TEST_P(Memory, AFlushDoesNotWaitForNotificationsThatTheTargetHasNoRoomFor) {
+  constexpr std::size_t count = 600;  // more than the least credit covers
+  run(
+      [](Side& near) {
+        const auto key = near.hear<RemoteKey>();
+        for (std::size_t i = 0; i < count; ++i) near.peer.put(key, 0, "a"sv, {.notify = tag}).detach();
+        near.peer.flush().get();
+        near.sync();
+      },
+      [](Side& far) {
+        const Target target(*far.worker, Kind::exposed, 1);
+        far.tell(target.key());
+        far.sync();
+        for (std::size_t i = 0; i < count; ++i) far.worker->receive(tag, {}).get();
+      },
+      {.settings = {{"unexpected_limit", "0"}}});
+}
+
 TEST_P(Memory, FlushReportsAnUnobservedFailureOnce) {
   run_against(
       8,

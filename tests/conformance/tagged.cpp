@@ -366,7 +366,7 @@ TEST_P(Tagged, CopiesBeyondTheirLimitAreRefusedUntilEarlierOnesLeave) {
           far.worker->receive(tag, buffer).get();
         }
       },
-      {.settings = {{"copy_limit", "2MiB"}}});
+      {.settings = {{"copy_limit", "2MiB"}, {"unexpected_limit", "0"}}});  // so that no copy leaves before its receive
 }
 
 // The receiver has no pool, and its floor is soon used up: the rest is announced, and stays with the sender.

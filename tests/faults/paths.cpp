@@ -295,7 +295,7 @@ class NoDescriptors {
 
 class OutOfDescriptors : public LinkTest {
   void SetUp() override {
-#ifdef __SANITIZE_ADDRESS__
+#ifdef WEFT_SANITIZED
     GTEST_SKIP() << "UndefinedBehaviorSanitizer needs a pipe to check a virtual call";
 #endif
     LinkTest::SetUp();

@@ -1,23 +1,15 @@
-// A mock dialler that speaks wire version 1 over tcp from bytes written out here. Every release must keep talking to
+// A mock peer that speaks wire version 1 over tcp from bytes written out here. Every release must keep talking to
 // it, and must survive its mistakes.
 #include <fmt/format.h>
 
 #include <random>
 
 #include "base/tls.hpp"
+#include "support/hex.hpp"
 #include "support/socket.hpp"
 
 namespace weft::test {
 namespace {
-
-// "01 ff" gives two bytes.
-std::string hex(std::string_view digits) {
-  std::string bytes;
-  for (std::size_t at = 0; at < digits.size(); at += digits[at] == ' ' ? 1 : 2) {
-    if (digits[at] != ' ') bytes += static_cast<char>(std::stoi(std::string(digits.substr(at, 2)), nullptr, 16));
-  }
-  return bytes;
-}
 
 template <class T>
 std::string raw(T value) {
@@ -26,15 +18,23 @@ std::string raw(T value) {
 
 class MockPeer {
  public:
-  // Proves itself and says hello, with its oldest and newest version and perhaps fields from the future.
+  // Dials, proves itself and says hello, with its oldest and newest version and perhaps fields from the future.
   explicit MockPeer(std::uint16_t port, std::string_view versions = "0100 0100", const std::string& more = "")
-      : socket_(port), tls_("weft-0000000000000000", Tls::derive_key(std::array<std::byte, 16>{}, "")) {
-    while (!tls_.handshake()) exchange();
-    // The worker's id, its process, no encryption, its links, and no place to dial back.
-    say(hex("01") + hex(versions) + raw(++last_id) + hex("04000000") + "mock" + hex("00 03000000") + "tcp" +
-        hex("00 0000 00") + more);
+      : socket_(port), tls_("weft-0000000000000000", key()) {
+    greet(versions, more);
+  }
+  // The same as the end that is dialled.
+  MockPeer(const Socket& listener, std::string_view versions)
+      : socket_(accept(listener.fd(), nullptr, nullptr)), tls_([](std::string_view identity) {
+          return identity == "weft-0000000000000000" ? std::optional(key()) : std::nullopt;
+        }) {
+    greet(versions, "");
   }
 
+  void say(const std::string& message) {
+    tls_.write(std::as_bytes(std::span(message)));
+    flush();
+  }
   std::string hear() {
     std::string message(16 * kib, 0);
     std::size_t size = 0;
@@ -62,6 +62,13 @@ class MockPeer {
   const Socket& socket() const { return socket_; }
 
  private:
+  static Tls::Key key() { return Tls::derive_key(std::array<std::byte, 16>{}, ""); }
+  void greet(std::string_view versions, const std::string& more) {
+    while (!tls_.handshake()) exchange();
+    // The worker's id, its process, no encryption, its links, and no place to dial back.
+    say(hex("01") + hex(std::string(versions)) + raw(++last_id) + hex("04000000") + "mock" + hex("00 03000000") +
+        "tcp" + hex("00 0000 00") + more);
+  }
   void flush() {
     socket_.write(tls_.output());
     tls_.sent(tls_.output().size());
@@ -75,10 +82,6 @@ class MockPeer {
     flush();
     const std::string bytes = read_some();
     tls_.feed(std::as_bytes(std::span(bytes)));
-  }
-  void say(const std::string& message) {
-    tls_.write(std::as_bytes(std::span(message)));
-    flush();
   }
   std::string take(std::size_t size) {
     while (input_.size() < size) input_ += read_some();
@@ -152,7 +155,46 @@ TEST_F(Wire, ANewerPeerWithUnknownFieldsNegotiatesDown) {
   EXPECT_EQ(admit(mock).link(), "tcp");
 }
 
-// Both ends judge a greeting by the same code, so this is also what a dialler's error says.
+class Dialled : public testing::Test {
+ protected:
+  Dialled() {
+    const sockaddr_in address = Socket::loopback(port);
+    checked(bind(listener.fd(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind");
+    checked(listen(listener.fd(), 1), "listen");
+  }
+
+  const std::uint16_t port = free_port();
+  const Socket listener{socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  Worker worker{{.listen = "127.0.0.1:0", .links = "tcp", .settings = {{"log", "off"}}}};
+  const Peer peer = worker.connect(fmt::format("127.0.0.1:{}", port));
+};
+
+TEST_F(Dialled, AVersionOneListenerHearsTheSameHandshake) {
+  Request receive = worker.receive(Tag{1}, {}, {.from = peer});
+  MockPeer mock(listener, "0100 0100");
+  const std::string address = hex(worker.address().str().substr(5));
+  const std::string hello = mock.hear();
+  EXPECT_TRUE(hello.starts_with(hex("01 0100")));
+  EXPECT_EQ(hello.substr(5, 8), address.substr(1, 8));
+  EXPECT_TRUE(hello.ends_with(hex("00 03000000") + "tcp" + hex("00") + address.substr(25, 2) + hex("01 04 7f000001")));
+  for (const char* reply : {"05", "03 00000000"}) {  // busy, and then the answer
+    EXPECT_EQ(mock.hear(), hex("02 03000000") + "tcp" + hex("00000000"));
+    mock.say(hex(reply));
+  }
+  EXPECT_EQ(mock.hear().at(0), 7);
+  mock.write_frame(hex("01 00 0000 00000000 0100000000000000"));
+  receive.get();
+}
+
+TEST_F(Dialled, AListenerThatIsTooNewIsNamedWithBothVersions) {
+  Request send = peer.send(Tag{1}, {});
+  const MockPeer mock(listener, "0800 0900");
+  const Thrown error = thrown([&] { send.get(); });
+  EXPECT_EQ(error.code, Errc::unreachable);
+  EXPECT_TRUE(mentions(error.text, fmt::format("127.0.0.1:{}: it speaks wire versions 8 to 9", port)));
+  EXPECT_TRUE(mentions(error.text, "wire version 1"));
+}
+
 TEST(WireVersion, APeerThatIsTooNewIsRefusedWithBothVersions) {
   const std::uint16_t port = free_port();
   testing::internal::CaptureStderr();
@@ -180,6 +222,7 @@ TEST_F(Wire, AFrameThatBreaksTheRulesFailsOnlyItsSender) {
       hex("07 00 0900 00000000 0100000000000000"),                                // credit for no account
       hex("0c 02 ffff 00000000 0100000000000000"),                                // more extents than bytes
       hex("0e 00 ff01 00000000 0100000000000000") + std::string(17, 1),           // an unknown atomic
+      hex("10 03 0000 00000000 0100000000000000 0100000000000000"),               // a mapping that nobody asked for
       hex("01 00 0000 00000000 0100000000000000") + std::string(60 * kib, 'x')};  // too long for any link
   for (const std::string& frame : mistakes) {
     SCOPED_TRACE(&frame - mistakes);

@@ -1,7 +1,6 @@
 // What the links read: records in a TCP stream, the shared ring, and datagrams. The far end is the fuzzer.
 #include <sys/socket.h>
 
-
 #include "fuzz/targets.hpp"
 #include "link/datagram/mux.hpp"
 #include "link/shm/ring.hpp"

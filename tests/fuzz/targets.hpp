@@ -26,8 +26,13 @@ struct Target {
 };
 
 inline constexpr Target targets[] = {
-    {"address", address},     {"settings", settings}, {"handshake", handshake}, {"frames", frames},
-    {"tcp_records", tcp_records}, {"ring", ring},     {"packets", packets},
+    {"address", address},
+    {"settings", settings},
+    {"handshake", handshake},
+    {"frames", frames},
+    {"tcp_records", tcp_records},
+    {"ring", ring},
+    {"packets", packets},
 #if WEFT_HAVE_VERBS
     {"device_address", device_address},
 #endif

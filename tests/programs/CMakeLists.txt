@@ -8,7 +8,7 @@ endif()
 foreach(suite ${suites})
   add_test(NAME programs.${suite} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
   set_tests_properties(programs.${suite} PROPERTIES LABELS programs TIMEOUT 300
-    ENVIRONMENT "BUILD_DIRECTORY=${PROJECT_BINARY_DIR};CXX=${CMAKE_CXX_COMPILER}")
+    ENVIRONMENT "BUILD_DIRECTORY=${PROJECT_BINARY_DIR};SANITIZE=${WEFT_SANITIZE};CXX=${CMAKE_CXX_COMPILER}")
 endforeach()
 # Where they cannot have a network of their own, these share the host's port 7400.
 list(REMOVE_ITEM suites command)

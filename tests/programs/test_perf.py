@@ -53,6 +53,8 @@ class OneHost(ProgramTest):
         return int(Path(f"/proc/{leader.pid}/task/{leader.pid}/children").read_text())
 
     def test_pins_every_thread(self) -> None:
+        if os.environ.get("SANITIZE") == "thread":
+            self.skipTest("ThreadSanitizer has a thread of its own")
         cpus = max(os.sched_getaffinity(0)), min(os.sched_getaffinity(0))
         leader = self.start(WEFT, "perf", "latency", *ENDLESS, "--cpus", f"{cpus[0]},{cpus[1]}")
         for pid, cpu in zip((leader.pid, self.follower_of(leader)), cpus):

@@ -10,22 +10,22 @@
 namespace weft::test {
 namespace {
 
-constexpr std::uint64_t key = 0x8000'0000'0000'0001;
+constexpr std::uint64_t region_key = 0x8000'0000'0000'0001;
 
 TEST(ProviderAccess, WritesAreVisibleWhenTheyCompleteAndReadsBringThemBack) {
   Nodes nodes;
   Data memory(2 * mib);
-  const Owned<fid_mr> region = nodes.b.expose(memory.data(), memory.size(), key);
-  EXPECT_EQ(fi_mr_key(region.get()), key);
+  const Owned<fid_mr> region = nodes.b.expose(memory.data(), memory.size(), region_key);
+  EXPECT_EQ(fi_mr_key(region.get()), region_key);
   for (const std::size_t size : {0 * kib, kib, mib + 1}) {
     const Data sent = pattern(size, size);
-    ok(fi_write(nodes.a.ep, sent.data(), size, nullptr, 0, 3, key, context(1)));
+    ok(fi_write(nodes.a.ep, sent.data(), size, nullptr, 0, 3, region_key, context(1)));
     const fi_cq_err_entry write = nodes.a.next();
     EXPECT_EQ(std::tuple(write.err, write.op_context, write.flags), std::tuple(0, context(1), FI_RMA | FI_WRITE));
     EXPECT_TRUE(has_pattern(std::span(memory).subspan(3, size), size));
     Data got(size);
     const std::array<iovec, 2> halves{{{got.data(), size / 2}, {got.data() + (size / 2), size - (size / 2)}}};
-    ok(fi_readv(nodes.a.ep, halves.data(), nullptr, 2, 0, 3, key, context(2)));
+    ok(fi_readv(nodes.a.ep, halves.data(), nullptr, 2, 0, 3, region_key, context(2)));
     EXPECT_EQ(nodes.a.next().flags, FI_RMA | FI_READ);
     EXPECT_TRUE(got == sent);
   }
@@ -35,52 +35,54 @@ TEST(ProviderAccess, KeysRightsAndBoundsAreEnforced) {
   Nodes nodes;
   std::uint64_t word = 5;
   std::uint64_t other = 6;
-  Owned<fid_mr> region = nodes.b.expose(&word, sizeof word, key, FI_REMOTE_READ);
+  Owned<fid_mr> region = nodes.b.expose(&word, sizeof word, region_key, FI_REMOTE_READ);
   const Owned<fid_mr> local = nodes.b.expose(&word, sizeof word, 2, FI_SEND | FI_READ);
   fid_mr* duplicate = nullptr;
-  EXPECT_EQ(fi_mr_reg(nodes.b.domain.get(), &other, 8, FI_REMOTE_WRITE, 0, key, 0, &duplicate, nullptr), -FI_ENOKEY);
+  EXPECT_EQ(fi_mr_reg(nodes.b.domain.get(), &other, 8, FI_REMOTE_WRITE, 0, region_key, 0, &duplicate, nullptr),
+            -FI_ENOKEY);
   const auto read = [&](std::uint64_t offset, std::uint64_t with) {
     ok(fi_read(nodes.a.ep, &other, sizeof other, nullptr, 0, offset, with, nullptr));
     return nodes.a.next().err;
   };
-  ok(fi_inject_write(nodes.a.ep, &other, sizeof other, 0, 0, key));
+  ok(fi_inject_write(nodes.a.ep, &other, sizeof other, 0, 0, region_key));
   EXPECT_EQ(nodes.a.next().err, FI_EACCES);
   EXPECT_EQ(read(0, 2), FI_EACCES);
-  EXPECT_EQ(read(1, key), FI_EINVAL);
-  EXPECT_EQ(read(0, key), 0);
+  EXPECT_EQ(read(1, region_key), FI_EINVAL);
+  EXPECT_EQ(read(0, region_key), 0);
   EXPECT_EQ(std::tuple(word, other), std::tuple(5, 5));
   region.reset();
-  EXPECT_EQ(read(0, key), FI_EACCES);
+  EXPECT_EQ(read(0, region_key), FI_EACCES);
 }
 
 // MPICH registers a dynamic window so.
 TEST(ProviderAccess, ARegionMayBeTheWholeAddressSpaceAndOlderThanItsEndpoint) {
   Owned<fid_mr> region;
-  Node target({.before_enabling = [&](Node& node) { region = node.expose(nullptr, UINTPTR_MAX, key); }});
+  Node target({.before_enabling = [&](Node& node) { region = node.expose(nullptr, UINTPTR_MAX, region_key); }});
   Node node;
   node.insert(target.name());
   std::uint64_t word = 0;
-  ok(fi_write(node.ep, &key, sizeof key, nullptr, 0, reinterpret_cast<std::uintptr_t>(&word), key, nullptr));
+  ok(fi_write(node.ep, &region_key, sizeof region_key, nullptr, 0, reinterpret_cast<std::uintptr_t>(&word), region_key,
+              nullptr));
   EXPECT_EQ(node.next().err, 0);
-  EXPECT_EQ(word, key);
+  EXPECT_EQ(word, region_key);
   region.reset();
 }
 
 TEST(ProviderAccess, AWritesDataAndAFencedMessageComeAfterItsBytes) {
   Nodes nodes;
   Data memory(4 * mib);
-  const Owned<fid_mr> region = nodes.b.expose(memory.data(), memory.size(), key);
+  const Owned<fid_mr> region = nodes.b.expose(memory.data(), memory.size(), region_key);
   std::string none;
   ok(receive_with(nodes.b, 0, none, 0, context(1)));
   const Data first = pattern(memory.size(), 1);
-  ok(fi_writedata(nodes.a.ep, first.data(), first.size(), nullptr, 42, 0, 0, key, nullptr));
+  ok(fi_writedata(nodes.a.ep, first.data(), first.size(), nullptr, 42, 0, 0, region_key, nullptr));
   const fi_cq_err_entry entry = nodes.b.next();
   EXPECT_EQ(std::tuple(entry.op_context, entry.flags, entry.data, nodes.b.source),
             std::tuple(nullptr, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA, 42, 0));
   EXPECT_TRUE(memory == first);
 
   const Data second = pattern(memory.size(), 2);
-  ok(fi_write(nodes.a.ep, second.data(), second.size(), nullptr, 0, 0, key, nullptr));
+  ok(fi_write(nodes.a.ep, second.data(), second.size(), nullptr, 0, 0, region_key, nullptr));
   ok(send_with(nodes.a, FI_FENCE, {}, 0, nullptr));
   EXPECT_EQ(nodes.b.next().op_context, context(1));
   EXPECT_TRUE(memory == second);
@@ -98,9 +100,9 @@ TEST(ProviderAccess, CountersAtBothEndsTellReadsFromWrites) {
   const Owned<fid_mr> other = nodes.b.expose(&words[1], 8, 2);
   ok(fi_mr_bind(counted.get(), &of_region->fid, FI_REMOTE_WRITE));
   std::uint64_t got = 0;
-  ok(fi_inject_write(nodes.a.ep, &key, 8, 0, 0, 1));
-  ok(fi_inject_atomic(nodes.a.ep, &key, 1, 0, 0, 1, FI_UINT64, FI_BXOR));
-  ok(fi_write(nodes.a.ep, &key, 8, nullptr, 0, 0, 2, nullptr));
+  ok(fi_inject_write(nodes.a.ep, &region_key, 8, 0, 0, 1));
+  ok(fi_inject_atomic(nodes.a.ep, &region_key, 1, 0, 0, 1, FI_UINT64, FI_BXOR));
+  ok(fi_write(nodes.a.ep, &region_key, 8, nullptr, 0, 0, 2, nullptr));
   ok(fi_read(nodes.a.ep, &got, 8, nullptr, 0, 0, 2, nullptr));
   ok(fi_fetch_atomic(nodes.a.ep, nullptr, 1, nullptr, &got, nullptr, 0, 0, 2, FI_UINT64, FI_ATOMIC_READ, nullptr));
   for (const auto& [counter, count] : {std::pair(nodes.b.counters[3].get(), 3), std::pair(nodes.b.counters[2].get(), 2),
@@ -109,7 +111,7 @@ TEST(ProviderAccess, CountersAtBothEndsTellReadsFromWrites) {
     EXPECT_EQ(fi_cntr_wait(counter, count, -1), 0);
     EXPECT_EQ(fi_cntr_read(counter), count);
   }
-  ok(fi_inject_write(nodes.a.ep, &key, 8, 0, 0, 3));
+  ok(fi_inject_write(nodes.a.ep, &region_key, 8, 0, 0, 3));
   EXPECT_EQ(fi_cntr_wait(nodes.a.counters[1].get(), 4, -1), -FI_EAVAIL);
 }
 
@@ -148,7 +150,7 @@ int check_atomics(Nodes& nodes, fi_datatype type) {
   const Words operands{3, 0, 9, 5, 1};
   const Words comparands{5, 6, 7, 0, 2};
   Words memory{};
-  const Owned<fid_mr> region = nodes.b.expose(memory.data(), sizeof memory, key);
+  const Owned<fid_mr> region = nodes.b.expose(memory.data(), sizeof memory, region_key);
   fid_ep* const ep = nodes.a.ep;
   int valid = 0;
   for (int number = 0; number < FI_ATOMIC_OP_LAST; ++number) {
@@ -158,10 +160,11 @@ int check_atomics(Nodes& nodes, fi_datatype type) {
     const int answer = (compares ? fi_compare_atomicvalid : fi_fetch_atomicvalid)(ep, type, operation, &count);
     memory = start;
     Words before{};
-    const ssize_t result = compares ? fi_compare_atomic(ep, operands.data(), 5, nullptr, comparands.data(), nullptr,
-                                                        before.data(), nullptr, 0, 0, key, type, operation, nullptr)
-                                    : fi_fetch_atomic(ep, operands.data(), 5, nullptr, before.data(), nullptr, 0, 0,
-                                                      key, type, operation, nullptr);
+    const ssize_t result = compares
+                               ? fi_compare_atomic(ep, operands.data(), 5, nullptr, comparands.data(), nullptr,
+                                                   before.data(), nullptr, 0, 0, region_key, type, operation, nullptr)
+                               : fi_fetch_atomic(ep, operands.data(), 5, nullptr, before.data(), nullptr, 0, 0,
+                                                 region_key, type, operation, nullptr);
     EXPECT_EQ(result, answer);
     if (result != 0) continue;
     ++valid;
@@ -196,9 +199,10 @@ TEST(ProviderAccess, AtomicsTakeAsManyWordsAsTheySayAndVectorsOfAnyShape) {
   ok(fi_atomicvalid(nodes.a.ep, FI_INT32, FI_SUM, &count));
   std::vector<int> memory(count + 1);
   const std::vector<int> ones(count + 1, 1);
-  const Owned<fid_mr> region = nodes.b.expose(memory.data(), memory.size() * sizeof(int), key);
-  EXPECT_EQ(fi_atomic(nodes.a.ep, ones.data(), count + 1, nullptr, 0, 0, key, FI_INT32, FI_SUM, nullptr), -FI_EMSGSIZE);
-  ok(fi_atomic(nodes.a.ep, ones.data(), count, nullptr, 0, 0, key, FI_INT32, FI_SUM, nullptr));
+  const Owned<fid_mr> region = nodes.b.expose(memory.data(), memory.size() * sizeof(int), region_key);
+  EXPECT_EQ(fi_atomic(nodes.a.ep, ones.data(), count + 1, nullptr, 0, 0, region_key, FI_INT32, FI_SUM, nullptr),
+            -FI_EMSGSIZE);
+  ok(fi_atomic(nodes.a.ep, ones.data(), count, nullptr, 0, 0, region_key, FI_INT32, FI_SUM, nullptr));
   EXPECT_EQ(nodes.a.next().flags, FI_ATOMIC | FI_WRITE);
   EXPECT_EQ(std::tuple(memory[0], memory[count - 1], memory[count]), std::tuple(1, 1, 0));
 
@@ -210,7 +214,7 @@ TEST(ProviderAccess, AtomicsTakeAsManyWordsAsTheySayAndVectorsOfAnyShape) {
   const std::array<fi_ioc, 2> against{{{comparands.data(), 2}, {&comparands[2], 1}}};
   std::array<fi_ioc, 2> to{{{&before[1], 2}, {before.data(), 1}}};
   ok(fi_compare_atomicv(nodes.a.ep, from.data(), nullptr, 2, against.data(), nullptr, 2, to.data(), nullptr, 2, 0, 0,
-                        key, FI_INT32, FI_CSWAP, context(1)));
+                        region_key, FI_INT32, FI_CSWAP, context(1)));
   EXPECT_EQ(nodes.a.next().op_context, context(1));
   EXPECT_EQ(before, (std::array{1, 1, 2}));
   EXPECT_EQ(std::tuple(memory[0], memory[1], memory[2]), std::tuple(30, 10, 1));

@@ -157,8 +157,9 @@ TEST(ProviderAddresses, AHostWithHundredsOfInterfacesIsReachedByItsFixedName) {
   std::string bridges;
   for (int i = 0; i < 200; ++i) {
     const std::string number = std::to_string(i);
-    bridges +=
-        "link add br" + number + " up type bridge\naddress add 172.16." + number + ".1/24 dev br" + number + "\n";
+    bridges += "link add br" + number + " up type bridge\n";
+    bridges += "address add 172.16." + number + ".1/24";
+    bridges += " dev br" + number + "\n";
   }
   hosts.far.ip(bridges);
   const auto node_on = [](const Host& host) {

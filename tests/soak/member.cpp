@@ -50,7 +50,7 @@ Member::Member(std::size_t slot, std::uint64_t seed, Pipe& pipe)
 }
 
 template <class Next>
-void Member::follow(Request request, bool may_be_cancelled, Next next) {
+void Member::follow(Request request, bool may_be_cancelled, const Next& next) {
   const std::uint64_t id = next_operation_++;
   unfinished_.emplace(id, Clock::now());
   std::move(request).then([=, this](const Outcome& outcome) {

@@ -40,10 +40,10 @@ class Member {
     std::array<std::uint64_t, streams> sent{};
     std::array<std::uint64_t, streams> received{};
     Data exposed;
-    std::vector<Region> lent;       // to the peer alone: one exposed, one allocated
-    std::vector<RemoteKey> keys;    // of what the peer has lent
+    std::vector<Region> lent;             // to the peer alone: one exposed, one allocated
+    std::vector<RemoteKey> keys;          // of what the peer has lent
     std::array<std::uint64_t, 2> sums{};  // of the word at the start of each
-    bool writing = false;           // a put has yet to be read back
+    bool writing = false;                 // a put has yet to be read back
   };
 
   struct Posted {
@@ -67,7 +67,7 @@ class Member {
 
   // Follows an operation to its one end. `next` is told whether it succeeded, and owns its buffers until then.
   template <class Next>
-  void follow(Request request, bool may_be_cancelled, Next next);
+  void follow(Request request, bool may_be_cancelled, const Next& next);
   std::size_t up_to(std::size_t most) { return random_() % (most + 1); }
   std::size_t some_size();
 

@@ -136,8 +136,9 @@ TEST(Soak, EveryOperationEndsOnceWithTheRightBytesAndNothingLeaks) {
     }
   }
   const Report& totals = conductor.totals;
-  std::printf("operations that were reported: %zu succeeded on shm, %zu on tcp, %zu on udp; %zu failed, %zu cancelled\n",
-              totals.succeeded[0], totals.succeeded[1], totals.succeeded[2], totals.failed, totals.cancelled);
+  std::printf(
+      "operations that were reported: %zu succeeded on shm, %zu on tcp, %zu on udp; %zu failed, %zu cancelled\n",
+      totals.succeeded[0], totals.succeeded[1], totals.succeeded[2], totals.failed, totals.cancelled);
   EXPECT_GT(std::ranges::min(totals.succeeded), 0U);
   EXPECT_GT(totals.failed, 0U);
   EXPECT_GT(totals.cancelled, 0U);

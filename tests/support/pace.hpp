@@ -13,7 +13,7 @@ using Clock = std::chrono::steady_clock;
 inline constexpr std::size_t kib = 1024;
 inline constexpr std::size_t mib = kib * kib;
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#ifdef WEFT_SANITIZED
 inline constexpr bool sanitized = true;
 #else
 inline constexpr bool sanitized = false;
