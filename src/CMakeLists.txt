@@ -6,6 +6,8 @@ add_library(weft_core STATIC ${sources})
 target_include_directories(weft_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(weft_core PUBLIC Boost::headers fmt::fmt Threads::Threads PRIVATE OpenSSL::SSL)
 target_compile_options(weft_core PRIVATE -fno-semantic-interposition)
+# Packing two words into a vector to store them costs the small-message paths more than it saves.
+target_compile_options(weft_core PUBLIC $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-tree-slp-vectorize>)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # Prefetch for writing. Processors that lack it take it for a no-op.
   set_source_files_properties(link/shm/shm.cpp PROPERTIES COMPILE_OPTIONS -mprfchw)

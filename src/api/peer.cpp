@@ -7,19 +7,22 @@ namespace {
 // False for no peer, and in a forked child, where the calls that cannot throw do nothing.
 bool usable(detail::PeerRef peer) { return peer.seat != nullptr && !Engine::of(peer.seat->hub).inherited(); }
 
-[[gnu::noinline]] Operation* send_slowly(Session& session, Tag tag, Bytes payload) {
+[[gnu::noinline]] Operation* send_slowly(detail::PeerRef peer, Tag tag, Bytes payload) {
   const iovec piece = piece_of(payload);
-  return session.send({.tag = static_cast<std::uint64_t>(tag)}, {&piece, 1});
+  return PeerScope(peer)->send({.tag = static_cast<std::uint64_t>(tag)}, {&piece, 1});
 }
 
 }  // namespace
 
 detail::Result* Peer::post_plain(detail::PeerRef peer, Tag tag, Bytes payload) {
-  const PeerScope session(peer);
-  if (session->send_now(Space::tagged, static_cast<std::uint64_t>(tag), nullptr, {payload.data(), payload.size()})) {
-    return nullptr;
-  }
-  return send_slowly(*session, tag, payload);
+  const auto fast = [&]() __attribute__((always_inline)) {
+    // A session that has been merged into another refuses.
+    Session& session = *peer.seat->session;
+    return session.ref().id == peer.id &&
+           session.send_now(Space::tagged, static_cast<std::uint64_t>(tag), nullptr, {payload.data(), payload.size()});
+  };
+  if (peer.seat != nullptr && Engine::of(peer.seat->hub).quickly(fast)) return nullptr;
+  return send_slowly(peer, tag, payload);
 }
 
 Request Peer::send_vector(Tag tag, std::span<const Bytes> pieces, SendOptions options) const {

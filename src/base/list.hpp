@@ -11,7 +11,10 @@ using Hook = boost::intrusive::list_base_hook<boost::intrusive::tag<Role>,
                                               boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
 template <class T, class Role = void>
-using List =
-    boost::intrusive::list<T, boost::intrusive::base_hook<Hook<Role>>, boost::intrusive::constant_time_size<false>>;
+struct List
+    : boost::intrusive::list<T, boost::intrusive::base_hook<Hook<Role>>, boost::intrusive::constant_time_size<false>> {
+  // Boost's own also tests for a null link, which a list's head never has. A small message asks this five times.
+  bool empty() const { return this->begin() == this->end(); }
+};
 
 }  // namespace weft

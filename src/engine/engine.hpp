@@ -62,7 +62,7 @@ class Engine final : public Hub {
   // Runs `fast` under the guard if that is light now, and returns its result; else a false one. With no lock to take
   // or undo, a caller whose slow path is a tail call needs no stack frame. `fast` must not throw.
   template <class F>
-  auto quickly(F fast) -> decltype(fast()) {
+  [[gnu::always_inline]] auto quickly(F fast) -> decltype(fast()) {
     const auto result = guard_.enter_lightly() ? fast() : decltype(fast()){};
     guard_.leave_lightly();
     return result;

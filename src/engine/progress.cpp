@@ -47,7 +47,11 @@ constexpr unsigned crowded_waits = 64;
       result.worked = step() != 0;
     }
     result.events += events_ - before;
-    user_code = !ready_.empty();
+    if (!ready_.empty()) {
+      if (dispatcher_.load(relaxed) == std::thread::id() && !shutting_down_) run_guarded_listeners();
+      user_code = !ready_.empty();
+      result.events = std::max<std::size_t>(result.events, user_code ? 0 : 1);
+    }
   }
   if (user_code) result.events = std::max(result.events, dispatch());
   if (result.worked || result.events != 0) empty_polls_.store(0, relaxed);

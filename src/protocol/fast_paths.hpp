@@ -5,7 +5,8 @@
 
 namespace weft {
 
-inline bool Session::send_now(Space space, std::uint64_t tag, const std::uint64_t* data, ConstSpan payload) {
+[[gnu::always_inline]] inline bool Session::send_now(Space space, std::uint64_t tag, const std::uint64_t* data,
+                                                     ConstSpan payload) {
   const std::uint64_t cost = message_overhead + payload.size();
   if (!direct_ || payload.size() > direct_limit_ || cost > credit_[0]) return false;
   const std::size_t prefix = sizeof(FrameHeader) + (data != nullptr ? sizeof *data : 0);
@@ -59,7 +60,7 @@ inline bool Session::atomic_mapped(std::uint64_t key, std::uint64_t offset, cons
   return true;
 }
 
-inline Session& Hub::resolve(PeerRef peer) {
+[[gnu::always_inline]] inline Session& Hub::resolve(PeerRef peer) {
   Session& session = *peer.seat->session;
   if (session.id_ == peer.id && session.alias_.seat == nullptr) [[likely]] {
     return session;
@@ -92,7 +93,8 @@ inline Operation& Hub::receive(const Selector& selector, Pieces buffers) {
   return receive;
 }
 
-inline Operation* Hub::receive_now(Space space, std::uint64_t tag, std::uint64_t ignore, PeerRef from, Span buffer) {
+[[gnu::always_inline]] inline Operation* Hub::receive_now(Space space, std::uint64_t tag, std::uint64_t ignore,
+                                                          PeerRef from, Span buffer) {
   Queues& mine = queues(space);
   if (!mine.unexpected.empty() || !operations_.has_spare()) return nullptr;
   if (from.seat != nullptr) {

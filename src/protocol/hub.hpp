@@ -128,6 +128,8 @@ class Hub {
   // A session with that worker that has ended, and some of whose messages are still held.
   Session* former(std::uint64_t worker) const;
 
+  // Runs the ready listeners, up to the first that needs the guard released.
+  void run_guarded_listeners();
   // Takes the next ready operation; the caller runs the listener that it is given, and then calls ran().
   Subscription start_running(Operation& operation);
   void ran(Operation& operation);
@@ -238,6 +240,17 @@ inline void Hub::succeed(Operation& receive) {
     return dispose(receive);
   }
   receive.done.store(true, std::memory_order_release);
+}
+
+[[gnu::always_inline]] inline void Hub::run_guarded_listeners() {
+  while (!ready_.empty()) {
+    Operation& operation = ready_.front();
+    const auto call = operation.listener->call_guarded;
+    if (call == nullptr || operation.held || !call(operation, operation.context)) return;
+    ready_.pop_front();
+    operations_.recycle(&operation);
+  }
+  ready_added_ = 0;
 }
 
 inline bool Hub::release_now(Operation& operation) {

@@ -38,6 +38,8 @@ struct Chain {
 struct Listener {
   void (*call)(Operation& operation, void* context);
   void (*drop)(void* context);
+  // Optional, and for no user code: does the work of `call` with the guard held, or returns false and does nothing.
+  bool (*call_guarded)(Operation& operation, void* context) = nullptr;
 };
 
 // The empty message that tells the peer of a put or get that has succeeded.

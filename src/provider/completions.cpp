@@ -79,7 +79,7 @@ inline void CompletionQueue::progress() {
 }
 
 template <class Format>
-ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* sources) {
+[[gnu::always_inline]] inline ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* sources) {
   const std::uint64_t ready = (failures_.empty() ? tail_ : failures_.front().place) - head_;
   if (ready == 0) return failures_.empty() ? -FI_EAGAIN : -FI_EAVAIL;
   count = std::min(count, ready);
@@ -93,8 +93,13 @@ ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* source
 
 template <class Format>
 ssize_t CompletionQueue::read(void* buffer, std::size_t count, fi_addr_t* sources) {
-  if (count == 0 || tail_ - head_ < count) progress();
-  return take<Format>(buffer, count, sources);
+  // Programs read until the queue is empty, and only then act on what they got. Polling the links for that last read
+  // would put a cache miss or a system call in front of every answer, so it is left to the read after it.
+  const bool polls = !std::exchange(just_drained_, false) && tail_ - head_ < count;
+  if (polls || count == 0) progress();
+  const ssize_t taken = take<Format>(buffer, count, sources);
+  just_drained_ = polls && taken > 0 && head_ == tail_;
+  return taken;
 }
 
 // A threshold is only a hint, so the first entry ends the wait.

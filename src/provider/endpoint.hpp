@@ -159,6 +159,7 @@ class ActiveEndpoint : public Object<fid_ep, FI_CLASS_EP> {
   fi_addr_t address_of(PeerRef peer);
   void transferred(const Operation& operation);
   void received(const Operation& operation, std::size_t capacity, void* buffer);
+  void report_receive(const Operation& operation, void* buffer, fi_addr_t source);
   void released(const Operation& whole);
   void failed(const Operation& operation, fi_cq_err_entry entry);
   void on_active(const Operation& event);

@@ -76,28 +76,41 @@ ssize_t ActiveEndpoint::send_slowly(Space space, Pieces payload, std::uint64_t t
 
 // ---- Receiving
 
-const Listener ActiveEndpoint::receive_listener = {[](Operation& receive, void* self) {
-  static_cast<ActiveEndpoint*>(self)->received(receive, receive.user[capacity_field], nullptr);
-}};
+const Listener ActiveEndpoint::receive_listener = {
+    .call =
+        [](Operation& receive, void* self) {
+          static_cast<ActiveEndpoint*>(self)->received(receive, receive.user[capacity_field], nullptr);
+        },
+    // Explaining a failure takes the guard, and so does finding a source.
+    .call_guarded =
+        [](Operation& receive, void* context) {
+          ActiveEndpoint& self = *static_cast<ActiveEndpoint*>(context);
+          if (receive.error != no_error || (self.caps_ & FI_SOURCE) != 0) return false;
+          self.report_receive(receive, nullptr, FI_ADDR_NOTAVAIL);
+          return true;
+        }};
 const Listener ActiveEndpoint::multi_listener = {[](Operation& operation, void* context) {
   ActiveEndpoint& self = *static_cast<ActiveEndpoint*>(context);
   if (operation.kind != Operation::Kind::portion) return self.released(operation);
   self.received(operation, operation.match.capacity, operation.match.start);
 }};
 
-[[gnu::always_inline]] inline void ActiveEndpoint::received(const Operation& operation, std::size_t capacity,
-                                                            void* buffer) {
+void ActiveEndpoint::received(const Operation& operation, std::size_t capacity, void* buffer) {
+  if (operation.error == no_error) return report_receive(operation, buffer, source_of(operation.peer));
   const std::uint64_t data_flag = operation.has_data ? FI_REMOTE_CQ_DATA : 0;
-  if (operation.error != no_error) [[unlikely]] {
-    const std::size_t size = operation.error == Errc::truncated ? operation.size : 0;
-    const std::size_t stored = std::min(size, capacity);
-    return failed(operation, {nullptr, data_flag, stored, buffer, operation.data, operation.tag, size - stored});
-  }
+  const std::size_t size = operation.error == Errc::truncated ? operation.size : 0;
+  const std::size_t stored = std::min(size, capacity);
+  failed(operation, {nullptr, data_flag, stored, buffer, operation.data, operation.tag, size - stored});
+}
+
+[[gnu::always_inline]] inline void ActiveEndpoint::report_receive(const Operation& operation, void* buffer,
+                                                                  fi_addr_t source) {
+  const std::uint64_t data_flag = operation.has_data ? FI_REMOTE_CQ_DATA : 0;
   const std::uint64_t flags = operation.user[flags_field];
   if ((flags & FI_COMPLETION) != 0 && reception.queue) {
     reception.queue->push({reinterpret_cast<void*>(operation.user[context_field]), (flags & ~FI_COMPLETION) | data_flag,
                            operation.size, buffer, operation.data, operation.tag},
-                          source_of(operation.peer));
+                          source);
   }
   if (counters_[receives]) counters_[receives]->add(1);
 }
