@@ -6,6 +6,7 @@
 #include <atomic>
 #include <boost/algorithm/string/case_conv.hpp>
 #include <cstdlib>
+#include <ranges>
 
 #include "base/error.hpp"
 #include "base/text.hpp"
@@ -40,10 +41,27 @@ std::vector<std::pair<std::string, std::string>> given(const Options& options) {
   return all;
 }
 
+// The two tables below are never destroyed, since a worker may be made while the process exits.
+template <class Make>
+auto for_each_setting(Make make) {
+  const auto made = setting_table() | std::views::transform(make);
+  return std::vector(made.begin(), made.end());
+}
+
+const std::vector<std::string>& variables() {
+  static const auto& names = *new auto(for_each_setting(&Setting::variable));
+  return names;
+}
+
+const std::vector<Settings::Value>& defaults() {
+  static const auto& values =
+      *new auto(for_each_setting([](const Setting& each) { return parse_setting(each, each.fallback, each.name); }));
+  return values;
+}
+
 void warn_of_unknown_variables(const Log& log) {
   static std::atomic<bool> warned = false;  // once for a process, not for each worker
-  std::vector<std::string> known;
-  for (const Setting& setting : setting_table()) known.push_back(setting.variable());
+  const std::vector<std::string>& known = variables();
   if (warned) return;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string_view assignment = *entry;
@@ -68,12 +86,12 @@ Settings::Settings(const Options& options) : values_(setting_table().size()) {
   }
   for (std::size_t index = 0; index < table.size(); ++index) {
     if (values_[index].source == Source::options) continue;
-    const std::string variable = table[index].variable();
+    const std::string& variable = variables()[index];
     const char* const text = std::getenv(variable.c_str());
     if (text != nullptr && !trim(text).empty()) {
       set(index, text, variable, Source::environment);
     } else {
-      set(index, table[index].fallback, table[index].name, Source::fallback);
+      values_[index] = defaults()[index];
     }
   }
   warn_of_unknown_variables(log());

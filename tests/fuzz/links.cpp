@@ -20,7 +20,7 @@ class Judge final : public Sink {
     const Buffer copy(frame.begin(), frame.end());
     return copy.empty() || copy[0] != std::byte{1};
   }
-  Cursor& bulk_target(StreamId stream) override { return cursor_ = Cursor(landing_.data(), stream % landing_.size()); }
+  Cursor& bulk_target(StreamId stream) override { return cursor_ = Cursor(landing_.data(), stream % 3 * 150); }
   bool on_bulk(StreamId stream, std::size_t size) override {
     require(!closed_ && size != 0, "bulk bytes are real, and come before on_closed()");
     return stream % 2 == 0;
