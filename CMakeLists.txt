@@ -4,7 +4,11 @@ project(weft VERSION 0.1.0 LANGUAGES C CXX DESCRIPTION "Messages and remote memo
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
 endif()
-option(BUILD_TESTING "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_TESTING "Build the tests and examples" ON)
+else()
+  set(BUILD_TESTING OFF)  # for this directory alone
+endif()
 option(WEFT_WERROR "Treat warnings as errors" OFF)
 option(WEFT_UNITY "Compile each directory as one unit" ON)
 set(WEFT_SANITIZE "" CACHE STRING "The value of -fsanitize=, such as address,undefined or thread")

@@ -1,7 +1,7 @@
-add_executable(bench_matching matching.cpp)
-target_link_libraries(bench_matching PRIVATE weft::weft)
-add_executable(bench_idle_peers idle_peers.cpp)
-target_link_libraries(bench_idle_peers PRIVATE weft::weft)
+foreach(name idle_peers matching patterns)
+  add_executable(bench_${name} ${name}.cpp)
+  target_link_libraries(bench_${name} PRIVATE weft::weft)
+endforeach()
 
 # `compare` builds these two itself. They are named here so that the linters know how to read them.
 add_executable(bench_floor EXCLUDE_FROM_ALL floor.cpp)

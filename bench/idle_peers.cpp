@@ -3,8 +3,6 @@
 //
 //   bench_idle_peers [PEERS]
 #include <malloc.h>
-#include <sched.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -17,8 +15,11 @@
 #include <vector>
 #include <weft/weft.hpp>
 
+#include "measure.hpp"
+
 namespace {
 
+using namespace bench;
 using namespace std::chrono_literals;
 
 constexpr double most_bytes = 4096;
@@ -30,24 +31,6 @@ constexpr weft::Tag greeting{1};
 constexpr weft::Tag ball{2};
 
 weft::Worker make_worker() { return weft::Worker({.links = "udp", .settings = {{"interfaces", "lo"}}}); }
-
-void pin(int cpu) {
-  cpu_set_t set{};
-  CPU_SET(cpu, &set);
-  sched_setaffinity(0, sizeof set, &set);
-}
-
-template <class Body>
-void run_in_child(Body body) {
-  if (fork() != 0) return;
-  body();
-  _exit(0);
-}
-
-void reap() {
-  int status = 0;
-  if (wait(&status) < 0 || status != 0) throw std::runtime_error("a child failed");
-}
 
 struct Usage {
   Usage() {
@@ -95,11 +78,6 @@ double rally(weft::Worker& worker, const weft::Peer& peer, bool serves) {
     if (!serves) peer.send(ball, word).get();
   }
   return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count() / (2 * trips);
-}
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
 }
 
 // Takes turns on the two workers, so that both see the same machine.

@@ -7,7 +7,11 @@
 #include <vector>
 #include <weft/weft.hpp>
 
+#include "measure.hpp"
+
 namespace {
+
+using bench::median;
 
 constexpr std::size_t shallow = 10;
 constexpr std::size_t deep = 100'000;
@@ -75,11 +79,6 @@ class Queue {
   std::vector<std::uint64_t> words_;
   std::vector<weft::Request> receives_;
 };
-
-double median(std::vector<double> values) {
-  std::ranges::sort(values);
-  return values[values.size() / 2];
-}
 
 // Prints one row, and returns whether it meets the target.
 bool compare_depths(bool unexpected, bool wildcards) {

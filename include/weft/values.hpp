@@ -14,6 +14,7 @@
 
 namespace weft {
 
+// For timeouts; `forever` is none.
 using Duration = std::chrono::nanoseconds;
 inline constexpr Duration forever = Duration::max();
 
@@ -86,8 +87,9 @@ enum class Until {
   matched,      // and a receive or a handler has taken it
 };
 
+// How a message is sent.
 struct SendOptions {
-  Until until = Until::buffer_free;
+  Until until = Until::buffer_free;     // when its request is done
   std::optional<std::uint64_t> data{};  // arrives as Outcome::data
   bool copy = false;                    // the payload is free on return; out_of_resources at the memory cap
 };
@@ -114,6 +116,7 @@ struct Segment {
 // Integers wrap around. The bit operations are for integers only.
 enum class AtomicOp { load, add, min, max, bit_and, bit_or, bit_xor, exchange };
 
+// How a put or get is done.
 struct AccessOptions {
   Until until = Until::delivered;       // a put is done when its data is visible at the peer
   std::optional<Tag> notify{};          // after all of it succeeded, the peer gets an empty message with this tag
@@ -122,12 +125,12 @@ struct AccessOptions {
 
 // How a worker starts. An empty field takes its WEFT_* environment variable, else its default.
 struct Options {
-  std::string listen{};  // "host:port". Default: any port, open only to those who were given address()
-  std::string links{};   // "shm,tcp", in order of preference. Default: all that work here, fastest first
-  std::string secret{};  // shared by all peers; others are refused
-  std::optional<bool> encrypt{};
-  std::optional<Duration> peer_timeout{};
-  bool thread_safe = false;
+  std::string listen{};           // "host:port". Default: any port, open only to those who were given address()
+  std::string links{};            // "shm,tcp", in order of preference. Default: all that work here, fastest first
+  std::string secret{};           // shared by all peers; others are refused
+  std::optional<bool> encrypt{};  // all that leaves the host; peers must agree
+  std::optional<Duration> peer_timeout{};         // how long a peer may be silent while something waits for it
+  bool thread_safe = false;                       // any thread may use the worker, at the cost of a lock
   std::map<std::string, std::string> settings{};  // any other setting, by the name `weft config` shows
 };
 

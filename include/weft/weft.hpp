@@ -27,8 +27,8 @@ WEFT_EXPORT std::string_view version() noexcept;
 // Whoever holds it may connect, so logs and errors never show its token.
 class WEFT_EXPORT Address {
  public:
-  explicit Address(std::string_view text);  // throws Error if malformed
-  std::string str() const { return text_; }
+  explicit Address(std::string_view text);   // throws Error if malformed
+  std::string str() const { return text_; }  // what the constructor reads back
 
  private:
   std::string text_;
@@ -105,8 +105,8 @@ class WEFT_EXPORT Region {
   Region(Region&& other) noexcept;
   Region& operator=(Region&& other) noexcept;
   ~Region();
-  std::span<std::byte> bytes() const noexcept;
-  RemoteKey key() const noexcept;
+  std::span<std::byte> bytes() const noexcept;  // the memory itself
+  RemoteKey key() const noexcept;               // for the peers that may reach it
 
  private:
   friend class Peer;
@@ -122,13 +122,14 @@ class WEFT_EXPORT Region {
 // Headers, keys and lists of buffers or segments are copied by the call; payloads are not.
 class WEFT_EXPORT Peer {
  public:
-  Peer() noexcept = default;  // no peer: its operations throw Error
-  explicit Peer(detail::PeerRef ref) noexcept : ref_(ref) {}
+  Peer() noexcept = default;                                  // no peer: its operations throw Error
+  explicit Peer(detail::PeerRef ref) noexcept : ref_(ref) {}  // for the library
 
   // Messages to one peer are matched in the order they were sent. These calls queue; they never refuse.
   Request send(Tag tag, Bytes payload, SendOptions options = {}) const;
+  // One message, gathered from `pieces`.
   Request send_vector(Tag tag, std::span<const Bytes> pieces, SendOptions options = {}) const;
-  // `header` holds at most max_packed() bytes.
+  // Runs the peer's handler with that id. `header` holds at most max_packed() bytes.
   Request send_active(HandlerId handler, Bytes header, Bytes payload = {}, SendOptions options = {}) const;
 
   // Never queue: sent on return, or would_block (also while anything is queued, so nothing overtakes).
@@ -139,7 +140,7 @@ class WEFT_EXPORT Peer {
   // count. It runs only if the message can be sent, and must not call Weft.
   template <std::invocable<std::span<std::byte>> F>
   [[nodiscard]] std::error_code try_send_packed(HandlerId handler, F pack) const;
-  std::size_t max_packed() const noexcept;
+  std::size_t max_packed() const noexcept;  // 8 KiB on every link
   Request writable() const;  // done when a try_ call can succeed; waiters are served in turn across peers
 
   // Copy to or from the region that `key` names, while its owner does anything or nothing.
@@ -169,7 +170,8 @@ class WEFT_EXPORT Peer {
   std::error_code error() const noexcept;  // why it is gone; none while it can be used
   std::string_view link() const noexcept;  // "shm", "tcp", "udp", "rc", "ud", "ugni", "self"; "" until known
   std::string explain() const;             // who it is, each link tried, and why it was or was not taken
-  Counters counters() const;
+  Counters counters() const;               // its traffic so far
+  // Whether both lead to the same connection.
   bool operator==(const Peer& other) const noexcept { return ref_.id == other.ref_.id || id() == other.id(); }
 
  private:
@@ -186,11 +188,11 @@ class WEFT_EXPORT Peer {
 
 // How an operation ended.
 struct Outcome {
-  std::error_code error;
-  std::size_t size = 0;  // a receive: the message's whole length
-  Tag tag{};
-  std::optional<std::uint64_t> data;
-  Peer peer;
+  std::error_code error;              // none on success; else an Errc
+  std::size_t size = 0;               // a receive: the message's whole length
+  Tag tag{};                          // a receive: the message's own
+  std::optional<std::uint64_t> data;  // a receive: the sender's SendOptions::data
+  Peer peer;                          // the other end
 };
 
 // A message reserved for its holder, who chooses where it lands. Dropping it discards the message.
@@ -199,8 +201,8 @@ class WEFT_EXPORT Claim {
   Claim(Claim&& other) noexcept;
   Claim& operator=(Claim&& other) noexcept;
   ~Claim();
-  Outcome info() const;
-  Request receive(MutableBytes buffer) &&;
+  Outcome info() const;                     // its size, tag, data and sender
+  Request receive(MutableBytes buffer) &&;  // ends as Worker::receive() does
 
  private:
   friend class Message;
@@ -212,13 +214,13 @@ class WEFT_EXPORT Claim {
 // An arrived active message. Its bytes are valid until the handler returns.
 class WEFT_EXPORT Message {
  public:
-  explicit Message(Arrival& arrival) noexcept : arrival_(&arrival) {}
-  Peer peer() const noexcept;
-  std::span<const std::byte> header() const noexcept;
-  std::size_t size() const noexcept;                    // of the payload
-  std::span<const std::byte> payload() const noexcept;  // empty above 64 KiB: claim() it
-  std::optional<std::uint64_t> data() const noexcept;   // SendOptions::data
-  Claim claim() const;                                  // once; for a payload of any size
+  explicit Message(Arrival& arrival) noexcept : arrival_(&arrival) {}  // for the library
+  Peer peer() const noexcept;                                          // its sender
+  std::span<const std::byte> header() const noexcept;                  // always whole
+  std::size_t size() const noexcept;                                   // of the payload
+  std::span<const std::byte> payload() const noexcept;                 // empty above 64 KiB: claim() it
+  std::optional<std::uint64_t> data() const noexcept;                  // SendOptions::data
+  Claim claim() const;                                                 // once; for a payload of any size
 
  private:
   Arrival* arrival_;
@@ -226,6 +228,7 @@ class WEFT_EXPORT Message {
 
 // ---- Workers
 
+// Which messages a receive, a probe or a claim takes, beside its tag.
 struct ReceiveOptions {
   std::uint64_t ignore = 0;  // tag bits that need not match
   Peer from{};               // default: any. With a peer, the receive fails when that peer does
@@ -240,7 +243,7 @@ class WEFT_EXPORT Worker {
   // First delivers what was reported as sent, for at most peer_timeout in all. Not from its own user code.
   ~Worker();
 
-  Address address() const;
+  Address address() const;  // whoever is given it may connect
   // Returns at once; the first operation dials, and shows a failure. A live peer is returned again.
   Peer connect(const Address& address);
   Peer connect(std::string_view address);
@@ -250,8 +253,9 @@ class WEFT_EXPORT Worker {
   template <std::invocable<Peer, std::error_code> F>
   void on_peer(F callback);
 
-  // Receives are matched in the order they were posted.
+  // Receives are matched in the order they were posted. A longer message fills the buffer, and ends `truncated`.
   Request receive(Tag tag, MutableBytes buffer, ReceiveOptions options = {});
+  // One message, scattered over `pieces`.
   Request receive_vector(Tag tag, std::span<const MutableBytes> pieces, ReceiveOptions options = {});
   std::optional<Outcome> probe(Tag tag, ReceiveOptions options = {});  // what has arrived; never blocks
   std::optional<Claim> claim(Tag tag, ReceiveOptions options = {});    // probe(), and reserve what it finds
@@ -260,6 +264,7 @@ class WEFT_EXPORT Worker {
   template <std::invocable<const Message&> F>
   void on_message(HandlerId id, F handler);
 
+  // Lets those who get the region's key reach `memory`, which must stay until the region is destroyed.
   Region expose(MutableBytes memory, Access access = Access::read_write);
   Region expose_read_only(Bytes memory);
   Region allocate(std::size_t size, Access access = Access::read_write);  // zeroed; local peers map it directly

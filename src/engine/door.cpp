@@ -53,7 +53,7 @@ Door::Door(const LinkContext& context, Contact& contact, std::function<void(Fd, 
          "WEFT_OPEN=1",
          asked.describe());
   }
-  by_port_ = protected_or_open || !listen.empty();
+  by_port_ = !settings.text("secret").empty() || !listen.empty();
 
   contact.candidates = listen_as_asked(asked, interfaces(settings.list("interfaces")));
   contact.candidates.resize(std::min(contact.candidates.size(), max_candidates));

@@ -111,6 +111,8 @@ bool Session::issue_access(Operation& operation) {
     }
   }
   if (access_load_ + access_weight(operation.extents().size()) > access_window || !has_free_id()) return false;
+  if (remote_ != nullptr && operation.kind == Kind::atomic && would_overtake(operation, call_of(operation)))
+    return false;
   if (by_adapter) {
     const AtomicCall call = operation.kind == Kind::atomic ? call_of(operation) : AtomicCall{};
     if (transfer_access(operation, operation.kind == Kind::atomic ? &call : nullptr)) return true;

@@ -47,6 +47,19 @@ bool Session::start_transfer(Operation& operation, Transfer& transfer) {
   return true;
 }
 
+// Atomics take effect in order, but the adapter and frames overtake each other. So one that changes ways waits until
+// those before it have been answered.
+bool Session::would_overtake(const Operation& operation, const AtomicCall& call) const {
+  const auto view = views_.find(operation.access.key);
+  if (view == views_.end() || !view->second.grant || view->second.grant->atomics == 0) return false;
+  Transfer transfer{.remote = *view->second.grant, .extents = operation.extents()};
+  const bool by_adapter = operation.access.unordered && describe_atomic(call, transfer);
+  const auto last = std::find_if(unanswered_.rbegin(), unanswered_.rend(), [&](const Operation& each) {
+    return each.kind == Kind::atomic && each.access.key == operation.access.key;
+  });
+  return last != unanswered_.rend() && (last->stage == Stage::transferring) != by_adapter;
+}
+
 // `call` is given for an atomic. The caller has seen to a free id.
 bool Session::transfer_access(Operation& operation, const AtomicCall* call) {
   const auto view = views_.find(operation.access.key);
@@ -90,9 +103,11 @@ void Session::on_transferred(std::uint32_t id, bool done) {
     ++counters_.direct_accesses;
     return access_ended(operation, no_error);
   }
-  // It goes ahead of all that was posted since, but not between the frames of another's list of extents.
+  // It goes behind those that were lost before it and ahead of all that was posted since, but not between the frames
+  // of another's list of extents.
   const auto later = std::ranges::find_if(
-      queue_, [](const Operation& each) { return !each.extras || each.extras->extents_sent == 0; });
+      queue_, [](const Operation& each) { return !each.repeated && (!each.extras || each.extras->extents_sent == 0); });
+  operation.repeated = true;
   operation.access.unordered = false;
   operation.unlink();
   operation.stage = Stage::queued;

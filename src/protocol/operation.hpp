@@ -124,6 +124,7 @@ struct Operation : detail::Result, Hook<> {
   bool indexed = false;    // a posted receive: it is in its queue's index
   bool reported = false;   // the caller was told that it has been sent, so it must go out even at shutdown
   bool unsettled = false;  // a barrier after it must wait for it
+  bool repeated = false;   // an adapter has lost it, and it goes by frames
   Cursor cursor;
   const Listener* listener = nullptr;
   std::unique_ptr<Extras> extras;

@@ -134,7 +134,7 @@ void Session::answer(std::uint32_t id, Errc error, bool hurry) {
   control({.type = FrameType::done, .aux = static_cast<std::uint16_t>(error), .id = id}, {}, hurry);
 }
 
-std::size_t Session::pump() {
+std::size_t Session::pump() try {
   const bool was_blocked = std::exchange(blocked_, false);
   std::size_t work = drain_backlog();
   if (backlog_.size() - backlog_sent_ > backlog_limit) {
@@ -155,6 +155,9 @@ std::size_t Session::pump() {
   if (error_ != no_error) work += continue_leaving();
   if (state_ == State::open) channel_->flush();
   return work;
+} catch (const std::bad_alloc&) {
+  starve();
+  return 1;
 }
 
 std::size_t Session::drain_backlog() {

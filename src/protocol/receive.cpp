@@ -101,7 +101,7 @@ bool Session::handle(ConstSpan frame) {
   }
 }
 
-// The frame cannot be put back, so the connection cannot go on. Returns false, as broke() does.
+// What was under way cannot be put back, so the connection cannot go on. Returns false, as broke() does.
 bool Session::starve() {
   end(Errc::out_of_resources, "this process has no memory left for what it sent (is WEFT_UNEXPECTED_LIMIT too high?)");
   return false;
@@ -316,10 +316,10 @@ void Session::take(Arrival& message, Operation& receive) {
   Cursor& buffer = receive.cursor;
   buffer.limit(message.size);
   receive.error = buffer.left() == message.size ? no_error : Errc::truncated;
-  if (message.body == Body::remote && buffer.left() != 0) {
+  const bool fetches = message.body == Body::remote && buffer.left() != 0;
+  if (fetches) {
     message.body = Body::flowing;
     message.missing = buffer.left();
-    send_clear(message, buffer);
   } else if (message.storage_size != 0 && (message.body == Body::here || message.body == Body::flowing)) {
     buffer.copy_in(message.payload(), std::min(message.size - message.missing, buffer.left()));
   }
@@ -333,6 +333,8 @@ void Session::take(Arrival& message, Operation& receive) {
     hub_.finish(receive, message.body == Body::lost ? message.error : receive.error);
   }
   let_go(message);
+  // Last, since it may allocate: if that fails, the session's end finds the receive. Its open id keeps the message.
+  if (fetches) send_clear(message, buffer);
 }
 
 void Session::let_go(Arrival& message) {

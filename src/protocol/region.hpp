@@ -71,6 +71,7 @@ struct Exposed {
   // Accesses that were served by frames, for libfabric's counters. Any thread may read them.
   std::atomic<std::uint64_t> reads = 0;
   std::atomic<std::uint64_t> writes = 0;
+  std::atomic<std::uint64_t> changing_reads = 0;  // fetching atomics other than loads
 };
 
 // A peer's region. With neither a mapping nor a grant, it is reached by frames.

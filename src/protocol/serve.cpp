@@ -2,6 +2,14 @@
 #include "protocol/session.hpp"
 
 namespace weft {
+namespace {
+
+// Only the guard's holder writes. Release: whoever reads the count may then read the bytes.
+void count_access(std::atomic<std::uint64_t>& served) {
+  served.store(served.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+}
+
+}  // namespace
 
 Exposed* Session::find_region(std::uint64_t key) const {
   const auto found = hub_.regions_.find(key);
@@ -123,6 +131,7 @@ bool Session::on_atomic(const FrameHeader& header, ConstSpan body) {
 
   Exposed* const region = find_region(header.value);
   const Errc error = region != nullptr ? region->window.apply(call, extent.offset) : Errc::access_denied;
+  if (error == no_error && call.before != nullptr && call.opcode != Opcode::load) count_access(region->changing_reads);
   served(region, error, call.before == nullptr);
   control({.type = FrameType::done, .aux = static_cast<std::uint16_t>(error), .id = header.id},
           ConstSpan(before).first(error == no_error && call.before != nullptr ? call.size() : 0));
@@ -136,9 +145,7 @@ void Session::served(Exposed* region, Errc error, bool wrote) {
   }
   ++counters_.accesses_served;
   ++hub_.events_;  // the program may be waiting for its memory to change
-  // Only the guard's holder writes. Release: whoever reads the count may then read the bytes.
-  std::atomic<std::uint64_t>& count = wrote ? region->writes : region->reads;
-  count.store(count.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+  count_access(wrote ? region->writes : region->reads);
 }
 
 void Session::on_map(std::uint64_t key) {

@@ -141,7 +141,7 @@ Cursor& Session::bulk_target(StreamId stream) {
   return wanted ? asked->operation->cursor : nowhere_;
 }
 
-bool Session::on_bulk(StreamId stream, std::size_t size) {
+bool Session::on_bulk(StreamId stream, std::size_t size) try {
   heard_ = true;
   if (state_ != State::open) return false;
   if ((stream & reply_stream) != 0) return slot(stream & ~reply_stream) != nullptr || broke("data for no get");
@@ -155,6 +155,8 @@ bool Session::on_bulk(StreamId stream, std::size_t size) {
   const Space space = arrival->space;
   stream_arrived(*arrival);
   return !received || !hub_.queues(space).posted.empty();  // as in on_message()
+} catch (const std::bad_alloc&) {
+  return starve();
 }
 
 bool Session::on_done(const FrameHeader& header, ConstSpan body) {

@@ -77,7 +77,8 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   State state() const { return state_; }
   Errc error() const { return error_; }  // what new operations end with
   const std::string& cause() const { return cause_; }
-  bool congested() const { return blocked_; }  // the channel has no room, until the peer's engine has read more
+  // The channel has no room, until the peer's engine has read more.
+  bool congested() const { return blocked_ && error_ == no_error; }
   Counters counters() const;
   Profile profile;
 
@@ -228,6 +229,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   // adapter.cpp
   const std::shared_ptr<Pin>& pin_of(Exposed& region);
   bool start_transfer(Operation& operation, Transfer& transfer);
+  bool would_overtake(const Operation& operation, const AtomicCall& call) const;
   bool transfer_access(Operation& operation, const AtomicCall* call);
   bool transfer_message(Operation& operation, ConstSpan grant);
   void on_transferred(std::uint32_t id, bool done) override;

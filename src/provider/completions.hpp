@@ -59,6 +59,7 @@ class CompletionQueue final : public Object<fid_cq, FI_CLASS_CQ>, public Waitabl
   std::uint64_t mask_;
   std::uint64_t head_ = 0;
   std::uint64_t tail_ = 0;
+  unsigned unpolled_ = 0;      // counts the reads that had no need to poll
   bool just_drained_ = false;  // the last read polled, and took all that there was
   std::deque<Failure> failures_;
   std::string lent_text_;

@@ -39,7 +39,8 @@ int with_connection(fid_ep* handle, F body) {
 }
 
 int close_request(fid* handle) {
-  return Entry<&PassiveEndpoint::reject>::call(&static_cast<Request*>(handle)->owner->fid, handle, nullptr, 0);
+  PassiveEndpoint* const owner = static_cast<Request*>(handle)->owner;
+  return owner == nullptr ? 0 : Entry<&PassiveEndpoint::reject>::call(&owner->fid, handle, nullptr, 0);
 }
 
 fi_ops request_table = object_table(close_request);
@@ -128,6 +129,8 @@ PassiveEndpoint::~PassiveEndpoint() {
   if (!listening_) return;
   events_->detach(*port_.engine);
   events_->forget(fid);
+  for (Request& request : requests_) request.owner = nullptr;
+  if (!requests_.empty()) fabric_->remains.push_back(std::make_shared<std::list<Request>>(std::move(requests_)));
 }
 
 int PassiveEndpoint::bind(struct fid* other, std::uint64_t /*flags*/) {
@@ -177,7 +180,7 @@ void PassiveEndpoint::on_request(const Arrival& message) {
   const bool named = message.header().size() == port_.format.size();
   assign(info->dest_addr, info->dest_addrlen, named ? message.header() : ConstSpan());
   // A client may ask again as soon as it is connected. The acceptor's engine knows by then, and its event comes first.
-  events_->drive();
+  events_->progress();
   events_->push(FI_CONNREQ, fid, data_in(message), std::move(info));
 }
 
@@ -213,6 +216,9 @@ Connection::Connection(ActiveEndpoint& endpoint, const fi_info& info) : endpoint
   if (info.handle == nullptr) return;
   const bool requested = info.handle->fclass == FI_CLASS_CONNREQ;
   if (!requested && info.handle->fclass != FI_CLASS_PEP) refuse(FI_EINVAL, "the handle is of the wrong class");
+  if (requested && static_cast<Request*>(info.handle)->owner == nullptr) {
+    refuse(FI_ECONNABORTED, "the passive endpoint that had this request has been closed");
+  }
   PassiveEndpoint& passive =
       requested ? *static_cast<Request*>(info.handle)->owner : behind<PassiveEndpoint>(info.handle);
   if (&passive.mutex != &endpoint.mutex) refuse(FI_EINVAL, "the handle belongs to another fabric");
@@ -283,6 +289,10 @@ void Connection::accept(ConstSpan data) {
 void Connection::on_message(const Arrival& message) {
   const auto handler = static_cast<Handler>(message.tag);
   if (state_ == State::accepting && handler == Handler::hello) return establish(message.peer, {});
+  if (handler == Handler::hello) {  // too late, but its sender takes itself for connected
+    const Engine::Scope scope(endpoint_.engine());
+    return let_run(endpoint_.engine().resolve(message.peer).close());
+  }
   if (state_ != State::requesting) return;
   {
     const Engine::Scope scope(endpoint_.engine());
@@ -346,7 +356,7 @@ void Connection::shut_down() {
     engine.stop_listening();
     if (peer_.seat != nullptr) let_run(engine.resolve(peer_).close());
   }
-  engine.progress();  // writes the entries of what was cancelled
+  endpoint_.progress();  // writes the entries of what was cancelled
 }
 
 int Connection::get_peer(void* address, std::size_t* size) const {

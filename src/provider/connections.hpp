@@ -21,7 +21,7 @@ struct Request : fid {
   // False if the passive endpoint has closed. Needs no Scope.
   bool answer(Handler handler, ConstSpan header, ConstSpan data) const;
 
-  PassiveEndpoint* owner;
+  PassiveEndpoint* owner;  // null once that has closed
   std::weak_ptr<Engine> engine;
   PeerRef client;
 };

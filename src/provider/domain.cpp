@@ -141,7 +141,8 @@ void Region::count_accesses() {
     const std::uint64_t reads = fresh(exposure.exposed->reads, exposure.reads);
     const std::uint64_t writes = fresh(exposure.exposed->writes, exposure.writes);
     exposure.endpoint->count_accesses(reads, writes);
-    if (writes != 0 && write_counter_) write_counter_->add(writes);
+    const std::uint64_t changes = writes + fresh(exposure.exposed->changing_reads, exposure.changing_reads);
+    if (changes != 0 && write_counter_) write_counter_->add(changes);
   }
 }
 

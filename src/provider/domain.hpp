@@ -35,6 +35,8 @@ int close_unlocked(fid* handle) {
 class Fabric : private OwnMutex, public Object<fid_fabric, FI_CLASS_FABRIC> {
  public:
   explicit Fabric(void* context);
+
+  std::vector<std::shared_ptr<void>> remains;  // of closed objects, to which the application may still hold handles
 };
 
 class Domain : private OwnMutex, public Object<fid_domain, FI_CLASS_DOMAIN> {
@@ -82,6 +84,7 @@ class Region : public Object<fid_mr, FI_CLASS_MR> {
     Exposed* exposed;
     std::uint64_t reads = 0;  // those that have been counted
     std::uint64_t writes = 0;
+    std::uint64_t changing_reads = 0;
   };
 
   const Use<Domain> domain_;

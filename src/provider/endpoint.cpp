@@ -97,6 +97,7 @@ ActiveEndpoint::~ActiveEndpoint() {
   if (reception.queue) reception.queue->detach(engine());
   if (events_) {
     events_->detach(engine());
+    if (enabled_) events_->domains.erase(events_->domains.find(domain_.get()));
     events_->forget(fid);
   }
   engine().let_go([this] {
@@ -158,7 +159,10 @@ void ActiveEndpoint::enable() {
   Engine& started = port_.start();
   if (transmit.queue) transmit.queue->attach(started);
   if (reception.queue) reception.queue->attach(started);
-  if (events_) events_->attach(started);
+  if (events_) {
+    events_->attach(started);
+    events_->domains.insert(domain_.get());
+  }
   domain_->add(*this);
   enabled_ = true;
   lockless_ = !mutex.needed();

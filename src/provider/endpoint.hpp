@@ -135,6 +135,11 @@ class ActiveEndpoint : public Object<fid_ep, FI_CLASS_EP> {
   static const Listener scatter_listener;
   static const Listener active_listener;
 
+  // Whoever drives the engine must also count what it served, or a sleeper on such a counter would not hear of it.
+  void progress() const {
+    engine().progress();
+    domain_->count_accesses();
+  }
   void enable();
   void check_enabled() const {
     if (!enabled_) refuse(FI_EOPBADSTATE, "the endpoint has not been enabled");
@@ -216,6 +221,7 @@ inline void follow(Operation& operation, const Listener& listener, void* context
 // Whether an injected transfer found the memory for copies full. If so, it has left no trace. Needs a Scope.
 inline bool lacked_memory(Operation* operation) {
   if (operation == nullptr || operation->error != Errc::out_of_resources) return false;
+  if (operation->hub.resolve(operation->peer).error() != no_error) return false;  // then waiting would not help
   operation->hub.release(*operation);
   return true;
 }

@@ -29,6 +29,11 @@ EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* conte
 
 EventQueue::~EventQueue() = default;
 
+void EventQueue::progress() {
+  drive();
+  for (Domain* const domain : domains) domain->count_accesses();
+}
+
 void EventQueue::add(Event event) {
   events_.push_back(std::move(event));
   notify();
@@ -64,7 +69,7 @@ ssize_t EventQueue::take(std::uint32_t* type, void* buffer, std::size_t room, st
 }
 
 ssize_t EventQueue::read(std::uint32_t* type, void* buffer, std::size_t room, std::uint64_t flags) {
-  drive();
+  progress();
   return take(type, buffer, room, flags);
 }
 

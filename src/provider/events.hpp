@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 #include <string>
 
 #include "provider/info.hpp"
@@ -9,6 +10,7 @@
 
 namespace weft::provider {
 
+class Domain;
 class Fabric;
 
 class EventQueue final : public Object<fid_eq, FI_CLASS_EQ>, public Waitable {
@@ -19,7 +21,7 @@ class EventQueue final : public Object<fid_eq, FI_CLASS_EQ>, public Waitable {
   // An fi_eq_cm_entry. Whoever reads it owns `info`.
   void push(std::uint32_t type, struct fid& about, ConstSpan data = {}, Info info = {});
   void push_error(struct fid& about, int error, Errc cause, ConstSpan data = {});
-  using Waitable::drive;
+  void progress() override;
   // Drops the events of an endpoint that is closing.
   void forget(const struct fid& about);
 
@@ -28,6 +30,8 @@ class EventQueue final : public Object<fid_eq, FI_CLASS_EQ>, public Waitable {
   ssize_t read_error(fi_eq_err_entry* entry, std::uint64_t flags);
   ssize_t write(std::uint32_t type, const void* buffer, std::size_t size, std::uint64_t flags);
   int control(int command, void* argument) { return wait_control(command, argument); }
+
+  std::multiset<Domain*> domains;  // of each connected endpoint that it drives
 
  private:
   struct Event {

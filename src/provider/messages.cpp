@@ -59,7 +59,7 @@ ssize_t ActiveEndpoint::send_slowly(Space space, Pieces payload, std::uint64_t t
   if (envelope.options.copy) check_injected(total_size(payload));
   const bool unheeded = envelope.options.copy && envelope.options.until == Until::buffer_free;
   // A program may inject for ever and never read its queue, and room and credit come only with progress.
-  if (unheeded) engine().progress();
+  if (unheeded) progress();
 
   const Engine::Scope scope(engine());
   Session& session = destination(post);
@@ -187,7 +187,7 @@ void ActiveEndpoint::peek(Selector selector, const Post& post) {
   const bool takes = (post.flags & (FI_CLAIM | FI_DISCARD)) != 0;
   const bool keeps = takes && (post.flags & FI_DISCARD) == 0;
   if (keeps && claims_.contains(post.context)) refuse(FI_EINVAL, "that context has claimed a message already");
-  engine().progress();
+  progress();
 
   fi_cq_tagged_entry entry{};
   PeerRef from;

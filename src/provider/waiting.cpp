@@ -113,8 +113,9 @@ int Waitable::wait_control(int command, void* argument) {
 }
 
 void hand_over(std::string data, std::string& kept, void*& buffer, std::size_t& size) {
+  const bool lends = size == 0 || buffer == nullptr || buffer == kept.data();  // the last, if the entry is used again
   kept = std::move(data);
-  if (size == 0 || buffer == nullptr) {
+  if (lends) {
     buffer = kept.empty() ? nullptr : kept.data();
     size = kept.size();
     return;

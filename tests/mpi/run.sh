@@ -16,8 +16,7 @@ case $test in
       { echo "the one-sided calls did not go through Weft" >&2 && exit 1; }
     ;;
   hpcc)
-    # A 2 by 2 grid, on a problem that takes seconds.
-    printf '%s\n' '' '' HPL.out 8 1 400 1 80 0 1 2 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 '' 0 1200 0 40 >hpccinf.txt
+    cp "$here/hpccinf.txt" .
     "${job[@]}"
     grep -x Success=1 hpccoutf.txt
     ;;

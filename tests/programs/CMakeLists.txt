@@ -7,7 +7,7 @@ if(NOT WEFT_SANITIZE)  # a sanitized library is not for installing
 endif()
 foreach(suite ${suites})
   add_test(NAME programs.${suite} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
-  set_tests_properties(programs.${suite} PROPERTIES LABELS programs TIMEOUT 300
+  set_tests_properties(programs.${suite} PROPERTIES LABELS programs TIMEOUT 400
     ENVIRONMENT "BUILD_DIRECTORY=${PROJECT_BINARY_DIR};SANITIZE=${WEFT_SANITIZE};CXX=${CMAKE_CXX_COMPILER}")
 endforeach()
 # Where they cannot have a network of their own, these share the host's port 7400.

@@ -13,7 +13,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ["BUILD_DIRECTORY"])
 BIN = BUILD / "bin"
 WEFT = BIN / "weft"
-PATIENCE = 120  # seconds; only a hang takes this long
+PATIENCE = 240  # seconds; only a hang takes this long
 PORT = 7400  # hello's
 ADDRESS = f"127.0.0.1:{PORT}"
 

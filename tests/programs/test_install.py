@@ -1,8 +1,9 @@
-"""An installed copy works after it has been moved, shows only its public symbols, and can be packaged."""
+"""The four ways of building against Weft. An installed copy may be moved, and shows only its public symbols."""
 
 import os
 import re
 import shlex
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -21,25 +22,46 @@ class Installed(ProgramTest):
         self.output("cmake", "--install", BUILD, "--prefix", self.scratch / "first")
         self.prefix = (self.scratch / "first").rename(self.scratch / "moved")
 
-    def test_find_package(self) -> None:
+    def build_with_cmake(self, finding_weft: str, *options: str) -> Path:
         (self.scratch / "CMakeLists.txt").write_text(f"""
             cmake_minimum_required(VERSION 3.25)
             project(hello CXX)
-            find_package(weft 0.1 REQUIRED)
+            include(CTest)
+            {finding_weft}
             add_executable(hello "{HELLO}")
             target_link_libraries(hello PRIVATE weft::weft)""")
         build = self.scratch / "build"
-        self.output("cmake", "-S", self.scratch, "-B", build, f"-DCMAKE_PREFIX_PATH={self.prefix}")
-        self.output("cmake", "--build", build)
-        self.assertIn(f"{self.prefix}/lib/libweft.so", self.output("ldd", build / "hello"))
-        self.check_hello(build / "hello")
+        self.output("cmake", "-G", "Ninja", "-S", self.scratch, "-B", build, *options)
+        self.output("cmake", "--build", build, "--target", "hello")
+        return build / "hello"
 
-    def test_pkg_config(self) -> None:
-        flags = self.output("pkg-config", "--cflags", "--libs", "weft", PKG_CONFIG_PATH=f"{self.prefix}/lib/pkgconfig")
-        self.assertIn(f"-I{self.prefix}/", flags)
+    def check_with_pkg_config(self, prefix: Path) -> None:
+        flags = self.output("pkg-config", "--cflags", "--libs", "weft", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig")
+        self.assertIn(f"-I{prefix}/", flags)
         hello = self.scratch / "hello"
         self.output(os.environ["CXX"], "-std=c++20", "-Wall", "-Werror", HELLO, *shlex.split(flags), "-o", hello)
-        self.check_hello(hello, LD_LIBRARY_PATH=f"{self.prefix}/lib")
+        self.check_hello(hello, LD_LIBRARY_PATH=f"{prefix}/lib")
+
+    def test_find_package(self) -> None:
+        hello = self.build_with_cmake("find_package(weft 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={self.prefix}")
+        self.assertIn(f"{self.prefix}/lib/libweft.so", self.output("ldd", hello))
+        self.check_hello(hello)
+
+    def test_pkg_config(self) -> None:
+        self.check_with_pkg_config(self.prefix)
+
+    def test_fetch_content_without_the_rdma_links(self) -> None:
+        origin = self.scratch / "origin"
+        shutil.copytree(SOURCE, origin, ignore=shutil.ignore_patterns(".*", "build*", "tests"))
+        git = ("git", "-C", origin, "-c", "user.name=test", "-c", "user.email=test@localhost")
+        for command in ("init -b main", "add .", "commit -m copy"):
+            self.output(*git, *command.split())
+        hello = self.build_with_cmake(f"""
+            include(FetchContent)
+            FetchContent_Declare(weft GIT_REPOSITORY "file://{origin}" GIT_TAG main)
+            FetchContent_MakeAvailable(weft)""", "-DWEFT_RDMA=OFF")
+        self.assertNotIn("libibverbs", self.output("ldd", hello))
+        self.check_hello(hello)
 
     def test_the_command_works(self) -> None:
         weft = self.prefix / "bin/weft"
@@ -47,6 +69,7 @@ class Installed(ProgramTest):
         self.assertEqual(row["link"], "shm")
         if (BUILD / PROVIDER).exists():
             self.assertIn(f"FI_PROVIDER_PATH={(self.prefix / PROVIDER).parent}\n", self.output(weft, "run"))
+            self.assertIn("provider: weft", self.output(weft, "run", "--", "fi_info", "-p", "weft"))
 
     def test_only_public_symbols_are_exported(self) -> None:
         symbols = self.output("nm", "-DCj", "--defined-only", self.prefix / "lib/libweft.so").splitlines()
@@ -62,6 +85,7 @@ class Installed(ProgramTest):
         self.assertEqual({path.relative_to(usr) for path in usr.rglob("*")},
                          {path.relative_to(self.prefix) for path in self.prefix.rglob("*")})
         self.assertIn("usable", self.output(usr / "bin/weft", "info"))
+        self.check_with_pkg_config(usr)
 
 
 if __name__ == "__main__":

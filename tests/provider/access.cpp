@@ -111,6 +111,8 @@ TEST(ProviderAccess, CountersAtBothEndsTellReadsFromWrites) {
     EXPECT_EQ(fi_cntr_wait(counter, count, -1), 0);
     EXPECT_EQ(fi_cntr_read(counter), count);
   }
+  ok(fi_fetch_atomic(nodes.a.ep, &region_key, 1, nullptr, &got, nullptr, 0, 0, 1, FI_UINT64, FI_SUM, nullptr));
+  EXPECT_EQ(fi_cntr_wait(of_region.get(), 3, -1), 0);
   ok(fi_inject_write(nodes.a.ep, &region_key, 8, 0, 0, 3));
   EXPECT_EQ(fi_cntr_wait(nodes.a.counters[1].get(), 4, -1), -FI_EAVAIL);
 }

@@ -301,6 +301,59 @@ TEST(ProviderMessages, ADeadPeerGivesErrorEntriesThatNameIt) {
   EXPECT_EQ(latecomer.next().err, FI_EHOSTUNREACH);
 }
 
+TEST(ProviderMessages, APeerThatDiesBehindAFullLinkGivesErrorsAndNotEndlessRetries) {
+  Process peer([](Pipe& pipe) {
+    const Node node;
+    pipe.write(node.name());
+    sleep_until_killed();
+  });
+  Node node;
+  node.insert(peer.pipe.read());
+  ok(send_with(node, FI_DELIVERY_COMPLETE, "hello", 0, nullptr));
+  ASSERT_EQ(node.next().err, 0);
+  peer.stop();
+  const auto try_to_inject = [&] { return fi_tinject(node.ep, "", 0, 0, 0); };
+  while (try_to_inject() == 0) continue;
+  peer.kill();
+  while (try_to_inject() == -FI_EAGAIN) continue;
+  EXPECT_EQ(node.next().err, FI_ECONNRESET);
+}
+
+TEST(ProviderMessages, AnErrorEntryMayBeUsedAgainAndOneWithoutTextLeavesItsBufferAlone) {
+  const Nodes nodes;
+  fi_cq_err_entry entry{};
+  const auto read_error = [&] {
+    while (fi_cq_read(nodes.a.queue.get(), nullptr, 0) != -FI_EAVAIL) continue;
+    ASSERT_EQ(fi_cq_readerr(nodes.a.queue.get(), &entry, 0), 1);
+  };
+  for (const fi_addr_t from : {FI_ADDR_UNSPEC, fi_addr_t{0}, fi_addr_t{0}}) {
+    ok(fi_trecv(nodes.a.ep, nullptr, 0, nullptr, from, 0, 0, context(1)));
+    ok(fi_cancel(&nodes.a.ep->fid, context(1)));
+    read_error();
+    EXPECT_TRUE(std::string_view(static_cast<const char*>(entry.err_data)).ends_with("cancelled"));
+  }
+  std::string mine = "mine";
+  entry = {.err_data = mine.data(), .err_data_size = mine.size()};
+  std::string nothing;
+  ok(receive_with(nodes.a, FI_PEEK, nothing, 0, context(2)));
+  read_error();
+  EXPECT_EQ(std::tuple(entry.err, entry.err_data_size, mine), std::tuple(FI_ENOMSG, 0U, "mine"));
+}
+
+TEST(ProviderMessages, AReceiveIsReportedThoughEveryReadFindsTheEntryOfASend) {
+  Nodes nodes;
+  ok(send_with(nodes.a, FI_DELIVERY_COMPLETE, "", 0, nullptr));
+  ASSERT_EQ(nodes.a.next().err, 0);
+  ok(fi_trecv(nodes.a.ep, nullptr, 0, nullptr, 0, 0, 0, context(1)));
+  ok(fi_tinject(nodes.b.ep, "", 0, 0, 0));
+  fi_cq_tagged_entry entry{};
+  for (int sends = 0; entry.op_context != context(1); ++sends) {
+    ASSERT_LT(sends, 300);  // within its first credit
+    ok(fi_tsend(nodes.a.ep, "", 0, nullptr, 0, 0, context(2)));
+    ASSERT_EQ(fi_cq_read(nodes.a.queue.get(), &entry, 1), 1);
+  }
+}
+
 TEST(ProviderMessages, TheDescriptorWakesASleeperAndOnlyThen) {
   Nodes nodes;
   Node& b = nodes.b;

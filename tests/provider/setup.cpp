@@ -294,6 +294,30 @@ TEST(ProviderConnections, CarryDataAndMessagesAndEndWithAnEvent) {
   }
 }
 
+TEST(ProviderConnections, ARequestThatOutlivesItsListenerIsRefused) {
+  Server server(find_info(connected));
+  const Node client({.adjust = connected});
+  ok(fi_connect(client.ep, server.name.data(), nullptr, 0));
+  const Event request = next_event(server.events.get());
+  server.passive.reset();
+  const auto domain =
+      opened<fid_domain>([&](auto** it) { return fi_domain(server.fabric.get(), request.info.get(), it, nullptr); });
+  fid_ep* endpoint = nullptr;
+  EXPECT_EQ(fi_endpoint(domain.get(), request.info.get(), &endpoint, nullptr), -FI_ECONNABORTED);
+  EXPECT_EQ(next_event(client.events.get()).error, FI_ECONNREFUSED);
+}
+
+TEST(ProviderConnections, AShutdownRightAfterTheAcceptReachesTheClient) {
+  const Server server(find_info(connected));
+  const Node client({.adjust = connected});
+  ok(fi_connect(client.ep, server.name.data(), nullptr, 0));
+  const Node acceptor(next_event(server.events.get()).info, {}, server.fabric.get());
+  ok(fi_accept(acceptor.ep, nullptr, 0));
+  ASSERT_EQ(next_event(client.events.get()).type, FI_CONNECTED);
+  ok(fi_shutdown(acceptor.ep, 0));
+  EXPECT_EQ(next_event(client.events.get()).type, FI_SHUTDOWN);
+}
+
 TEST(ProviderConnections, AnAcceptorIsConnectedBeforeItsClientsNextRequestComes) {
   const Server server(find_info(connected));
   const Node first({.adjust = connected});

@@ -183,6 +183,30 @@ TEST_P(Rc, AdapterAtomicsAreUsedOnlyWhereTheOwnerAllowsThem) {
   }
 }
 
+TEST_P(Rc, AtomicsByTheAdapterAndByFramesKeepOneOrder) {
+  run(
+      [](Side& near) {
+        const auto key = near.hear<RemoteKey>();
+        std::array<std::uint64_t, 20> before{};
+        for (std::size_t i = 0; i < before.size(); ++i) {
+          const bool adds = i % 4 < 2;
+          near.peer
+              .atomic<std::uint64_t>(adds ? AtomicOp::add : AtomicOp::exchange, key, 0, adds ? 1 : i + 1, &before[i])
+              .detach();
+        }
+        near.peer.flush().get();
+        for (std::size_t i = 0; i < before.size(); ++i) EXPECT_EQ(before[i], i);
+        EXPECT_EQ(near.peer.counters().direct_accesses, before.size() / 2);
+        near.sync();
+      },
+      [](Side& far) {
+        const Region region = far.worker->allocate(8);
+        far.tell(region.key());
+        far.sync();
+      },
+      {.settings = {{"ib_adapter_atomics", "yes"}}});
+}
+
 TEST_P(Rc, NewMemoryAtAnOldAddressSendsItsOwnBytes) {
   run(
       [](Side& near) {

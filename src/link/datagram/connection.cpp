@@ -17,6 +17,8 @@ constexpr Duration probe_interval = 20ms;
 // After the keeper had to send the tail of a burst, this many frames that would have been held are not.
 constexpr unsigned write_through = 64;
 
+constexpr std::string_view no_memory = "this process has no memory left for its packets";
+
 }  // namespace
 
 Connection::Connection(Mux& mux, std::unique_ptr<Route> route, const Meeting& meeting)
@@ -130,7 +132,7 @@ void Connection::begin_round() {
   if (std::exchange(delivered_in_, mux_.round_) != mux_.round_) receiver_.resume();
 }
 
-bool Connection::receive(Span bytes, Time now) {
+bool Connection::receive(Span bytes, Time now) try {
   if (seals_) {
     if (!seals_->in.open(bytes)) return false;
     bytes = bytes.first(bytes.size() - Seal::tag_size);
@@ -144,6 +146,9 @@ bool Connection::receive(Span bytes, Time now) {
   if (!sender_.acknowledge(*packet, next_number_, now)) return false;
   begin_round();
   return packet->header.kind == Kind::ack || receiver_.take(*packet, sink_, now);
+} catch (const std::bad_alloc&) {
+  end(no_memory);
+  return false;
 }
 
 std::size_t Connection::serve(Time now) {
@@ -178,7 +183,7 @@ void Connection::refile(Time when) {
 }
 
 // Returns how many packets left.
-std::size_t Connection::transmit(Time now, bool only_full) {
+std::size_t Connection::transmit(Time now, bool only_full) try {
   if (!ending_.empty()) return 0;
   const std::uint64_t first = next_number_;
   while (sender_.ready() && send_train(now, only_full) != 0) {
@@ -192,6 +197,9 @@ std::size_t Connection::transmit(Time now, bool only_full) {
   if (sender_.ready() || ping_due_ || ack_blocked) mux_.enlist(*this);
   mux_.file(*this, std::min(sender_.deadline(), ack_blocked ? never : receiver_.ack_due()));
   return next_number_ - first;
+} catch (const std::bad_alloc&) {
+  end(no_memory);
+  return 0;
 }
 
 Header Connection::next_header(Kind kind) { return {.connection = id_ ^ 1, .number = next_number_++, .kind = kind}; }

@@ -24,7 +24,8 @@ Store::Block Store::take(std::size_t size) {
     block = std::move(spares_.back());
     spares_.pop_back();
   } else {
-    block = {std::make_unique_for_overwrite<std::byte[]>(size + std::min(size, sizeof(Record) + max_frame)), size};
+    block.bytes.reset(new (std::nothrow) std::byte[size + std::min(size, sizeof(Record) + max_frame)]);
+    if (block.bytes) block.size = size;
   }
   lent_ += block.size;
   return block;

@@ -22,7 +22,7 @@ class Store {
     std::size_t size = 0;  // a power of two; room for a frame follows it
   };
 
-  // At least `size` bytes, or an empty block if that would break the budget.
+  // At least `size` bytes, or an empty block if that would break the budget or there is no memory.
   Block take(std::size_t size);
   void give(Block block);
 

@@ -50,7 +50,7 @@ bool SegmentPool::try_to_grow() {
   try {
     grow(next_chunk_);
     return true;
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     log_.info("rc goes on with {} buffers: {}", size_, cause(error));
     next_chunk_ = tuning_.first_chunk;
     next_attempt_ = after(1s);

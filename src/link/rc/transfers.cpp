@@ -51,11 +51,18 @@ std::shared_ptr<Pin> Transfers::pin(Span memory, bool peers_read, bool peers_wri
 
 void Transfers::renew(std::uint32_t set, bool wanted) {
   adapter_.drain_sends();
-  // An atomic cannot be repeated unless it is known not to have run, as when it, or one before it, was refused.
-  const bool in_doubt = failure_ != IBV_WC_REM_ACCESS_ERR && std::ranges::any_of(flying_, &Job::atomic);
+  // An atomic cannot be repeated unless it is known not to have run, as when it, or one before it on its lane, was
+  // refused. Only stripes leave the first lane.
+  const auto elsewhere = [this](const Job& job) {
+    return lanes_.size() > 1 && job.size > smallest_stripe && job.requests != 0;
+  };
+  const bool refused_here = failure_ == IBV_WC_REM_ACCESS_ERR && std::ranges::none_of(flying_, elsewhere) &&
+                            std::ranges::none_of(waiting_, elsewhere);
+  const bool in_doubt = !refused_here && std::ranges::any_of(flying_, &Job::atomic);
   if (in_doubt) connection_.fail("the outcome of an adapter atomic is unknown");
   for (const auto& lane : lanes_) lane->halt();
   lanes_.clear();
+  for (Job& job : flying_) job.direct = 0;  // so that stop() does not wait for lanes that have gone
   if (!in_doubt) lost_.splice(lost_.end(), flying_);
   lost_.splice(lost_.end(), waiting_);
   bytes_in_flight_ = 0;

@@ -139,6 +139,7 @@ void UdQueue::send(const UdTarget& target, const Train& train) {
 std::size_t UdQueue::poll(Inbox& inbox) {
   std::array<ibv_wc, batch> completions;
   const auto count = static_cast<std::size_t>(std::max(0, ibv_poll_cq(receives_.get(), batch, completions.data())));
+  if (count == 0 && posted_ != reaped_) reap_sends();  // one may have failed, which stops all after it
   std::array<std::uint64_t, batch> free;
   std::size_t freed = 0;
   for (const ibv_wc& completion : std::span(completions).first(count)) {
