@@ -24,7 +24,7 @@ constexpr Setting all_settings[] = {
      "How long a peer may stay silent while something waits for it. It also bounds dialling and closing.",
      10 * millisecond, 365 * day, "inf"},
     {"log", choice, "warn", "What to write to standard error.", 0, 0, "off warn info debug"},
-    {"eager_limit", size, "64KiB", "The largest tagged message that is sent without waiting for its receive.", 0,
+    {"eager_limit", size, "256KiB", "The largest tagged message that is sent without waiting for its receive.", 0,
      4 * mib},
     {"unexpected_limit", size, "256MiB",
      "Memory for messages that nobody has taken yet, shared by all peers, beyond a small floor for each.", 0,

@@ -50,6 +50,39 @@ struct Tls::Callbacks {
     return 1;
   }
 
+  // OpenSSL reads and writes the two buffers directly. Its own memory BIO would copy each byte twice more.
+  static int read(BIO* bio, char* to, std::size_t most, std::size_t* size) {
+    Tls& tls = *static_cast<Tls*>(BIO_get_data(bio));
+    *size = std::min(most, tls.input_end_ - tls.input_read_);
+    copy_bytes(reinterpret_cast<std::byte*>(to), tls.input_.data() + tls.input_read_, *size);
+    tls.input_read_ += *size;
+    BIO_clear_retry_flags(bio);
+    if (*size == 0) BIO_set_retry_read(bio);
+    return *size != 0 ? 1 : 0;
+  }
+
+  static int write(BIO* bio, const char* from, std::size_t size, std::size_t* written) try {
+    Buffer& output = static_cast<Tls*>(BIO_get_data(bio))->output_;
+    const auto* const bytes = reinterpret_cast<const std::byte*>(from);
+    output.insert(output.end(), bytes, bytes + size);
+    *written = size;
+    return 1;
+  } catch (const std::bad_alloc&) {
+    return 0;
+  }
+
+  static BIO_METHOD* buffers() {
+    static BIO_METHOD* const method = [] {
+      BIO_METHOD* const made = BIO_meth_new(BIO_TYPE_SOURCE_SINK | BIO_get_new_index(), "weft");
+      const auto control = [](BIO*, int command, long, void*) -> long { return command == BIO_CTRL_FLUSH ? 1 : 0; };
+      require(made != nullptr && BIO_meth_set_read_ex(made, read) == 1 && BIO_meth_set_write_ex(made, write) == 1 &&
+                  BIO_meth_set_ctrl(made, control) == 1,
+              "BIO_meth_new");
+      return made;
+    }();
+    return method;
+  }
+
   // One for the process, made at the first handshake because loading OpenSSL takes milliseconds. Never freed, and
   // OpenSSL is asked not to clean up at exit, when a keeper may still be running.
   static SSL_CTX* context() {
@@ -104,8 +137,11 @@ void Tls::start() {
   ssl_.reset(SSL_new(Callbacks::context()));
   require(ssl_ != nullptr, "SSL_new");
   SSL_set_app_data(ssl_.get(), this);
-  SSL_set_bio(ssl_.get(), BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
-  require(SSL_get_rbio(ssl_.get()) != nullptr && SSL_get_wbio(ssl_.get()) != nullptr, "BIO_new");
+  BIO* const bio = BIO_new(Callbacks::buffers());
+  require(bio != nullptr, "BIO_new");
+  BIO_set_data(bio, this);
+  BIO_set_init(bio, 1);
+  SSL_set_bio(ssl_.get(), bio, bio);
 }
 
 std::size_t Tls::record_body(ConstSpan header) {
@@ -118,16 +154,21 @@ std::size_t Tls::record_body(ConstSpan header) {
   return size;
 }
 
+Span Tls::input_room(std::size_t size) {
+  if (input_read_ == input_end_) input_read_ = input_end_ = 0;
+  if (input_.size() < input_end_ + size) input_.resize(input_end_ + size);
+  return Span(input_).subspan(input_end_, size);
+}
+
 void Tls::feed(ConstSpan ciphertext) {
-  std::size_t taken = 0;
-  require(BIO_write_ex(SSL_get_rbio(ssl_.get()), ciphertext.data(), ciphertext.size(), &taken) == 1, "BIO_write");
+  std::ranges::copy(ciphertext, input_room(ciphertext.size()).data());
+  fed(ciphertext.size());
 }
 
 bool Tls::handshake() {
   const ForkLock no_fork;
   ERR_clear_error();
   const int result = SSL_do_handshake(ssl_.get());
-  collect_output();
   if (result != 1 && SSL_get_error(ssl_.get(), result) != SSL_ERROR_WANT_READ) throw_failure();
   if (result == 1 && SSL_session_reused(ssl_.get()) != 1) fail(Errc::access_denied, "it did not prove the key");
   return result == 1;
@@ -144,16 +185,6 @@ std::size_t Tls::read(Span plaintext) {
 void Tls::write(ConstSpan plaintext) {
   std::size_t size = 0;
   if (!plaintext.empty() && SSL_write_ex(ssl_.get(), plaintext.data(), plaintext.size(), &size) != 1) throw_failure();
-  collect_output();
-}
-
-void Tls::collect_output() {
-  BIO* const bio = SSL_get_wbio(ssl_.get());
-  char* data = nullptr;
-  const long size = BIO_get_mem_data(bio, &data);
-  const auto* const bytes = reinterpret_cast<const std::byte*>(data);
-  output_.insert(output_.end(), bytes, bytes + size);
-  BIO_reset(bio);
 }
 
 void Tls::sent(std::size_t size) {

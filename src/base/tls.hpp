@@ -35,6 +35,9 @@ class Tls {
 
   // Takes bytes from the peer.
   void feed(ConstSpan ciphertext);
+  // The same without a copy: where to receive them, and how many came.
+  Span input_room(std::size_t size);
+  void fed(std::size_t size) { input_end_ += size; }
   // Advances the handshake, and says whether it is complete. Throws Error: access_denied if the keys differ,
   // unsupported if the identity was refused, else peer_failed.
   bool handshake();
@@ -53,12 +56,14 @@ class Tls {
   struct Callbacks;
 
   void start();
-  void collect_output();
   [[noreturn]] void throw_failure();
 
   std::unique_ptr<ssl_st, void (*)(ssl_st*)> ssl_;
   std::string identity_;
   KeyFinder find_key_;
+  Buffer input_;
+  std::size_t input_read_ = 0;
+  std::size_t input_end_ = 0;
   Buffer output_;
   std::size_t output_sent_ = 0;
 };

@@ -113,6 +113,7 @@ class Engine final : public Hub {
   std::size_t step();
   std::size_t attend();
   Turn turn();
+  std::size_t turn_again();
   Turn step_after_sleep();
   bool arm();
   std::size_t dispatch();

@@ -71,9 +71,12 @@ Engine::Turn Engine::step_after_sleep() {
   return {std::exchange(unreported_, 0), worked};
 }
 
+[[gnu::noinline]] std::size_t Engine::turn_again() { return turn().events; }
+
 std::size_t Engine::progress() {
   const Turn result = turn();
-  if (!result.worked && result.events == 0) idle();
+  // The caller may be about to yield too, so what came while another process ran is looked for first.
+  if (!result.worked && result.events == 0 && idle()) return turn_again();
   return result.events;
 }
 

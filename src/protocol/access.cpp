@@ -136,6 +136,7 @@ void Session::access_directly(Operation& operation, const Window& window) {
       operation.cursor.copy_in(window.at(extent.offset), extent.size);
     }
   }
+  if (operation.size >= streaming_threshold) end_streaming();
   access_ended(operation, error);
 }
 

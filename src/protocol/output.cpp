@@ -8,8 +8,14 @@ namespace {
 constexpr std::size_t stream_budget = 256 * 1024;
 // What one stream may send before it goes behind the others. Large, since streams that share evenly all end late.
 constexpr std::size_t stream_turn = 4 * 1024 * 1024;
+// A shorter stream is copied into frames, and so merges with its neighbours as small messages do.
+constexpr std::size_t least_bulk_stream = 24 * 1024;
 // More answers than a peer within its windows can be owed: it asks without reading.
 constexpr std::size_t backlog_limit = (access_window * max_frame) + (std::size_t{max_ids} * 64);
+
+bool is_short(const Operation& stream) {
+  return stream.kind != Operation::Kind::reply && stream.size < least_bulk_stream;
+}
 
 void write_frame(std::byte* to, const FrameHeader& header, ConstSpan body) {
   store(to, header);
@@ -41,8 +47,9 @@ void Session::submit(Operation& operation) {
 bool Session::issue_now(Operation& operation) {
   if (!issue(operation)) return false;
   if (operation.stage == Stage::streaming) {
+    const bool merges = is_short(operation) && &operation == &streams_.front();
     pump_streams();
-    channel_->flush();
+    if (!merges || !streams_.empty()) channel_->flush();
     if (!streams_.empty()) schedule();
   }
   return true;
@@ -218,7 +225,7 @@ std::size_t Session::write_fragment(Operation& operation) {
   Cursor& source = operation.cursor;
   const StreamId stream = operation.id | (operation.kind == Kind::reply ? reply_stream : 0);
   const std::size_t before = source.left();
-  const BulkResult result = channel_->write_bulk(stream, source);
+  const BulkResult result = is_short(operation) ? BulkResult::use_frames : channel_->write_bulk(stream, source);
   if (result == BulkResult::blocked) blocked_ = true;
   if (result != BulkResult::use_frames) return before - source.left();
 
@@ -227,7 +234,8 @@ std::size_t Session::write_fragment(Operation& operation) {
   if (frame == nullptr) return 0;
   store(frame, FrameHeader{.type = FrameType::data, .id = stream});
   source.copy_out(frame + sizeof(FrameHeader), size);
-  channel_->commit(sizeof(FrameHeader) + size, Push::flushed);
+  const bool ends_a_post = source.left() == 0 && is_short(operation) && !hub_.stepping_;
+  channel_->commit(sizeof(FrameHeader) + size, ends_a_post ? Push::first : Push::flushed);
   return size;
 }
 

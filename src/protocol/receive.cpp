@@ -186,7 +186,8 @@ bool Session::on_announce(const FrameHeader& header, ConstSpan body) {
 
   if (Operation* const receive = space == Space::active ? nullptr : hub_.match(space, header.value, id_, size)) {
     take(message, *receive);
-    if (accounts_[0].low()) replenish(0);
+    // A sender that lacked credit for one whole message never runs low, since it spends none.
+    if (accounts_[0].low() || (header.flags & message_flag::pull) != 0) replenish(0);
   } else {
     keep_announced(message, body, cost);
   }

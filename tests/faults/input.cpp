@@ -261,9 +261,9 @@ TEST_P(Encryption, ACaptureHoldsNoPayloadInClear) {
           near.sync();
         },
         [](Side& far) {
-          const Target target(*far.worker, Kind::exposed, region_size);
+          const Target target(*far.worker, Kind::exposed, large);
           far.tell(target.key());
-          Data buffer(region_size);
+          Data buffer(large);
           for (int i = 0; i < 3; ++i) far.worker->receive(tag, buffer).get();
           far.sync();
         },

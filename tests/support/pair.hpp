@@ -29,7 +29,7 @@ void PrintTo(Errc code, std::ostream* out);
 namespace weft::test {
 
 inline constexpr std::uint64_t any_tag = ~std::uint64_t{0};  // for ReceiveOptions::ignore
-inline constexpr std::size_t eager_limit = 64 * kib;         // the default
+inline constexpr std::size_t eager_limit = 256 * kib;        // the default
 // A message that waits for its receive, and takes many fragments.
 inline constexpr std::size_t large = mib + 3;
 inline const std::error_code no_error;

@@ -4,8 +4,6 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include <array>
-
 namespace weft::tcp {
 namespace {
 
@@ -89,12 +87,15 @@ std::size_t Stream::receive_tls(std::span<const iovec> pieces) {
       room.advance(got);
       if (got != 0) continue;
       if (room.left() != wanted) break;  // the end of the stream must wait until these bytes have been delivered
-      std::array<std::byte, tls_batch / 2> ciphertext;
+      const Span ciphertext = tls_->input_room(tls_batch / 2);
       const iovec piece{ciphertext.data(), ciphertext.size()};
       const std::size_t size = receive_plain({&piece, 1});
       if (size == 0) break;
-      tls_->feed(ConstSpan(ciphertext).first(size));
+      tls_->fed(size);
     }
+  } catch (const std::bad_alloc&) {
+    why_ended_ = "out of memory";
+    return 0;
   } catch (const Error& error) {
     why_ended_ = "what came from it could not be decrypted, so it was altered on the way: " + cause(error);
     return 0;
