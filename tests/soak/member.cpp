@@ -126,6 +126,13 @@ void Member::part_from_all() {
   for (std::size_t other = 0; other < members; ++other) {
     if (other != slot_) follow(worker_.connect(addresses_[other]).close(), true, [](bool) {});
   }
+  // A peer that went unheard, on udp or behind a partition, while nothing waited for it is still there. So are the
+  // regions that were lent to it.
+  for (const auto& [id, model] : models_) {
+    if (model.peer.error()) continue;
+    ++report_.died_idle;
+    follow(model.peer.close(), true, [](bool) {});
+  }
   while (!unfinished_.empty()) drive();
 }
 
@@ -193,6 +200,7 @@ void Member::add(Peer peer, Model& model) {
 void Member::on_peer(Peer peer, std::error_code error) {
   if (error) return left_.push_back(peer);
   Model& model = models_[peer.id()];
+  model.peer = peer;
   model.exposed.resize(word + largest);
   model.lent.push_back(worker_.expose(model.exposed));
   model.lent.push_back(worker_.allocate(word + largest));

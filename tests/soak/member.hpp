@@ -22,6 +22,7 @@ struct Report {
   std::size_t resident = 0;
   std::size_t failed = 0;
   std::size_t cancelled = 0;
+  std::size_t died_idle = 0;               // peers whose death nothing waited to hear of
   std::array<std::size_t, 3> succeeded{};  // by link
   static constexpr std::array<std::string_view, 3> links{"shm", "tcp", "udp"};
 };
@@ -37,6 +38,7 @@ class Member {
 
   // What is known of one connection.
   struct Model {
+    Peer peer;  // once it has connected
     std::array<std::uint64_t, streams> sent{};
     std::array<std::uint64_t, streams> received{};
     Data exposed;

@@ -99,6 +99,7 @@ class Conductor {
       const Report& report = reports[slot] = processes_[slot]->pipe.hear<Report>();
       totals.failed += report.failed;
       totals.cancelled += report.cancelled;
+      totals.died_idle += report.died_idle;
       std::ranges::transform(totals.succeeded, report.succeeded, totals.succeeded.begin(), std::plus());
     }
     return reports;
@@ -139,6 +140,7 @@ TEST(Soak, EveryOperationEndsOnceWithTheRightBytesAndNothingLeaks) {
   std::printf(
       "operations that were reported: %zu succeeded on shm, %zu on tcp, %zu on udp; %zu failed, %zu cancelled\n",
       totals.succeeded[0], totals.succeeded[1], totals.succeeded[2], totals.failed, totals.cancelled);
+  std::printf("%zu peers died while idle, and were closed\n", totals.died_idle);
   EXPECT_GT(std::ranges::min(totals.succeeded), 0U);
   EXPECT_GT(totals.failed, 0U);
   EXPECT_GT(totals.cancelled, 0U);
