@@ -34,8 +34,9 @@ class Account {
   // further if it fills.
   std::uint64_t replenish(CreditPool& pool) {
     const std::uint64_t spare = pool.left - std::min(pool.left, pool.limit / 2);
-    const std::uint64_t wanted = held_ > window_ / 8 ? peer_limit : std::max(window_, streaming_window);
-    const std::uint64_t growth = std::min({window_, wanted - window_, spare / 8});
+    const std::uint64_t wanted =
+        std::min(held_ > window_ / 8 ? widest_window : streaming_window, peer_limit - borrowed_);
+    const std::uint64_t growth = std::min({window_, wanted - std::min(wanted, window_), spare / 8});
     if (growth >= credit_floor / 4) {
       window_ += growth;
       pool.left -= growth;
@@ -48,7 +49,7 @@ class Account {
 
   // Room for a message whose sender had no credit for it, though this end has the memory.
   bool borrow(CreditPool& pool, std::uint64_t size) {
-    if (size > pool.left || held_ + borrowed_ + size > peer_limit) return false;
+    if (size > pool.left || window_ + borrowed_ + size > peer_limit) return false;
     pool.left -= size;
     borrowed_ += size;
     return true;
@@ -70,8 +71,9 @@ class Account {
  private:
   // Above the socket buffers of a fast TCP path, so that credit does not limit a stream of eager messages.
   static constexpr std::uint64_t streaming_window = 8 * 1024 * 1024;
-  // About 200,000 small messages.
+  // For the window and what is borrowed together: about 200,000 small messages. The window leaves room to borrow.
   static constexpr std::uint64_t peer_limit = 64 * 1024 * 1024;
+  static constexpr std::uint64_t widest_window = peer_limit / 4 * 3;
 
   std::uint64_t available_ = credit_floor;
   std::uint64_t window_ = credit_floor;

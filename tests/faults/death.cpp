@@ -1,7 +1,9 @@
 // Peers that die, stop, fall silent, restart, fork, or only seem to have gone.
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -232,6 +234,9 @@ TEST_P(KilledOften, APeerRestartedOnItsPortIsANewPeerThatOldHandlesAndKeysMiss) 
 
 TEST_P(KilledOften, NoFileOrSegmentIsLeftBehind) {
   SKIP_WITHOUT_HOSTS();
+  struct statx root{};
+  checked(statx(AT_FDCWD, "/", 0, 0, &root), "statx");
+  if ((root.stx_attributes & STATX_ATTR_MOUNT_ROOT) == 0) GTEST_SKIP() << "in a chroot, mounts cannot be made private";
   const Process container([&](Pipe&) {
     checked(unshare(CLONE_NEWNS | CLONE_NEWIPC), "unshare");
     checked(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), "mount");
