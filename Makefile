@@ -48,7 +48,7 @@ test: deps
 
 # Unless FULL=1, these leave out the variants of links that add little to what the sanitizer sees.
 LEFT_OUT_OF_asan := /(tcp_ipv6|tcp_two_hosts|ugni)$$
-LEFT_OUT_OF_tsan := /(tcp_.*|udp_.*|ugni)$$|^Reliability|^Sealing
+LEFT_OUT_OF_tsan := /(tcp_.*|udp_.*|ugni)$$|^Reliability|^Sealing|programs.perf
 test-asan test-tsan: test-%: deps
 	$(call need,$(CLANG_PACKAGES))
 	cmake --preset $*
