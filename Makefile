@@ -46,8 +46,8 @@ test: deps
 	cmake --build build/release -j $(JOBS)
 	$(CTEST) --test-dir build/release
 
-# Unless FULL=1, these leave out the variants of links that add little to what the sanitizer sees.
-LEFT_OUT_OF_asan := /(tcp_ipv6|tcp_two_hosts|ugni)$$
+# Unless FULL=1, these leave out the variants of links and the simulations that add little to what the sanitizer sees.
+LEFT_OUT_OF_asan := /(tcp_ipv6|tcp_two_hosts|ugni)$$|SixtyFourSenders
 LEFT_OUT_OF_tsan := /(tcp_.*|udp_.*|ugni)$$|^Reliability|^Sealing|programs.perf
 test-asan test-tsan: test-%: deps
 	$(call need,$(CLANG_PACKAGES))

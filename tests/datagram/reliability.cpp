@@ -202,6 +202,7 @@ TEST(Reliability, AnswersCarryTheAcknowledgements) {
 }
 
 TEST(Reliability, SixtyFourSendersShareABottleneck) {
+  allow(240s);  // half a minute of computing under a sanitizer
   struct Path {
     double rate;
     Duration delay;
