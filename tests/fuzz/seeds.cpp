@@ -1,9 +1,9 @@
 // A file of seeds has one on each line, as hexadecimal bytes and 'quoted text'. A line that starts with # is a comment.
-#include <boost/algorithm/hex.hpp>
 #include <boost/algorithm/string.hpp>
 #include <fstream>
 
 #include "fuzz/targets.hpp"
+#include "support/hex.hpp"
 
 namespace weft::fuzz {
 
@@ -16,7 +16,7 @@ std::vector<Buffer> seeds_of(const Target& target) {
     boost::split(parts, line, boost::is_any_of("'"));
     Writer seed;
     for (std::size_t i = 0; i < parts.size(); ++i) {
-      const std::string bytes = i % 2 == 1 ? parts[i] : boost::algorithm::unhex(boost::erase_all_copy(parts[i], " "));
+      const std::string bytes = i % 2 == 1 ? parts[i] : test::hex(parts[i]);
       seed.raw(std::as_bytes(std::span(bytes)));
     }
     seeds.push_back(seed.take());

@@ -273,12 +273,15 @@ TEST(ProviderMessages, InjectedBuffersAreFreeAtOnceAndArriveInOrderAfterTheSende
   }
 }
 
+// A peer that only tells its name.
+void await_death(Pipe& pipe) {
+  const Node node;
+  pipe.write(node.name());
+  sleep_until_killed();
+}
+
 TEST(ProviderMessages, ADeadPeerGivesErrorEntriesThatNameIt) {
-  Process peer([](Pipe& pipe) {
-    const Node node;
-    pipe.write(node.name());
-    sleep_until_killed();
-  });
+  Process peer(await_death);
   Node node;
   Node latecomer;
   const std::string name = peer.pipe.read();
@@ -302,11 +305,7 @@ TEST(ProviderMessages, ADeadPeerGivesErrorEntriesThatNameIt) {
 }
 
 TEST(ProviderMessages, APeerThatDiesBehindAFullLinkGivesErrorsAndNotEndlessRetries) {
-  Process peer([](Pipe& pipe) {
-    const Node node;
-    pipe.write(node.name());
-    sleep_until_killed();
-  });
+  Process peer(await_death);
   Node node;
   node.insert(peer.pipe.read());
   ok(send_with(node, FI_DELIVERY_COMPLETE, "hello", 0, nullptr));
