@@ -16,7 +16,8 @@ Span map(std::size_t size, int protection, int flags, int fd) {
 
 }  // namespace
 
-Mapping::Mapping(std::size_t size) : bytes_(map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1)) {}
+Mapping::Mapping(std::size_t size, int flags)
+    : bytes_(map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1)) {}
 
 Mapping::Mapping(int fd, std::size_t size, bool writable) {
   struct stat status{};

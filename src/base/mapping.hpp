@@ -15,8 +15,8 @@ inline void full_fence() { __sync_synchronize(); }
 class Mapping {
  public:
   Mapping() = default;
-  // Zeroed memory that belongs to this process alone.
-  explicit Mapping(std::size_t size);
+  // Zeroed memory that belongs to this process alone. `flags` are further ones for mmap().
+  explicit Mapping(std::size_t size, int flags = 0);
   // Maps a file from SharedMemory. One that is short, or could shrink and so raise SIGBUS here, throws Error.
   Mapping(int fd, std::size_t size, bool writable);
   Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}

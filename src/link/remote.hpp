@@ -21,6 +21,7 @@ struct Grant {
   std::uint32_t key;
   std::uint32_t atomics;  // not 0 if the adapter's atomics may be used on it
 };
+static_assert(sizeof(Grant) == 16);
 
 // Memory that an adapter knows. Once the destructor returns, no adapter touches it. It may outlive its link.
 class Pin {

@@ -14,14 +14,18 @@
 namespace weft {
 namespace {
 
+// clang-format off
 constexpr LinkType table[] = {
-    {"shm", Path::local, true, make_shm_link},         {"rc", Path::any, false, make_rc_link},
+    {"shm", Path::local, true, make_shm_link},
+    {"rc", Path::any, false, make_rc_link},
     {"tcp", Path::network, true, make_tcp_link},
 #if WEFT_HAVE_VERBS
     {"ud", Path::any, true, make_ud_link, true},
 #endif
-    {"udp", Path::network, true, make_udp_link, true}, {"ugni", Path::any, true, make_ugni_link, true},
+    {"udp", Path::network, true, make_udp_link, true},
+    {"ugni", Path::any, true, make_ugni_link, true},
 };
+// clang-format on
 
 constexpr LinkType self{"self", Path::any, true, make_self_link};
 

@@ -17,11 +17,12 @@ unsigned read_part(std::string_view text, unsigned max, std::string_view variabl
 
 std::vector<std::uint8_t> read_path_bits(const Settings& settings) {
   constexpr std::string_view variable = "WEFT_IB_LID_PATH_BITS";
+  constexpr unsigned highest = 127;  // an LMC is at most 7
   std::vector<std::uint8_t> values;
   for (const std::string& item : settings.list("ib_lid_path_bits")) {
     const std::size_t dash = item.find('-');
-    unsigned value = read_part(item.substr(0, dash), 127, variable);
-    const unsigned last = dash == std::string::npos ? value : read_part(item.substr(dash + 1), 127, variable);
+    unsigned value = read_part(item.substr(0, dash), highest, variable);
+    const unsigned last = dash == std::string::npos ? value : read_part(item.substr(dash + 1), highest, variable);
     for (; value != last; value < last ? ++value : --value) values.push_back(static_cast<std::uint8_t>(value));
     values.push_back(static_cast<std::uint8_t>(last));
   }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <tuple>
 
 namespace weft::rdma {
@@ -36,8 +37,9 @@ Mtu choose_mtu(const PortInfo& port, const Config& config) {
     fail(Errc::invalid_argument, "WEFT_IB_PATH_MTU is above its active MTU of {}", bytes_in(port.mtu));
   }
   // ConnectX-3 is faster with the smaller one.
-  const bool connectx3 =
-      port.vendor == 0x02c9 && (port.part == 4099 || port.part == 4100 || port.part == 4103 || port.part == 4104);
+  constexpr std::uint32_t mellanox = 0x02c9;
+  constexpr std::array<std::uint32_t, 4> connectx3_parts{4099, 4100, 4103, 4104};
+  const bool connectx3 = port.vendor == mellanox && std::ranges::count(connectx3_parts, port.part) != 0;
   return config.mtu.value_or(connectx3 ? std::min(port.mtu, Mtu::b2048) : port.mtu);
 }
 
@@ -51,6 +53,7 @@ std::vector<GidEntry> choose_gids(const PortInfo& port, const Config& config) {
   };
   if (config.gid_index) return only(*config.gid_index);
   if (!port.roce()) {
+    // Entry 1 is the routable GID if its interface id starts with 00:14:05.
     const bool routed = config.flid_route && std::ranges::any_of(valid, [](const GidEntry& entry) {
                           return entry.index == 1 && entry.gid.flid() != 0 && entry.gid.interface_id() >> 40 == 0x1405;
                         });
@@ -116,7 +119,7 @@ PortPlan plan_port(const PortInfo& port, const Config& config) {
   const unsigned natural = port.roce() ? port.lag_ports : static_cast<unsigned>(plan.path_bits.size());
   // One queue pair does not fill an NDR link.
   plan.paths = config.paths.value_or(std::clamp(natural, port.speed >= ndr_speed ? 2U : 1U, max_paths));
-  if (port.roce() && config.roce_path_factor * (plan.paths - 1) >= 0x4000) {
+  if (port.roce() && config.roce_path_factor * (plan.paths - 1) > UINT16_MAX - first_source_port) {
     fail(Errc::invalid_argument, "WEFT_IB_ROCE_PATH_FACTOR is too large for {} paths", plan.paths);
   }
   return plan;

@@ -11,6 +11,9 @@
 
 namespace weft::rdma {
 
+// RoCE v2 takes its UDP source ports from here up.
+inline constexpr unsigned first_source_port = 0xc000;
+
 // A peer is told of at most this many of a port's GIDs, and is reached over at most this many paths.
 inline constexpr std::size_t max_sources = 8;
 inline constexpr unsigned max_paths = 16;

@@ -107,8 +107,8 @@ PathAttributes path_attributes(const PortPlan& plan, const Route& route, const C
   if (own.roce) {
     // Some drivers take the source port from the LID, others from the label. Either way each path hashes apart.
     const unsigned step = config.roce_path_factor * index;
-    path.lid = static_cast<std::uint16_t>(0xc000 | step);
-    flow_label = ~step & 0xfffff;
+    path.lid = static_cast<std::uint16_t>(first_source_port | step);
+    flow_label = ~step & 0xfffff;  // it has 20 bits
   } else {
     const bool routed = flid_routes(own.gid, to.gid, config) && own.gid.subnet_number() != to.gid.subnet_number();
     path.source_path_bits = plan.path_bits[index % plan.path_bits.size()];

@@ -6,6 +6,11 @@
 #include "link/rc/connection.hpp"
 
 namespace weft::rc {
+namespace {
+
+constexpr std::uint32_t full_lanes = 16;  // so many may fill their send queues at once
+
+}  // namespace
 
 Adapter::Adapter(std::unique_ptr<rdma::Port> opened, const Tuning& link_tuning, const LinkContext& link_context)
     : port(std::move(opened)),
@@ -16,7 +21,7 @@ Adapter::Adapter(std::unique_ptr<rdma::Port> opened, const Tuning& link_tuning, 
       wakeups_(rdma::own("ibv_create_comp_channel", ibv_create_comp_channel(port->context()))),
       receive_chain_(tuning.receive_batch),
       receive_pieces_(tuning.receive_batch),
-      send_limit_(std::min<std::uint32_t>(16 * tuning.send_queue, port->device().orig_attr.max_cqe)),
+      send_limit_(std::min<std::uint32_t>(full_lanes * tuning.send_queue, port->device().orig_attr.max_cqe)),
       wakeup_watch_(context.reactor, wakeups_->fd, EPOLLIN, [this](std::uint32_t) { on_wakeup(); }),
       event_watch_(context.reactor, port->event_fd(), EPOLLIN, [this](std::uint32_t) {
         port->read_events([this](const ibv_async_event& event) { on_event(event); });
@@ -37,11 +42,10 @@ Adapter::Adapter(std::unique_ptr<rdma::Port> opened, const Tuning& link_tuning, 
 
 Adapter::~Adapter() {
   // Each of them gives up by its own deadline.
-  const auto lingering = [this] {
-    return std::ranges::count_if(connections_, [](Connection& each) { return each.lingers(); }) != 0;
-  };
-  while (lingering()) {
-    if (poll() == 0) std::this_thread::sleep_for(50us);
+  for (bool parting = true; parting;) {
+    parting = false;
+    for (Connection& connection : connections_) parting |= connection.advance_if_parting();
+    if (parting && poll() == 0) std::this_thread::sleep_for(50us);
   }
   if (counters_.receive_completions != 0) context.log.debug("rc closes {}", describe());
   connections_.clear_and_dispose(std::default_delete<Connection>());

@@ -178,7 +178,7 @@ std::size_t Connection::deliver() {
   return frames;
 }
 
-std::size_t Connection::serve() {
+std::size_t Connection::serve() try {
   if (stage_ >= Stage::parting) advance_parting();
   if (stage_ != Stage::started) return 0;
   // What arrived before the end may still be in the completion queue.
@@ -195,6 +195,10 @@ std::size_t Connection::serve() {
   const bool credit_due = owed_ >= (adapter.tuning.window + 1) / 2;
   if ((credit_due && !send_empty(0)) || !inbox_.empty() || transfers_->waits_for_room()) adapter.schedule(*this);
   return work + (ending_ ? 1 : 0);
+} catch (const std::bad_alloc&) {
+  transfers_->close();
+  end("out of memory");  // short enough to need none
+  return 1;
 }
 
 // ---- Ending
@@ -247,7 +251,7 @@ void Connection::part() {
   serve_later();
 }
 
-bool Connection::lingers() {
+bool Connection::advance_if_parting() {
   if (stage_ != Stage::parting) return false;
   check_lifeline();
   advance_parting();

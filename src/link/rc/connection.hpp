@@ -36,7 +36,7 @@ class Connection final : public Hook<>, public Hook<Adapter>, private Lane::User
 
   std::size_t serve();
   void fail(const std::string& why);
-  bool lingers();  // needs no reactor
+  bool advance_if_parting();  // needs no reactor
   bool finished() const { return stage_ == Stage::finished; }
   // Sends a record to the peer's Transfers, if there is room.
   bool tell_transfers(ConstSpan record);
@@ -59,6 +59,7 @@ class Connection final : public Hook<>, public Hook<Adapter>, private Lane::User
     std::uint32_t size;
     std::uint32_t for_transfers;
   };
+  static_assert(sizeof(Prefix) == 8);
 
   void on_room() override;
   void on_broken(ibv_wc_status status, std::string_view why) override;

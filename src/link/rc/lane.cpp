@@ -3,7 +3,9 @@
 namespace weft::rc {
 namespace {
 
-constexpr std::uint32_t mask_24_bits = 0xffffff;
+constexpr std::uint32_t mask_24_bits = 0xffffff;  // the width of queue pair numbers and packet sequence numbers
+// Lanes start their ids this far apart, so a completion left by an earlier pair with the same number fits no request.
+constexpr unsigned request_id_bits = 44;
 constexpr std::uint8_t retry_for_ever = 7;
 constexpr std::uint8_t not_ready_delay = 12;  // the code for 0.64 ms
 
@@ -13,7 +15,9 @@ Lane::Lane(Adapter& adapter, User& user, Role role)
     : adapter_(adapter),
       user_(user),
       first_sequence_(random_value<std::uint32_t>() & mask_24_bits),
-      added_(++adapter.lanes_made_ << 44) {
+      added_(++adapter.lanes_made_ << request_id_bits),
+      held_(adapter.tuning.send_queue) {
+  chain_.reserve(adapter.tuning.send_batch);
   const rdma::Port& port = *adapter.port;
   ibv_qp_init_attr init{.qp_context = this,
                         .send_cq = adapter.sends_.queue.get(),

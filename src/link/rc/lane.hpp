@@ -4,8 +4,8 @@
 // here, one in every few is signalled, and a completion retires all that came before it.
 #pragma once
 
+#include <boost/circular_buffer.hpp>
 #include <cstdint>
-#include <deque>
 #include <string_view>
 #include <vector>
 
@@ -28,6 +28,7 @@ struct LaneName {
   std::uint32_t number;    // of the queue pair
   std::uint32_t sequence;  // of its first packet
 };
+static_assert(sizeof(LaneName) == 8);
 
 // What a request holds until it has completed.
 struct Work {
@@ -107,8 +108,9 @@ class Lane {
   std::uint32_t claimed_ = 0;  // slots, from claim() until retired
   bool chain_holds_ = false;   // some of its work waits for a completion
   bool broken_ = false;
+  // Sized once, so that add() never allocates: a failure there would lose frames that were reported as sent.
   std::vector<Chained> chain_;
-  std::deque<Held> held_;
+  boost::circular_buffer<Held> held_;
 };
 
 }  // namespace weft::rc

@@ -26,6 +26,7 @@ std::shared_ptr<Registration> Registration::make(const Adapter& adapter, Span me
                           (peers_write ? IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE : 0);
   const auto start = reinterpret_cast<std::uintptr_t>(memory.data());
   // Adapters reuse keys soon. With an address range of its own, this is missed by a late access to an earlier pin.
+  // The offset takes bits 48 to 62, which user addresses leave clear.
   std::uint64_t address = start + (std::uint64_t{random_value<std::uint16_t>() & 0x7fffU} << 48);
   ibv_mr* region = ibv_reg_mr_iova2(port.domain(), memory.data(), memory.size(), address, access);
   const int error = errno;

@@ -159,16 +159,16 @@ void RcChannel::connect(const rdma::Route& route, const End& peer) {
 class RcLink final : public Link {
  public:
   explicit RcLink(const LinkContext& context) : context_(context), tuning_(context.settings) {
-    std::string reasons;
+    std::vector<std::string> reasons;
     for (auto& port : rdma::open_ports(context.settings, context.log, max_ports)) {
       const std::string name = port->info().name();
       try {
         adapters_.push_back(std::make_unique<Adapter>(std::move(port), tuning_, context_));
       } catch (const Error& error) {
-        reasons += fmt::format("{}{}: {}", reasons.empty() ? "" : "; ", name, cause(error));
+        reasons.push_back(fmt::format("{}: {}", name, cause(error)));
       }
     }
-    if (adapters_.empty()) fail(Errc::unreachable, "{}", reasons);
+    if (adapters_.empty()) fail(Errc::unreachable, "{}", fmt::to_string(fmt::join(reasons, "; ")));
   }
 
   std::unique_ptr<Channel> open(const Meeting& meeting) override {

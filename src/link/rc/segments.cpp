@@ -11,27 +11,24 @@ constexpr std::size_t huge_page = std::size_t{2} << 20;
 
 }  // namespace
 
-void SegmentPool::Unmap::operator()(std::byte* memory) const { munmap(memory, size); }
-
-SegmentPool::Memory SegmentPool::allocate(std::size_t size) const {
+Mapping SegmentPool::allocate(std::size_t size) const {
   for (const std::string& allocator : tuning_.allocators) {
-    const bool huge = allocator == "huge";
-    const std::size_t length = huge ? round_up(size, huge_page) : size;
-    void* const at =
-        mmap(nullptr, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | (huge ? MAP_HUGETLB : 0), -1, 0);
-    if (at == MAP_FAILED) continue;
-    Memory memory(static_cast<std::byte*>(at), Unmap{length});
-    if (allocator != "thp" || madvise(at, length, MADV_HUGEPAGE) == 0) return memory;
+    try {
+      Mapping memory = allocator == "huge" ? Mapping(round_up(size, huge_page), MAP_HUGETLB) : Mapping(size);
+      if (allocator != "thp" || madvise(memory.data(), memory.size(), MADV_HUGEPAGE) == 0) return memory;
+    } catch (const Error& error) {
+      log_.debug("rc gets no buffers from \"{}\": {}", allocator, cause(error));
+    }
   }
   fail(Errc::out_of_resources, "no allocator of WEFT_IB_ALLOC could give {} bytes", size);
 }
 
 void SegmentPool::grow(std::size_t count) {
   count = std::min({count, tuning_.chunk_bytes / segment_size, tuning_.limit - size_});
-  Memory memory = allocate(count * segment_size);
-  auto region = port_.register_memory({memory.get(), count * segment_size}, IBV_ACCESS_LOCAL_WRITE);
+  Mapping memory = allocate(count * segment_size);
+  auto region = port_.register_memory({memory.data(), count * segment_size}, IBV_ACCESS_LOCAL_WRITE);
   Chunk& chunk = chunks_.emplace_back(Chunk{std::move(memory), std::move(region), std::vector<Segment>(count)});
-  std::byte* next = chunk.memory.get();
+  std::byte* next = chunk.memory.data();
   for (Segment& segment : chunk.segments) {
     segment.data = std::exchange(next, next + segment_size);
     segment.key = chunk.region->lkey;

@@ -3,11 +3,11 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include "base/clock.hpp"
 #include "base/list.hpp"
+#include "base/mapping.hpp"
 #include "link/link.hpp"
 #include "link/rc/tuning.hpp"
 #include "rdma/port.hpp"
@@ -49,18 +49,13 @@ class SegmentPool {
   std::size_t size() const { return size_; }
 
  private:
-  struct Unmap {
-    void operator()(std::byte* memory) const;
-    std::size_t size;
-  };
-  using Memory = std::unique_ptr<std::byte, Unmap>;
   struct Chunk {
-    Memory memory;
+    Mapping memory;
     rdma::Owned<ibv_mr> region;
     std::vector<Segment> segments;
   };
 
-  Memory allocate(std::size_t size) const;
+  Mapping allocate(std::size_t size) const;
   void grow(std::size_t count);
   bool try_to_grow();
 

@@ -16,6 +16,9 @@ constexpr std::size_t largest_piece = std::size_t{1} << 20;
 constexpr std::size_t smallest_stripe = std::size_t{64} << 10;
 // Bounds what is pinned for transfers, and what stop() waits for.
 constexpr std::size_t flight_limit = 4 * largest_piece;
+constexpr Duration stop_limit = 1s;  // as RemoteAccess::stop() promises
+constexpr std::size_t page = 4096;
+constexpr std::size_t bounce_size = max_frame / page * page;  // the whole pages that fit a segment
 
 ibv_send_wr request_for(const Transfer& transfer, std::uint64_t offset) {
   ibv_send_wr request{};
@@ -73,13 +76,17 @@ void Transfers::renew(std::uint32_t set, bool wanted) {
     while (wanted && lanes_.size() < terms_.paths) {
       lanes_.push_back(std::make_unique<Lane>(adapter_, static_cast<User&>(*this), Lane::Role::transfers));
     }
-  } catch (const Error& error) {
-    adapter_.report_failure("no RDMA to a peer: " + cause(error));
+  } catch (const std::exception& error) {
     lanes_.clear();
     state_ = State::off;
+    report_off(cause(error));
   }
   must_tell_ = true;
   connection_.serve_later();
+}
+
+void Transfers::report_off(std::string_view why) const {
+  adapter_.report_failure(fmt::format("no RDMA to a peer: {}", why));
 }
 
 void Transfers::tell() {
@@ -105,7 +112,7 @@ void Transfers::on_record(ConstSpan record) {
     }
     if (state_ == State::connected && theirs != State::made) state_ = State::ready;
   } catch (const Error& error) {
-    adapter_.report_failure("no RDMA to a peer: " + cause(error));
+    report_off(cause(error));
     renew(set_ + 1, false);
   }
 }
@@ -155,7 +162,7 @@ void Transfers::stop(std::uint32_t id) {
       (job.requests == 0 ? done_ : flying_).push_back(job);
     }
     if (list == &lost_) return;
-    for (const Time limit = after(1s); job.direct != 0; std::this_thread::yield()) {
+    for (const Time limit = after(stop_limit); job.direct != 0; std::this_thread::yield()) {
       if (failure_ != IBV_WC_SUCCESS || Clock::now() >= limit) return renew(set_ + 1, true);
       adapter_.drain_sends();
     }
@@ -168,7 +175,7 @@ std::size_t Transfers::serve(Sink& sink) {
     // Withdrawn memory is no fault of the path. After anything else, new lanes would only fail again.
     const bool withdrawn =
         failure_ == IBV_WC_REM_ACCESS_ERR || failure_ == IBV_WC_LOC_PROT_ERR || failure_ == IBV_WC_WR_FLUSH_ERR;
-    if (!withdrawn) adapter_.report_failure(fmt::format("no RDMA to a peer: {}", ibv_wc_status_str(failure_)));
+    if (!withdrawn) report_off(ibv_wc_status_str(failure_));
     renew(set_ + 1, withdrawn);
   }
   if (must_tell_) tell();
@@ -207,7 +214,7 @@ bool Transfers::post_next(Job& job) {
     job.into_extent = 0;
   }
   const Extent& extent = rest.extents.front();
-  const std::size_t stripe = std::clamp(round_up(job.size / lanes_.size(), 4096), smallest_stripe, largest_piece);
+  const std::size_t stripe = std::clamp(round_up(job.size / lanes_.size(), page), smallest_stripe, largest_piece);
   const std::size_t size = std::min<std::size_t>(
       {rest.local.run().size(), extent.size - job.into_extent, stripe, adapter_.port->info().max_message});
   ibv_send_wr request = request_for(rest, extent.offset + job.into_extent);
@@ -252,7 +259,7 @@ bool Transfers::place(const Job& job, const Lane& lane, ibv_send_wr& request, ib
   }
   work.segment = adapter_.send_pool.take();
   if (work.segment == nullptr) return false;
-  work.local = work.local.first(std::min(work.local.size(), max_frame / 4096 * 4096));
+  work.local = work.local.first(std::min(work.local.size(), bounce_size));
   if (!inbound) std::ranges::copy(work.local, work.segment->data);
   piece = work.segment->piece(job.atomic() ? sizeof(std::uint64_t) : work.local.size());
   return true;

@@ -62,6 +62,7 @@ class Transfers final : public RemoteAccess, private Lane::User {
   void on_broken(ibv_wc_status status, std::string_view why) override;
 
   void renew(std::uint32_t set, bool wanted);
+  void report_off(std::string_view why) const;
   void tell();
   std::size_t pump();
   bool post_next(Job& job);

@@ -42,8 +42,10 @@ UdQueue::UdQueue(const LinkContext& context, rdma::Port& port)
 
 // Gives the last packets, which say farewell, a moment to leave.
 UdQueue::~UdQueue() {
-  for (const Time end = after(closing_time); reap_sends(), reaped_ != posted_ && Clock::now() < end;) {
+  reap_sends();
+  for (const Time end = after(closing_time); reaped_ != posted_ && Clock::now() < end;) {
     std::this_thread::sleep_for(100us);
+    reap_sends();
   }
 }
 
@@ -68,10 +70,11 @@ int UdQueue::post_receives(std::span<const std::uint64_t> slots) {
   std::array<ibv_sge, batch> pieces;
   std::array<ibv_recv_wr, batch> requests;
   ibv_recv_wr* first = nullptr;
-  for (std::size_t i = slots.size(); i-- > 0; first = &requests[i]) {
+  for (std::size_t i = slots.size(); i-- > 0;) {
     pieces[i] = {reinterpret_cast<std::uintptr_t>(slot(slots[i])), static_cast<std::uint32_t>(slot_size_),
                  region_->lkey};
     requests[i] = {.wr_id = slots[i], .next = first, .sg_list = &pieces[i], .num_sge = 1};
+    first = &requests[i];
   }
   ibv_recv_wr* refused = nullptr;
   return first == nullptr ? 0 : ibv_post_recv(pair_.get(), first, &refused);

@@ -58,6 +58,7 @@ void require(Result result, std::string_view call) {
                                     "TIMEOUT",       "PERMISSION_ERROR", "DESCRIPTOR_ERROR", "ALIGNMENT_ERROR",
                                     "INVALID_STATE", "NO_MATCH",         "SIZE_ERROR",       "TRANSACTION_ERROR",
                                     "ILLEGAL_OP",    "ERROR_NOMEM"};
+  static_assert(names.size() == static_cast<std::size_t>(Result::error_nomem) + 1);
   if (result == Result::success) return;
   const auto code = static_cast<std::uint32_t>(result);
   if (code >= names.size()) fail(Errc::unreachable, "GNI_{} returned {}", call, code);

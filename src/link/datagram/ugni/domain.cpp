@@ -13,8 +13,9 @@ constexpr std::uint32_t cancel_timeout_ms = 100;
 
 // Unique on a node, short of PID namespaces. A pid has 22 bits; the top bit keeps clear of the ranks that MPI uses.
 std::uint32_t next_instance() {
+  constexpr unsigned count_bits = 9;
   static std::atomic<std::uint32_t> count = 0;
-  return 1U << 31 | static_cast<std::uint32_t>(getpid()) << 9 | (count++ & 0x1ff);
+  return 1U << 31 | static_cast<std::uint32_t>(getpid()) << count_bits | (count++ % (1U << count_bits));
 }
 
 }  // namespace
@@ -84,14 +85,22 @@ Port::~Port() {
   attachment_.posts_.erase(post_);
 }
 
-Result Port::post(const Datagram& out) {
+Result Port::post(const Datagram& out) try {
   out_ = out;
   in_.size = 0;
   const std::uint64_t id = attachment_.next_post_++;
   const auto length = static_cast<std::uint16_t>(sizeof out.size + out.size);
+  // First, since it may fail: a post that nobody collects would hide all later ones from the probe.
+  attachment_.posts_.emplace(id, this);
   const Result result = attachment_.api_.EpPostDataWId(endpoint_.get(), &out_, length, &in_, sizeof in_, id);
-  if (result == Result::success) attachment_.posts_.emplace(post_ = id, this);
+  if (result == Result::success) {
+    post_ = id;
+  } else {
+    attachment_.posts_.erase(id);
+  }
   return result;
+} catch (const std::bad_alloc&) {
+  return Result::error_nomem;
 }
 
 void Port::cancel() { attachment_.api_.EpPostDataCancelById(endpoint_.get(), post_); }

@@ -29,6 +29,7 @@ struct Datagram {
   std::uint64_t size = 0;
   std::array<std::byte, max_size> bytes{};
 };
+static_assert(sizeof(Address) == 8 && sizeof(Datagram) == max_datagram);
 
 class Port;
 

@@ -172,7 +172,7 @@ class UgniWire final : public Wire {
   std::map<Address, Outlet> outlets_;
   List<Outlet> active_;
   Timer timer_;
-  bool unposted_ = false;  // some wildcard is
+  bool unposted_ = false;  // a wildcard could not be posted, and is tried again
   bool armed_ = false;
 };
 
