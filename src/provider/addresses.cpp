@@ -110,8 +110,8 @@ Endpoint look_up(const char* node, const char* service, int family, int flags) {
   return end;
 }
 
-AddressVector::AddressVector(Domain& domain, fi_av_attr& attributes, void* context)
-    : Object(domain.mutex, av_base_table, context), format(domain.format), domain_(use(domain)) {
+AddressVector::AddressVector(Domain& owner, fi_av_attr& attributes, void* context)
+    : Object(owner.mutex, av_base_table, context), domain(use(owner)), format(owner.format) {
   if (attributes.name != nullptr) refuse(FI_ENOSYS, "fi_av_attr.name: address vectors cannot be shared by name");
   if ((attributes.flags & ~FI_SYMMETRIC) != 0) {
     refuse(FI_ENOSYS, "fi_av_attr.flags is {:#x}; only FI_SYMMETRIC is supported", attributes.flags);
@@ -126,8 +126,8 @@ const Name& AddressVector::at(fi_addr_t address) const {
 }
 
 fi_addr_t AddressVector::find(std::uint64_t worker) const {
-  const auto found = by_worker_.find(worker);
-  return found != by_worker_.end() ? found->second : FI_ADDR_NOTAVAIL;
+  const auto found = by_worker_.lower_bound({worker, 0});
+  return found != by_worker_.end() && found->first == worker ? found->second : FI_ADDR_NOTAVAIL;
 }
 
 fi_addr_t AddressVector::add(const Name& name) {
@@ -163,11 +163,10 @@ int AddressVector::insert_service(const char* node, const char* service, fi_addr
 int AddressVector::remove(fi_addr_t* numbers, std::size_t count, std::uint64_t flags) {
   check_flags("fi_av_remove", flags, 0);
   for (const fi_addr_t number : std::span(numbers, count)) {
-    const std::uint64_t worker = format.contact(at(number)).worker;
-    if (find(worker) == number) by_worker_.erase(worker);
+    by_worker_.erase({format.contact(at(number)).worker, number});
     names_[number].reset();
     free_.insert(number);
-    for (ActiveEndpoint* endpoint : domain_->endpoints) endpoint->forget(*this, number);
+    for (ActiveEndpoint* endpoint : domain->endpoints) endpoint->forget(*this, number);
   }
   return 0;
 }

@@ -3,7 +3,6 @@
 
 #include <rdma/fi_domain.h>
 
-#include <boost/unordered/unordered_flat_map.hpp>
 #include <functional>
 #include <optional>
 #include <set>
@@ -44,7 +43,7 @@ Endpoint look_up(const char* node, const char* service, int family, int flags);
 // A table, which serves as a map too. An address is only stored here; an endpoint dials it on first use.
 class AddressVector : public Object<fid_av, FI_CLASS_AV> {
  public:
-  AddressVector(Domain& domain, fi_av_attr& attributes, void* context);
+  AddressVector(Domain& owner, fi_av_attr& attributes, void* context);
 
   const Name& at(fi_addr_t address) const;  // refuses one that is not in use
   // Where the worker with this public id stands, or FI_ADDR_NOTAVAIL. Only Weft's own format has one.
@@ -55,15 +54,15 @@ class AddressVector : public Object<fid_av, FI_CLASS_AV> {
   int remove(fi_addr_t* numbers, std::size_t count, std::uint64_t flags);
   int lookup(fi_addr_t number, void* address, std::size_t* room);
 
+  const Use<Domain> domain;
   const Format format;
 
  private:
   fi_addr_t add(const Name& name);
 
-  Use<Domain> domain_;
   std::vector<std::optional<Name>> names_;
   std::set<fi_addr_t> free_;
-  boost::unordered_flat_map<std::uint64_t, fi_addr_t> by_worker_;
+  std::set<std::pair<std::uint64_t, fi_addr_t>> by_worker_;  // one worker may have several numbers
 };
 
 }  // namespace weft::provider

@@ -8,7 +8,7 @@ namespace weft::provider {
 namespace {
 
 constexpr std::size_t first_ring_size = 256;
-constexpr unsigned poll_anyway = 64;  // reads
+constexpr unsigned reads_per_forced_poll = 64;
 
 template <class Format>
 fi_ops_cq queue_table = {
@@ -96,8 +96,9 @@ template <class Format>
 ssize_t CompletionQueue::read(void* buffer, std::size_t count, fi_addr_t* sources) {
   // Programs read until the queue is empty, and only then act on what they got. Polling the links for that last read
   // would put a cache miss or a system call in front of every answer, so it is left to the read after it.
+  bool polls = !just_drained_ && tail_ - head_ < count;
   // One that always finds the entries of its own sends must still hear of what has arrived.
-  const bool polls = (!std::exchange(just_drained_, false) && tail_ - head_ < count) || ++unpolled_ % poll_anyway == 0;
+  if (!polls) polls = ++unpolled_ % reads_per_forced_poll == 0;
   if (polls || count == 0) progress();
   const ssize_t taken = take<Format>(buffer, count, sources);
   just_drained_ = polls && taken > 0 && head_ == tail_;
@@ -116,16 +117,13 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t /*flag
   if (failures_.empty()) return -FI_EAGAIN;
   Failure& failure = failures_.front();
   void* data = entry->err_data;
-  std::size_t size = entry->err_data_size;
-  // The text ends in a zero, also when it is cut to the caller's buffer.
-  const std::size_t room = size != 0 && data != nullptr && data != lent_text_.data() ? size : connection_data_size;
-  if (failure.text.empty()) {
-    size = 0;  // and the caller's buffer is left alone
-  } else {
-    failure.text.resize(std::min(failure.text.size(), room - 1));
-    failure.text.push_back('\0');
+  std::size_t size = 0;  // without a text, the caller's buffer is left alone
+  if (!failure.text.empty()) {
+    size = entry->err_data_size;
+    failure.text = failure.text.substr(0, max_error_data - 1) + '\0';
   }
   hand_over(std::move(failure.text), lent_text_, data, size);
+  if (size != 0) static_cast<char*>(data)[size - 1] = '\0';  // also when it was cut to the caller's buffer
   *entry = failure.entry;
   entry->err_data = data;
   entry->err_data_size = size;

@@ -306,7 +306,8 @@ void Connection::greet(const Arrival& acceptance) {
   static constexpr Listener listener = {[](Operation& hello, void* context) {
     Connection& self = *static_cast<Connection*>(context);
     if (self.state_ != State::greeting) return;
-    hello.error == no_error ? self.establish(self.peer_, self.accepted_data_) : self.end(hello.error);
+    if (hello.error != no_error) return self.end(hello.error);
+    self.establish(self.peer_, self.accepted_data_);
   }};
   const Contact acceptor = Contact::from_bytes(acceptance.header());
   const ConstSpan data = data_in(acceptance);

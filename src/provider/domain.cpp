@@ -109,17 +109,26 @@ Region::Region(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags
   key = attributes.requested_key;
   if (window_.rights == 0) return;  // local buffers need no registration
   if (!domain.regions.emplace(key, this).second) refuse(FI_ENOKEY, "the key {:#x} is in use", key);
-  for (ActiveEndpoint* const endpoint : domain.endpoints) expose(*endpoint);
+  try {
+    for (ActiveEndpoint* const endpoint : domain.endpoints) expose(*endpoint);
+  } catch (...) {
+    retire();
+    throw;
+  }
 }
 
 Region::~Region() {
-  if (window_.rights == 0) return;
+  if (window_.rights != 0) retire();
+}
+
+void Region::retire() {
   count_accesses();
   while (!exposures_.empty()) withdraw(*exposures_.back().endpoint);
   domain_->regions.erase(key);
 }
 
 void Region::expose(ActiveEndpoint& endpoint) {
+  exposures_.reserve(exposures_.size() + 1);  // so that nothing is exposed and then forgotten
   const Engine::Scope scope(endpoint.engine());
   exposures_.push_back({&endpoint, endpoint.engine().expose(window_, key)});
 }

@@ -87,6 +87,8 @@ class Region : public Object<fid_mr, FI_CLASS_MR> {
     std::uint64_t changing_reads = 0;
   };
 
+  void retire();
+
   const Use<Domain> domain_;
   Window window_;
   std::vector<Exposure> exposures_;

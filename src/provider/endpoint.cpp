@@ -1,7 +1,6 @@
 #include "provider/endpoint.hpp"
 
 #include <fmt/format.h>
-#include <netdb.h>
 #include <rdma/fi_collective.h>
 
 #include "provider/connections.hpp"
@@ -25,38 +24,6 @@ fi_ops_collective collective_table = {
     sizeof(fi_ops_collective), absent, absent, absent, absent, absent, absent, absent, absent, absent, absent, absent};
 
 }  // namespace
-
-Port::Port(const fi_info& info, const std::string& domain_secret)
-    : format(Format::of(info)), secret_(key_of(*info.ep_attr)) {
-  if (secret_.empty()) secret_ = domain_secret;
-  if (format.id == own_format) return;
-  source = read_sockaddr(info.src_addr, info.src_addrlen);
-  if (source.family() == AF_UNSPEC) source = look_up(nullptr, "0", format.family(), AI_PASSIVE);
-}
-
-Engine& Port::start() {
-  if (engine) return *engine;
-  const Options options{.listen = format.id == own_format ? "" : source.str(), .secret = secret_};
-  engine.reset(new Engine(options), [](Engine* ended) { ended->shut_down(); });
-  return *engine;
-}
-
-void Port::set_name(const void* address, std::size_t size) {
-  if (format.id == own_format) refuse(FI_EINVAL, "a name in Weft's own format is random, and cannot be set");
-  if (engine) refuse(FI_EOPBADSTATE, "the endpoint has its name already");
-  const Endpoint wanted = read_sockaddr(address, size);
-  if (wanted.family() != format.family()) refuse(FI_EINVAL, "the name is not of the endpoint's addr_format");
-  source = wanted;
-  start();
-}
-
-Name Port::name() {
-  const Contact& contact = start().contact();
-  if (format.id == own_format) return contact.fixed();
-  // A wildcard would tell a peer nothing.
-  const auto best = std::ranges::find(contact.candidates, format.family(), &Endpoint::family);
-  return name_of((source.wildcard() && best != contact.candidates.end() ? *best : source).with_port(contact.port));
-}
 
 const Listener ActiveEndpoint::transfer_listener = {
     [](Operation& operation, void* self) { static_cast<ActiveEndpoint*>(self)->transferred(operation); }};
@@ -139,7 +106,7 @@ int ActiveEndpoint::bind(struct fid* other, std::uint64_t flags) {
     case FI_CLASS_CQ: bind_queue(behind<CompletionQueue>(other), flags); break;
     case FI_CLASS_CNTR: bind_counter(behind<Counter>(other), flags); break;
     case FI_CLASS_AV:
-      if (&behind<AddressVector>(other).mutex != &mutex) refuse(FI_EINVAL, "the address vector is another domain's");
+      if (behind<AddressVector>(other).domain != domain_) refuse(FI_EINVAL, "the address vector is another domain's");
       addresses_ = use(behind<AddressVector>(other));
       break;
     case FI_CLASS_EQ:

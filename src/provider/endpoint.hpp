@@ -13,6 +13,7 @@
 
 #include "provider/domain.hpp"
 #include "provider/events.hpp"
+#include "provider/port.hpp"
 
 namespace weft::provider {
 
@@ -20,24 +21,6 @@ class Connection;
 
 // The active messages that endpoints send each other. The values are part of the wire format.
 enum class Handler : std::uint16_t { written, request, accept, reject, hello };
-
-// An endpoint's engine and its name. The engine starts when it is first needed, so that fi_setname can come before.
-class Port {
- public:
-  Port(const fi_info& info, const std::string& domain_secret);
-
-  Engine& start();
-  void stop() { engine.reset(); }
-  void set_name(const void* address, std::size_t size);
-  Name name();
-
-  const Format format;
-  Endpoint source;  // where to listen; of family AF_UNSPEC in Weft's own format
-  std::shared_ptr<Engine> engine;
-
- private:
-  std::string secret_;
-};
 
 // What a transfer has beside its buffers. FI_COMPLETION in `flags` says that its success is to be reported.
 struct Post {
@@ -230,11 +213,7 @@ inline void check_injected(std::size_t size) {
   if (size > inject_size) refuse(FI_EMSGSIZE, "{} bytes cannot be injected; inject_size is {}", size, inject_size);
 }
 
-inline std::size_t total_size(Pieces pieces) {
-  std::size_t size = 0;
-  for (const iovec& piece : pieces) size += piece.iov_len;
-  return size;
-}
+inline std::size_t total_size(Pieces pieces) { return Cursor(pieces).left(); }
 
 inline ActiveEndpoint& endpoint_of(fid_ep* handle) { return behind<ActiveEndpoint>(handle); }
 

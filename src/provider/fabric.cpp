@@ -1,5 +1,4 @@
-// The provider's entry point, its errors, and the fabric.
-#include <rdma/providers/fi_log.h>
+// The provider's entry point, and the fabric.
 #include <rdma/providers/fi_prov.h>
 
 #include "provider/connections.hpp"
@@ -7,20 +6,9 @@
 namespace weft::provider {
 namespace {
 
-struct Refusal {
-  int code;
-};
-
 int open_fabric(fi_fabric_attr* /*attributes*/, fid_fabric** result, void* context) {
   return attempt([&] { *result = new Fabric(context); });
 }
-
-fi_provider description = {
-    .version = FI_VERSION(WEFT_MAJOR, WEFT_MINOR),
-    .name = provider_name,
-    .getinfo = get_info,
-    .fabric = open_fabric,
-};
 
 template <class T, class Handle>
 int open_from_info(fid_fabric* handle, fi_info* info, Handle** result, void* context) {
@@ -62,65 +50,17 @@ fi_ops_fabric fabric_table = {
     .domain2 = absent,
 };
 
-// The settings themselves may be what is wrong.
-Log weft_log() {
-  try {
-    return Settings().log();
-  } catch (const Error&) {
-    return Log(Log::Level::warn);
-  }
-}
-
 }  // namespace
+
+fi_provider description = {
+    .version = FI_VERSION(WEFT_MAJOR, WEFT_MINOR),
+    .name = provider_name,
+    .getinfo = get_info,
+    .fabric = open_fabric,
+};
 
 Fabric::Fabric(void* context) : OwnMutex{Mutex(true)}, Object(own_mutex, fabric_base_table, context) {
   ops = &fabric_table;
-}
-
-void throw_refusal(int code, fmt::string_view format, fmt::format_args args) {
-  // Programs try several sets of hints as a matter of course.
-  const fi_log_level level = code == FI_ENODATA ? FI_LOG_INFO : FI_LOG_WARN;
-  FI_LOG(&description, level, FI_LOG_CORE, "%s\n", fmt::vformat(format, args).c_str());
-  throw Refusal{code};
-}
-
-void copy_text(std::string_view text, char* buffer, std::size_t room) {
-  if (room != 0) buffer[text.copy(buffer, room - 1)] = '\0';
-}
-
-int fabric_errno(Errc error) {
-  switch (error) {
-    case Errc::cancelled: return FI_ECANCELED;
-    case Errc::timed_out: return FI_ETIMEDOUT;
-    case Errc::truncated: return FI_ETRUNC;
-    case Errc::would_block: return FI_EAGAIN;
-    case Errc::unreachable: return FI_EHOSTUNREACH;
-    case Errc::peer_closed: return FI_ESHUTDOWN;
-    case Errc::peer_failed: return FI_ECONNRESET;
-    case Errc::access_denied: return FI_EACCES;
-    case Errc::out_of_range:
-    case Errc::invalid_argument: return FI_EINVAL;
-    case Errc::too_large: return FI_EMSGSIZE;
-    case Errc::out_of_resources: return FI_ENOMEM;
-    case Errc::unsupported: return FI_EOPNOTSUPP;
-  }
-  return FI_EOTHER;
-}
-
-int caught_errno() noexcept {
-  try {
-    throw;
-  } catch (const Refusal& refusal) {
-    return refusal.code;
-  } catch (const std::bad_alloc&) {
-    return FI_ENOMEM;
-  } catch (const Error& error) {
-    weft_log().warn("{}", cause(error));
-    return fabric_errno(static_cast<Errc>(error.code().value()));
-  } catch (const std::exception& error) {
-    weft_log().warn("{}", error.what());
-    return FI_EOTHER;
-  }
 }
 
 }  // namespace weft::provider

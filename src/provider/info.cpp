@@ -136,7 +136,8 @@ void fill_endpoint(const fi_ep_attr& wanted, fi_ep_type type, fi_ep_attr& attrib
   attributes.max_order_raw_size = at_most("ep_attr->max_order_raw_size", wanted.max_order_raw_size, max_atomic_bytes);
   attributes.max_order_war_size = at_most("ep_attr->max_order_war_size", wanted.max_order_war_size, max_atomic_bytes);
   attributes.max_order_waw_size = at_most("ep_attr->max_order_waw_size", wanted.max_order_waw_size, max_atomic_bytes);
-  // Any bit may be ignored on its own, so every layout of fields is served. This one says so.
+  // Any bit may be ignored on its own, so every layout of fields is served. This one says so, and its top bit
+  // is set because callers take leading zeros for bits that they cannot use.
   attributes.mem_tag_format = wanted.mem_tag_format != 0 ? wanted.mem_tag_format : 0xaaaa'aaaa'aaaa'aaaa;
   attributes.tx_ctx_cnt = at_most("ep_attr->tx_ctx_cnt", wanted.tx_ctx_cnt, 1);
   attributes.rx_ctx_cnt = at_most("ep_attr->rx_ctx_cnt", wanted.rx_ctx_cnt, 1);
@@ -169,7 +170,7 @@ void fill_domain(const fi_domain_attr& wanted, fi_domain_attr& attributes) {
   attributes.max_ep_stx_ctx = at_most("domain_attr->max_ep_stx_ctx", wanted.max_ep_stx_ctx, 0);
   attributes.max_ep_srx_ctx = at_most("domain_attr->max_ep_srx_ctx", wanted.max_ep_srx_ctx, 0);
   attributes.mr_iov_limit = at_most("domain_attr->mr_iov_limit", wanted.mr_iov_limit, 1);
-  attributes.max_err_data = at_most("domain_attr->max_err_data", wanted.max_err_data, connection_data_size);
+  attributes.max_err_data = at_most("domain_attr->max_err_data", wanted.max_err_data, max_error_data);
   attributes.caps = domain_caps;
   copy_key("domain_attr->auth_key_size", wanted, attributes);
 }

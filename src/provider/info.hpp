@@ -16,6 +16,7 @@ inline constexpr const char* provider_name = "weft";  // also that of its one fa
 // Open MPI and MPICH send what fits without asking for a completion, so this is as large as one frame allows.
 inline constexpr std::size_t inject_size = 8192;
 inline constexpr std::size_t connection_data_size = 256;
+inline constexpr std::size_t max_error_data = connection_data_size;  // a rejection's data is an error's
 
 inline constexpr std::uint64_t remote_levels = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE | FI_MATCH_COMPLETE;
 // What may stand in `op_flags`.

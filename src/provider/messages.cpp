@@ -158,8 +158,12 @@ ssize_t ActiveEndpoint::receive(Selector selector, Pieces buffers, const Post& p
   // Some programs pass flags that speak of the sender's side.
   constexpr std::uint64_t idle_flags = FI_MORE | FI_REMOTE_CQ_DATA | FI_INJECT_COMPLETE | remote_levels;
   check_flags("a receive", post.flags, receive_flags | idle_flags | FI_PEEK | FI_CLAIM | FI_DISCARD);
-  if ((post.flags & (FI_PEEK | FI_CLAIM)) != 0) {
-    (post.flags & FI_PEEK) != 0 ? peek(selector, post) : take_claimed(buffers, post);
+  if ((post.flags & FI_PEEK) != 0) {
+    peek(selector, post);
+    return 0;
+  }
+  if ((post.flags & FI_CLAIM) != 0) {
+    take_claimed(buffers, post);
     return 0;
   }
   if ((post.flags & FI_DISCARD) != 0) refuse(FI_EBADFLAGS, "FI_DISCARD needs FI_PEEK or FI_CLAIM");

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <rdma/fabric.h>
+#include <rdma/providers/fi_prov.h>
 
 #include <atomic>
 #include <cstdint>
@@ -13,6 +14,8 @@
 #include "base/error.hpp"
 
 namespace weft::provider {
+
+extern fi_provider description;
 
 // ---- Errors
 
@@ -97,7 +100,6 @@ template <class Handle, std::size_t Class>
 class Object : public Handle {
  public:
   using Base = Handle;
-  static constexpr std::size_t fabric_class = Class;
 
   Object(const Object&) = delete;
   Object& operator=(const Object&) = delete;

@@ -10,14 +10,6 @@ constexpr Duration spin_time = 50us;
 
 }  // namespace
 
-void Mutex::take() {
-  if (!wanted_.load(std::memory_order_relaxed) && held_.try_lock()) return;
-  const std::lock_guard next(turnstile_);
-  wanted_.store(true, std::memory_order_relaxed);
-  held_.lock();
-  wanted_.store(false, std::memory_order_relaxed);
-}
-
 Waitable::Waitable(Mutex& mutex, fi_wait_obj kind) : kind_(kind), mutex_(mutex) {
   if (kind != FI_WAIT_NONE && kind != FI_WAIT_UNSPEC && kind != FI_WAIT_FD && kind != FI_WAIT_YIELD) {
     refuse(FI_ENOSYS, "wait_obj is {}; FI_WAIT_NONE, _UNSPEC, _FD and _YIELD are supported", static_cast<int>(kind));

@@ -49,7 +49,7 @@ class Waitable {
   int wait_control(int command, void* argument);
 
  private:
-  virtual void progress() { drive(); }
+  virtual void progress() = 0;
   virtual bool has_news() const = 0;
 
   int fd();

@@ -13,10 +13,10 @@ namespace {
 [[maybe_unused]] const bool chosen =
     setenv("FI_PROVIDER_PATH", PROVIDER_PATH, 1) + setenv("FI_PROVIDER", "weft", 1) == 0;
 
-std::vector<const Node*> nodes;
+std::vector<const Node*> live_nodes;
 
 void drive_all() {
-  for (const Node* node : nodes) fi_cq_read(node->queue.get(), nullptr, 0);
+  for (const Node* node : live_nodes) fi_cq_read(node->queue.get(), nullptr, 0);
 }
 
 }  // namespace
@@ -58,10 +58,10 @@ Node::Node(Info from, const Shape& shape, fid_fabric* listener) : info(std::move
   ok(fi_ep_bind(ep, info->ep_attr->type == FI_EP_MSG ? &events->fid : &addresses->fid, 0));
   if (shape.before_enabling) shape.before_enabling(*this);
   ok(fi_enable(ep));
-  nodes.push_back(this);
+  live_nodes.push_back(this);
 }
 
-Node::~Node() { std::erase(nodes, this); }
+Node::~Node() { std::erase(live_nodes, this); }
 
 std::string Node::name() const {
   std::string bytes(FI_NAME_MAX, '\0');

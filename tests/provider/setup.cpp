@@ -127,6 +127,17 @@ TEST(ProviderAddresses, ATableTakesTheLowestFreeIndexAndForgetsWhoWasThere) {
   EXPECT_EQ(second.next().op_context, context(1));
 }
 
+TEST(ProviderAddresses, AWorkerThatWasInsertedTwiceKeepsItsOtherNumber) {
+  Nodes nodes({.adjust = [](fi_info& hints) { hints.caps |= FI_SOURCE; }});
+  fi_addr_t first = 0;
+  const fi_addr_t second = nodes.b.insert(nodes.a.name());
+  ok(fi_av_remove(nodes.b.addresses.get(), &first, 1, 0));
+  ok(fi_recv(nodes.b.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, context(1)));
+  EXPECT_EQ(outcome_of_sending(nodes.a, 0), 0);
+  EXPECT_EQ(nodes.b.next().op_context, context(1));
+  EXPECT_EQ(nodes.b.source, second);
+}
+
 TEST(ProviderAddresses, OnesThatAreNeverUsedCostNoSystemCall) {
   if (sanitized) GTEST_SKIP() << "a sanitizer makes system calls of its own";
   Process child([](Pipe& /*pipe*/) {
