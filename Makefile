@@ -36,7 +36,8 @@ deps:
 	$(call need,$(BUILD_PACKAGES) $(TEST_PACKAGES))
 
 install: all
-	cmake --install build/product --prefix $(PREFIX)
+	$(if $(shell mkdir -p $(PREFIX) 2>/dev/null && test -w $(PREFIX) && echo writable),,$(SUDO)) \
+	  cmake --install build/product --prefix $(PREFIX)
 
 demo: all
 	tools/demo build/product/bin

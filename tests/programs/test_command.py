@@ -127,6 +127,10 @@ class Run(ProgramTest):
             process = self.start(self.weft, *run, "sh", "-c", 'printf "%s|" "$@" >&2; exit 7', "sh", *words)
             self.assertEqual(self.finish(process, status=7), "|".join(words) + "|")
 
+    def test_names_what_a_command_with_its_own_forwarding_must_add(self) -> None:
+        process = self.start(self.weft, "run", "--", "sh", "-c", "exit 7", "-x", WEFT_LINKS="tcp")
+        self.assertRegex(self.finish(process, status=7), "an -x for each of FI_PROVIDER_PATH;.*WEFT_LINKS")
+
     def test_says_what_is_missing(self) -> None:
         self.assertIn("cannot run ./absent", self.finish(self.start(self.weft, "run", "--", "./absent"), status=1))
         self.provider.unlink()

@@ -30,14 +30,14 @@ void print_markdown() {
 void print_records(const Settings& settings) {
   std::vector<Record> records;
   for (const Setting& setting : setting_table()) {
-    records.push_back({{"name", std::string(setting.name)},
+    records.push_back({{"name", setting.name},
                        {"variable", setting.variable()},
-                       {"type", std::string(setting.type_name())},
+                       {"type", setting.type_name()},
                        {"value", shown_value(setting, settings)},
                        {"source", source_of(setting, settings)},
-                       {"default", std::string(setting.fallback)},
+                       {"default", setting.fallback},
                        {"range", setting.range()},
-                       {"help", std::string(setting.help)}});
+                       {"help", setting.help}});
   }
   print_json({{"settings", records}});
 }
@@ -66,7 +66,8 @@ void show_config(Format format) {
   }
   const Settings settings;
   allowed_links(settings);  // refuses a link that does not exist, as a worker would
-  format == Format::json ? print_records(settings) : print_text(settings);
+  if (format == Format::json) return print_records(settings);
+  print_text(settings);
 }
 
 }  // namespace weft::tool

@@ -55,7 +55,8 @@ void print_capabilities(const DeviceSurvey::Device& device, std::string_view hea
   const auto print_line = [&] { fmt::print("    {:10}{}\n", std::exchange(heading, ""), std::exchange(line, "")); };
   for (const DeviceSurvey::Capability& each : device.capabilities) {
     if (each.built != built || each.available != available) continue;
-    if (line.size() + each.name.size() > 84) print_line();
+    constexpr std::size_t line_width = 84;
+    if (line.size() + each.name.size() > line_width) print_line();
     line += " " + each.name;
   }
   if (!line.empty()) print_line();
@@ -67,7 +68,7 @@ Record record_of(const DeviceSurvey::Port& port) {
   for (const DeviceSurvey::Gid& gid : port.gids) {
     gids.push_back({{"index", gid.index}, {"address", gid.address}, {"interface", gid.interface}});
   }
-  return {{"name", port.name},     {"layer", std::string(port.roce ? "ethernet" : "infiniband")},
+  return {{"name", port.name},     {"layer", port.roce ? "ethernet" : "infiniband"},
           {"active", port.active}, {"gigabits_per_s", port.gigabits},
           {"mtu", port.mtu},       {"paths", port.paths},
           {"gids", gids},          {"problem", port.problem}};

@@ -52,8 +52,9 @@ void check_limits(Report& report, bool has_rdma) {
   rlimit limit{};
   getrlimit(RLIMIT_NOFILE, &limit);
   const bool few = limit.rlim_cur < 4096;
-  report.add(few ? warning : ok, "descriptors", fmt::format("{}; each connected peer takes one", limit.rlim_cur),
-             few ? "for more peers than that, raise `ulimit -n`" : "");
+  report.add(few ? warning : ok, "descriptors",
+             fmt::format("{}; peers may take half, and further ones use a datagram link", limit.rlim_cur),
+             few ? "for more peers on the faster links, raise `ulimit -n`" : "");
   if (!has_rdma) return;
   getrlimit(RLIMIT_MEMLOCK, &limit);
   if (limit.rlim_cur == RLIM_INFINITY) return report.add(ok, "locked memory", "unlimited");
@@ -107,7 +108,11 @@ void check_link(Report& report, const std::string& link, const std::string& addr
   std::vector<Measurement> results;
   const Reporter keep = [&](const Measurement& result) { results.push_back(result); };
   try {
-    address.empty() ? measure_here(plan, keep) : measure_against(address, plan, keep);
+    if (address.empty()) {
+      measure_here(plan, keep);
+    } else {
+      measure_against(address, plan, keep);
+    }
     report.add(
         ok, link,
         fmt::format("{:.2f} us, {:.3f} GB/s", results.at(0).latency_us(), results.at(1).bytes_per_second() / 1e9));

@@ -47,7 +47,7 @@ void show_info(Format format) {
     for (const LinkStatus& link : links) {
       records.push_back({{"name", link.name}, {"usable", link.usable}, {"detail", link.detail}});
     }
-    print_json({{"version", std::string(version())}, {"links", records}, {"rdma_devices", devices.records()}});
+    print_json({{"version", version()}, {"links", records}, {"rdma_devices", devices.records()}});
     return;
   }
   fmt::print("Weft {}\n\nLinks, fastest first:\n", version());

@@ -1,22 +1,17 @@
-// What the command prints as JSON. Only json.cpp includes the JSON library, which is slow to compile.
+// What the command prints as JSON.
 #pragma once
 
-#include <cstdint>
-#include <string>
-#include <variant>
-#include <vector>
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
 
 namespace weft::tool {
 
-struct Field;
-using Record = std::vector<Field>;
+using Record = nlohmann::ordered_json;
 
-struct Field {
-  std::string name;
-  std::variant<bool, std::uint64_t, double, std::string, std::vector<Record>> value;
-};
-
-// Writes one object on one line of standard output.
-void print_json(const Record& record);
+// Writes one object on one line of standard output. Text from the environment or a device need not be UTF-8.
+inline void print_json(const Record& record) {
+  fmt::print("{}\n", record.dump(-1, ' ', false, Record::error_handler_t::replace));
+}
 
 }  // namespace weft::tool

@@ -58,7 +58,9 @@ Trial trial_of(const PerfArguments& given) {
     return trial;
   }
   if (given.active) throw CLI::ValidationError("--active is for latency and stream");
-  trial.operation = given.test == "put" ? Operation::put : given.test == "get" ? Operation::get : Operation::atomic;
+  const std::map<std::string, Operation> accesses{
+      {"put", Operation::put}, {"get", Operation::get}, {"atomic", Operation::atomic}};
+  trial.operation = accesses.at(given.test);
   return trial;
 }
 

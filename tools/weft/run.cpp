@@ -57,6 +57,9 @@ std::vector<Variable> variables_for(const std::vector<std::string>& command) {
   // Open MPI refuses this list together with -x.
   if (std::ranges::find(command, "-x") == command.end()) {
     variables.push_back({"OMPI_MCA_mca_base_env_list", names_to_forward()});
+  } else {
+    fmt::print(stderr, "weft run: since the command has -x, ranks on other hosts need an -x for each of {}\n",
+               names_to_forward());
   }
   for (Variable& variable : variables) {
     if (const char* const chosen = std::getenv(variable.name.c_str())) variable.value = chosen;

@@ -31,10 +31,10 @@ void print_record(const Measurement& result) {
                    {"messages_per_s", result.per_second()},
                    {"bytes_per_s", result.bytes_per_second()}};
   if (trial.operation >= Operation::put) {
-    record.insert(record.end(), {{"memory", memory_name(trial)}, {"blocks", std::uint64_t{trial.blocks}}});
+    record.update({{"memory", memory_name(trial)}, {"blocks", trial.blocks}});
   }
   if (const auto& tail = result.percentiles) {
-    record.insert(record.end(), {{"p50_us", tail->p50_us}, {"p99_us", tail->p99_us}, {"p999_us", tail->p999_us}});
+    record.update({{"p50_us", tail->p50_us}, {"p99_us", tail->p99_us}, {"p999_us", tail->p999_us}});
   }
   print_json(record);
 }
@@ -72,7 +72,8 @@ void run_perf(const PerfCommand& command, Format format) {
   const Reporter report = [&](const Measurement& result) {
     if (format == Format::text && first) print_heading(result);
     first = false;
-    format == Format::text ? print_row(result) : print_record(result);
+    const auto print = format == Format::text ? print_row : print_record;
+    print(result);
     std::fflush(stdout);
   };
   if (command.connect.empty()) {

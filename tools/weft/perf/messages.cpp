@@ -64,10 +64,7 @@ class ActiveMessages final : public Workload {
   void run(std::uint64_t count) override {
     const Peer peer = side_.peer();
     const auto send = [&](std::size_t offset) { return peer.send_active(handler, {}, source(offset)); };
-    if (!trial_.latency) {
-      side_.leads() ? pipeline(count, send) : await(count);
-      return;
-    }
+    if (!trial_.latency) return side_.leads() ? pipeline(count, send) : await(count);
     while (count-- != 0) {
       if (!side_.leads()) await(1);
       send(next_offset()).get();

@@ -24,7 +24,9 @@ struct Trial {
   std::uint8_t latency = 0;    // one at a time; messages and puts go back and forth
   std::uint8_t allocated = 0;  // the target is from Worker::allocate(), not exposed heap memory
   std::uint8_t verify = 0;
+  std::uint32_t unused = 0;
 };
+static_assert(std::has_unique_object_representations_v<Trial>);
 
 // Throws Error if the trial makes no sense.
 void check_trial(const Trial& trial);

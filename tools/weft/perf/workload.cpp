@@ -5,6 +5,7 @@
 #include <random>
 
 #include "base/error.hpp"
+#include "base/settings.hpp"
 
 namespace weft::tool {
 namespace {
@@ -44,11 +45,11 @@ void check_trial(const Trial& trial) {
   };
   using enum Operation;
   require(trial.operation <= atomic, "the test is unknown");
-  require(trial.size <= largest_size, "--size is at most 64GiB");
+  require(trial.size <= largest_size, "--size is at most " + size_text(largest_size));
   require(trial.size != 0 || trial.operation <= active, "--size 0 is for messages only");
   require(trial.size == sizeof(std::uint64_t) || trial.operation != atomic, "an atomic works on 8 bytes");
-  require(trial.window >= 1 && trial.window <= widest_window, "--window is 1 to 65536");
-  require(trial.blocks >= 1 && trial.blocks <= most_blocks, "--blocks is 1 to 16777216");
+  require(trial.window >= 1 && trial.window <= widest_window, fmt::format("--window is 1 to {}", widest_window));
+  require(trial.blocks >= 1 && trial.blocks <= most_blocks, fmt::format("--blocks is 1 to {}", most_blocks));
   if (trial.blocks == 1) return;
   require((trial.operation == put || trial.operation == get) && !trial.latency,
           "--blocks is for put and get, without --latency");
