@@ -13,9 +13,10 @@ constexpr std::uint64_t millisecond = 1'000'000;
 constexpr std::uint64_t day = 86'400'000 * millisecond;
 
 constexpr Setting all_settings[] = {
-    {"links", list, "", "The links to use, in order of preference. Empty: all that work here, fastest first."},
+    {"links", list, "",
+     "The links to use, in order of preference. Empty: those that work of shm, rc, tcp, ud, udp and ugni."},
     {"listen", text, "",
-     "The `host:port` to listen on. Empty: any port, open only to those who were given the worker's address."},
+     "The `host:port` to listen on. Empty: any port, open only to those who have the worker's address or its secret."},
     {"interfaces", list, "", "The network interfaces to listen on and to name in the address. Empty: all."},
     {"secret", secret, "", "A text that all peers share. Workers with another one, or none, are refused."},
     {"open", flag, "no", "Admit anyone who dials `listen`, though it is not on loopback and there is no secret."},
@@ -88,8 +89,10 @@ constexpr Setting all_settings[] = {
     {"ib_rx_grow_factor", count, "2", "The same for receive buffers.", 1, 16},
     {"ib_tx_max_chunk_size", size, "2MiB", "The largest chunk of send buffers.", 64 * kib, gib},
     {"ib_rx_max_chunk_size", size, "2MiB", "The largest chunk of receive buffers.", 64 * kib, gib},
-    {"ib_tx_max_bufs", count, "inf", "The most send buffers. Their queues bound them too.", 1, gib, "inf"},
-    {"ib_rx_max_bufs", count, "inf", "The most receive buffers. The peers' windows bound them too.", 4, gib, "inf"},
+    {"ib_tx_max_bufs", count, "inf", "The most send buffers; at least `ib_tx_bufs_grow`. Their queues bound them too.",
+     1, gib, "inf"},
+    {"ib_rx_max_bufs", count, "inf",
+     "The most receive buffers; at least `ib_rx_bufs_grow`. The peers' windows bound them too.", 4, gib, "inf"},
     {"ib_rc_window", count, "64", "Receive buffers that one peer may fill before they are emptied.", 2, 64 * kib},
     {"ib_rc_signal_interval", count, "64", "Inline sends for each completion; at most a quarter of their queue.", 1,
      mib},
