@@ -114,13 +114,10 @@ inline Operation& Hub::receive(const Selector& selector, Pieces buffers) {
 
 // Takes the receive for an arriving message out of its queue.
 inline Operation* Hub::match(Space space, std::uint64_t tag, std::uint64_t source, std::size_t size) {
-  PostedQueue& posted = queues(space).posted;
-  Operation* const receive = posted.find(tag, source);
-  if (receive == nullptr) return nullptr;
-  if (receive->kind == Operation::Kind::receive_many) [[unlikely]] {
+  Operation* const receive = queues(space).posted.match(tag, source);
+  if (receive != nullptr && receive->kind == Operation::Kind::receive_many) [[unlikely]] {
     return &carve(*receive, size);
   }
-  posted.remove(*receive);
   return receive;
 }
 

@@ -12,13 +12,7 @@ Chain<Operation>& chain(Operation& receive, std::size_t slot) { return receive.m
 Chain<Arrival>& chain(Arrival& message, std::size_t slot) { return message.chains[slot]; }
 
 template <class T>
-T* first_of(const Index<T>& index, const Pattern& key) {
-  const auto found = index.find(key);
-  return found == index.end() ? nullptr : found->record;
-}
-
-template <class T>
-void insert(Index<T>& index, T& record, std::size_t slot) {
+[[gnu::always_inline]] inline void insert(Index<T>& index, T& record, std::size_t slot) {
   const auto [entry, first] = index.insert(Head<T>{&record});
   T& head = *entry->record;
   T& tail = first ? record : *chain(head, slot).previous;
@@ -27,36 +21,60 @@ void insert(Index<T>& index, T& record, std::size_t slot) {
   chain(head, slot).previous = &record;
 }
 
+// `entry` is that of the record's key.
 template <class T>
-void erase(Index<T>& index, T& record, std::size_t slot) {
+[[gnu::always_inline]] inline void erase(Index<T>& index, typename Index<T>::iterator entry, T& record,
+                                         std::size_t slot) {
   const auto [previous, next] = chain(record, slot);
   if (next == &record) {
-    index.erase(Head<T>{&record});
+    index.erase(entry);
     return;
   }
   chain(*previous, slot).next = next;
   chain(*next, slot).previous = previous;
-  if (T*& head = index.find(Head<T>{&record})->record; head == &record) head = next;
+  if (entry->record == &record) entry->record = next;
 }
 
 }  // namespace
 
-Operation* PostedQueue::search(std::uint64_t tag, std::uint64_t source) {
-  Operation* best = nullptr;
-  for (const ShapeInUse& each : shapes_) {
-    Operation* const found = first_of(index_, each.shape.key(tag, source));
-    if (found != nullptr && (best == nullptr || found->order < best->order)) best = found;
-  }
-  if (best != nullptr) return best;
+[[gnu::always_inline]] inline void PostedQueue::unindex(Operation& receive, Index<Operation>::iterator entry,
+                                                        ShapeInUse& shape) {
+  erase(index_, entry, receive, 0);
+  receive.indexed = false;
+  if (--shape.receives != 0) return;
+  shape = shapes_.back();
+  shapes_.pop_back();
+}
 
+void PostedQueue::unindex(Operation& receive) {
+  const Pattern pattern = pattern_of(receive);
+  unindex(receive, index_.find(key_of(pattern)), *std::ranges::find(shapes_, Shape::of(pattern), &ShapeInUse::shape));
+}
+
+Operation* PostedQueue::search(std::uint64_t tag, std::uint64_t source) {
+  auto best = index_.end();
+  ShapeInUse* its_shape = nullptr;
+  for (ShapeInUse& each : shapes_) {
+    const auto found = index_.find(each.shape.key(tag, source));
+    if (found == index_.end() || (its_shape != nullptr && best->record->order < found->record->order)) continue;
+    best = found;
+    its_shape = &each;
+  }
+  if (its_shape == nullptr) return search_unindexed(tag, source);
+  Operation& receive = *best->record;
+  if (receive.kind != Operation::Kind::receive_many) unindex(receive, best, *its_shape);
+  return &matched(receive);
+}
+
+[[gnu::noinline]] Operation* PostedQueue::search_unindexed(std::uint64_t tag, std::uint64_t source) {
   auto next = unindexed_.begin();
   for (std::size_t passed = 0; next != unindexed_.end() && passed < short_scan; ++passed, ++next) {
-    if (pattern_of(*next).accepts(tag, source)) return &*next;
+    if (pattern_of(*next).accepts(tag, source)) return &matched(*next);
   }
   if (next == unindexed_.end()) return nullptr;
   while (!unindexed_.empty()) {
     Operation& receive = unindexed_.front();
-    if (pattern_of(receive).accepts(tag, source)) return &receive;
+    if (pattern_of(receive).accepts(tag, source)) return &matched(receive);
     index(receive);
   }
   return nullptr;
@@ -77,14 +95,6 @@ void PostedQueue::index(Operation& receive) {
   indexed_.push_back(receive);
 }
 
-void PostedQueue::unindex(Operation& receive) {
-  const Pattern pattern = pattern_of(receive);
-  const auto known = std::ranges::find(shapes_, Shape::of(pattern), &ShapeInUse::shape);
-  if (--known->receives == 0) shapes_.erase(known);
-  erase(index_, receive, 0);
-  receive.indexed = false;
-}
-
 void PostedQueue::for_each(const std::function<void(Operation&)>& visit) {
   for (List<Operation>* const list : {&indexed_, &unindexed_}) {
     for (auto next = list->begin(); next != list->end();) visit(*next++);
@@ -95,7 +105,7 @@ void UnexpectedQueue::remove(Arrival& message) {
   for (std::size_t slot = 0; slot < indices_.size(); ++slot) {
     ShapeIndex& each = indices_[slot];
     if (each.last == nullptr || each.last->order < message.order) continue;
-    erase(each.index, message, slot);
+    erase(each.index, each.index.find(Head<Arrival>{&message}), message, slot);
     if (each.last != &message) continue;
     each.last = &messages_.front() == &message ? nullptr : &*std::prev(messages_.iterator_to(message));
   }
@@ -112,7 +122,7 @@ Arrival* UnexpectedQueue::search(const Pattern& pattern) {
 
   const std::size_t slot = index_for(Shape::of(pattern));
   ShapeIndex& chosen = indices_[slot];
-  if (Arrival* const found = first_of(chosen.index, key_of(pattern))) return found;
+  if (const auto found = chosen.index.find(key_of(pattern)); found != chosen.index.end()) return found->record;
   next = chosen.last == nullptr ? messages_.begin() : std::next(messages_.iterator_to(*chosen.last));
   for (; next != messages_.end(); ++next) {
     if (pattern.accepts(next->tag, next->peer.id)) return &*next;

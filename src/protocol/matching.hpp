@@ -82,11 +82,11 @@ class PostedQueue {
   Operation* oldest() { return shapes_.empty() && !unindexed_.empty() ? &unindexed_.front() : nullptr; }
   void remove_oldest() { unindexed_.pop_front(); }
 
-  // The oldest receive that accepts such a message. It stays in the queue.
-  Operation* find(std::uint64_t tag, std::uint64_t source) {
+  // The oldest receive that accepts such a message, or null. It leaves the queue, unless it takes many.
+  Operation* match(std::uint64_t tag, std::uint64_t source) {
     if (shapes_.empty()) [[likely]] {
       if (unindexed_.empty()) return nullptr;
-      if (pattern_of(unindexed_.front()).accepts(tag, source)) return &unindexed_.front();
+      if (pattern_of(unindexed_.front()).accepts(tag, source)) return &matched(unindexed_.front());
     }
     return search(tag, source);
   }
@@ -100,9 +100,15 @@ class PostedQueue {
     std::size_t receives;
   };
 
+  static Operation& matched(Operation& receive) {
+    if (receive.kind != Operation::Kind::receive_many) receive.unlink();
+    return receive;
+  }
   Operation* search(std::uint64_t tag, std::uint64_t source);
+  Operation* search_unindexed(std::uint64_t tag, std::uint64_t source);
   void index(Operation& receive);
   void unindex(Operation& receive);
+  void unindex(Operation& receive, Index<Operation>::iterator entry, ShapeInUse& shape);
 
   List<Operation> unindexed_;  // each is younger than all that are indexed
   std::vector<ShapeInUse> shapes_;

@@ -145,8 +145,7 @@ void Hub::add_unexpected(Arrival& message) {
   Queues& mine = queues(message.space);
   mine.unexpected.add(message);
   ++events_;
-  while (Operation* const watch = mine.watches.find(message.tag, message.peer.id)) {
-    mine.watches.remove(*watch);
+  while (Operation* const watch = mine.watches.match(message.tag, message.peer.id)) {
     report(*watch, message);
     finish(*watch, no_error);
   }
