@@ -1,7 +1,9 @@
 // Storage for objects of one type that come and go at message rate.
 #pragma once
 
+#ifdef WEFT_SANITIZED
 #include <sanitizer/asan_interface.h>
+#endif
 
 #include <array>
 #include <cstddef>
@@ -29,7 +31,7 @@ class Pool {
   template <class... Args>
   T* make_spare(Args&&... args) {
     Slot* const slot = free_;
-    ASAN_UNPOISON_MEMORY_REGION(slot, sizeof(Slot));
+    allow(slot);
     free_ = slot->next;
     ++live_;
     return new (slot) T(std::forward<Args>(args)...);
@@ -55,10 +57,19 @@ class Pool {
   };
   using Block = std::array<Slot, 64>;
 
+  // So that AddressSanitizer sees the use of an object that has been given back.
+#ifdef WEFT_SANITIZED
+  static void allow(Slot* slot) { ASAN_UNPOISON_MEMORY_REGION(slot, sizeof(Slot)); }
+  static void forbid(Slot* slot) { ASAN_POISON_MEMORY_REGION(slot, sizeof(Slot)); }
+#else
+  static void allow(Slot* /*slot*/) {}
+  static void forbid(Slot* /*slot*/) {}
+#endif
+
   void give(void* storage) noexcept {
     auto* const slot = new (storage) Slot;
     slot->next = std::exchange(free_, slot);
-    ASAN_POISON_MEMORY_REGION(slot, sizeof(Slot));
+    forbid(slot);
   }
 
   [[gnu::noinline]] void grow() {

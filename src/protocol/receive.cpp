@@ -138,8 +138,9 @@ bool Session::starve() {
   const std::size_t fits = std::min(body.size(), receive->cursor.left());
   receive->cursor.copy_in(body.data(), fits);
   hub_.finish(*receive, fits == body.size() ? no_error : Errc::truncated);
-  if ((header.flags & message_flag::ack) != 0)
+  if ((header.flags & message_flag::ack) != 0) {
     answer(header.id, no_error, (header.flags & message_flag::ack_matched) != 0);
+  }
   if (account.low()) [[unlikely]] {
     replenish(0);
   }

@@ -311,8 +311,8 @@ BulkResult ShmChannel::write_bulk(StreamId stream, Cursor& source) {
 
 bool ShmChannel::deliver_other(const RingReader::Record& record) {
   if (record.type == RecordType::skip) return true;
-  if (record.type == RecordType::frame)
-    return sink_->on_frame(record.payload);  // it has come just now, or is malformed
+  // A frame here has come just now, or is malformed.
+  if (record.type == RecordType::frame) return sink_->on_frame(record.payload);
   const bool named = record.type == RecordType::chunk && record.payload.size() == sizeof(ChunkRecord);
   const ChunkRecord chunk = named ? load<ChunkRecord>(record.payload.data()) : ChunkRecord{};
   if (chunk.size == 0 || chunk.size > chunk_size || chunk.chunk >= chunk_count) {
