@@ -19,9 +19,11 @@ TEST(ProviderAccess, WritesAreVisibleWhenTheyCompleteAndReadsBringThemBack) {
   EXPECT_EQ(fi_mr_key(region.get()), region_key);
   for (const std::size_t size : {0 * kib, kib, mib + 1}) {
     const Data sent = pattern(size, size);
+    meet_keepers();
     ok(fi_write(nodes.a.ep, sent.data(), size, nullptr, 0, 3, region_key, context(1)));
     const fi_cq_err_entry write = nodes.a.next();
     EXPECT_EQ(std::tuple(write.err, write.op_context, write.flags), std::tuple(0, context(1), FI_RMA | FI_WRITE));
+    meet_keepers();
     EXPECT_TRUE(has_pattern(std::span(memory).subspan(3, size), size));
     Data got(size);
     const std::array<iovec, 2> halves{{{got.data(), size / 2}, {got.data() + (size / 2), size - (size / 2)}}};
@@ -61,9 +63,11 @@ TEST(ProviderAccess, ARegionMayBeTheWholeAddressSpaceAndOlderThanItsEndpoint) {
   Node node;
   node.insert(target.name());
   std::uint64_t word = 0;
+  meet_keepers();
   ok(fi_write(node.ep, &region_key, sizeof region_key, nullptr, 0, reinterpret_cast<std::uintptr_t>(&word), region_key,
               nullptr));
   EXPECT_EQ(node.next().err, 0);
+  meet_keepers();
   EXPECT_EQ(word, region_key);
   region.reset();
 }
@@ -82,6 +86,7 @@ TEST(ProviderAccess, AWritesDataAndAFencedMessageComeAfterItsBytes) {
   EXPECT_TRUE(memory == first);
 
   const Data second = pattern(memory.size(), 2);
+  meet_keepers();
   ok(fi_write(nodes.a.ep, second.data(), second.size(), nullptr, 0, 0, region_key, nullptr));
   ok(send_with(nodes.a, FI_FENCE, {}, 0, nullptr));
   EXPECT_EQ(nodes.b.next().op_context, context(1));
@@ -161,6 +166,7 @@ int check_atomics(Nodes& nodes, fi_datatype type) {
     std::size_t count = 0;
     const int answer = (compares ? fi_compare_atomicvalid : fi_fetch_atomicvalid)(ep, type, operation, &count);
     memory = start;
+    meet_keepers();
     Words before{};
     const ssize_t result = compares
                                ? fi_compare_atomic(ep, operands.data(), 5, nullptr, comparands.data(), nullptr,
@@ -171,6 +177,7 @@ int check_atomics(Nodes& nodes, fi_datatype type) {
     if (result != 0) continue;
     ++valid;
     EXPECT_EQ(nodes.a.next().flags, FI_ATOMIC | FI_READ);
+    meet_keepers();
     Words after{};
     for (std::size_t i = 0; i < 5; ++i) after[i] = expected(operation, start[i], operands[i], comparands[i]);
     EXPECT_TRUE(before == start && memory == after) << "type " << type << ", operation " << number;
@@ -206,9 +213,11 @@ TEST(ProviderAccess, AtomicsTakeAsManyWordsAsTheySayAndVectorsOfAnyShape) {
             -FI_EMSGSIZE);
   ok(fi_atomic(nodes.a.ep, ones.data(), count, nullptr, 0, 0, region_key, FI_INT32, FI_SUM, nullptr));
   EXPECT_EQ(nodes.a.next().flags, FI_ATOMIC | FI_WRITE);
+  meet_keepers();
   EXPECT_EQ(std::tuple(memory[0], memory[count - 1], memory[count]), std::tuple(1, 1, 0));
 
   memory[1] = 2;
+  meet_keepers();
   std::array operands{10, 20, 30};
   std::array comparands{1, 2, 3};
   std::array before{0, 0, 0};
@@ -219,6 +228,7 @@ TEST(ProviderAccess, AtomicsTakeAsManyWordsAsTheySayAndVectorsOfAnyShape) {
                         region_key, FI_INT32, FI_CSWAP, context(1)));
   EXPECT_EQ(nodes.a.next().op_context, context(1));
   EXPECT_EQ(before, (std::array{1, 1, 2}));
+  meet_keepers();
   EXPECT_EQ(std::tuple(memory[0], memory[1], memory[2]), std::tuple(30, 10, 1));
 }
 

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "support/pace.hpp"
+
 namespace weft::test {
 namespace {
 
@@ -22,8 +24,12 @@ void drive_all() {
 }  // namespace
 
 void ok(long result) {
-  if (result < 0)
-    throw std::runtime_error(std::string("a libfabric call failed: ") + fi_strerror(static_cast<int>(-result)));
+  if (result >= 0) return;
+  throw std::runtime_error(std::string("a libfabric call failed: ") + fi_strerror(static_cast<int>(-result)));
+}
+
+void meet_keepers() {
+  if (sanitized) drive_all();
 }
 
 void Close::close(fid* object) { EXPECT_EQ(fi_close(object), 0) << "class " << object->fclass; }

@@ -98,6 +98,10 @@ struct Nodes {
   Node a, b;
 };
 
+// ThreadSanitizer cannot follow an order that leads through a link. This shows it one between a test's use of exposed
+// memory and that of the target's keeper. It does nothing without a sanitizer, so it hides no early completion.
+void meet_keepers();
+
 // fi_tsendmsg and fi_trecvmsg, for address 0 and any address.
 ssize_t send_with(const Node& node, std::uint64_t flags, std::string_view text, std::uint64_t tag, void* with);
 ssize_t receive_with(const Node& node, std::uint64_t flags, std::string& buffer, std::uint64_t tag, void* with);
