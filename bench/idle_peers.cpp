@@ -30,7 +30,8 @@ constexpr int trips = 1000;
 constexpr weft::Tag greeting{1};
 constexpr weft::Tag ball{2};
 
-weft::Worker make_worker() { return weft::Worker({.links = "udp", .settings = {{"interfaces", "lo"}}}); }
+// One address, since each address in use has a socket, and a handshake under load may reach ::1 before 127.0.0.1.
+weft::Worker make_worker() { return weft::Worker({.listen = "127.0.0.1:0", .links = "udp"}); }
 
 struct Usage {
   Usage() {
