@@ -19,9 +19,7 @@ constexpr LinkType table[] = {
     {"shm", Path::local, true, make_shm_link},
     {"rc", Path::any, false, make_rc_link},
     {"tcp", Path::network, true, make_tcp_link},
-#if WEFT_HAVE_VERBS
     {"ud", Path::any, true, make_ud_link, true},
-#endif
     {"udp", Path::network, true, make_udp_link, true},
     {"ugni", Path::any, true, make_ugni_link, true},
 };

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from support import BUILD, SOURCE, ProgramTest, main
+from support import ADDRESS, BUILD, PATIENCE, SOURCE, ProgramTest, main
 
 HELLO = SOURCE / "examples/hello.cpp"
 PROVIDER = "lib/libfabric/libweft-fi.so"
@@ -62,6 +62,10 @@ class Installed(ProgramTest):
             FetchContent_MakeAvailable(weft)""", "-DWEFT_RDMA=OFF")
         self.assertNotIn("libibverbs", self.output("ldd", hello))
         self.check_hello(hello)
+        self.await_listener(self.start(hello))
+        for link in ("rc", "ud"):
+            errors = self.start(hello, ADDRESS, WEFT_LINKS=link).communicate(timeout=PATIENCE)[1]
+            self.assertIn("this build of Weft has no RDMA support", errors)
 
     def test_the_command_works(self) -> None:
         weft = self.prefix / "bin/weft"

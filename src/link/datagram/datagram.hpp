@@ -7,7 +7,7 @@
 
 namespace weft {
 
-std::unique_ptr<Link> make_ud_link(const LinkContext& context);  // only with WEFT_HAVE_VERBS
+std::unique_ptr<Link> make_ud_link(const LinkContext& context);
 std::unique_ptr<Link> make_udp_link(const LinkContext& context);
 std::unique_ptr<Link> make_ugni_link(const LinkContext& context);
 
