@@ -4,10 +4,11 @@ import os
 import re
 import shlex
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
-from support import ADDRESS, BUILD, PATIENCE, SOURCE, ProgramTest, main
+from support import ADDRESS, BUILD, SOURCE, ProgramTest, main
 
 HELLO = SOURCE / "examples/hello.cpp"
 PROVIDER = "lib/libfabric/libweft-fi.so"
@@ -64,7 +65,7 @@ class Installed(ProgramTest):
         self.check_hello(hello)
         self.await_listener(self.start(hello))
         for link in ("rc", "ud"):
-            errors = self.start(hello, ADDRESS, WEFT_LINKS=link).communicate(timeout=PATIENCE)[1]
+            errors = self.finish(self.start(hello, ADDRESS, WEFT_LINKS=link), status=-signal.SIGABRT)  # uncaught
             self.assertIn("this build of Weft has no RDMA support", errors)
 
     def test_the_command_works(self) -> None:
