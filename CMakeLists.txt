@@ -38,7 +38,7 @@ find_package(fmt 9 REQUIRED)
 find_package(Boost 1.81 REQUIRED)
 
 add_subdirectory(src)
-add_subdirectory(src/provider)
+add_subdirectory(src/front/ofi)
 add_subdirectory(tools/weft)
 include(cmake/install.cmake)
 include(cmake/package.cmake)

@@ -1,7 +1,8 @@
 # Everything below the public API, and that API. The command and the tests link it whole; libweft exports its
 # public symbols.
 file(GLOB sources CONFIGURE_DEPENDS
-  base/*.cpp link/*.cpp link/self/*.cpp link/shm/*.cpp link/tcp/*.cpp protocol/*.cpp engine/*.cpp api/*.cpp)
+  base/*.cpp link/*.cpp link/self/*.cpp link/shm/*.cpp link/tcp/*.cpp protocol/*.cpp memory/*.cpp
+  connect/*.cpp core/*.cpp front/cxx/*.cpp)
 add_library(weft_core STATIC ${sources})
 target_include_directories(weft_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(weft_core PUBLIC Boost::headers fmt::fmt Threads::Threads PRIVATE OpenSSL::SSL)
@@ -13,7 +14,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   set_source_files_properties(link/shm/shm.cpp PROPERTIES COMPILE_OPTIONS -mprfchw)
 endif()
 include(rdma/rdma.cmake)
-set_source_files_properties(api/worker.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(front/cxx/worker.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 add_subdirectory(link/datagram)
 
 file(CONFIGURE OUTPUT empty.cpp CONTENT "")
@@ -23,5 +24,5 @@ target_link_libraries(weft PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,weft_core>)
 target_include_directories(weft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(weft PUBLIC cxx_std_20)
 # nodelete: a name lookup's thread, and the fork handlers, may outlive a dlclose().
-target_link_options(weft PRIVATE LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+target_link_options(weft PRIVATE LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/front/cxx/exports.map)
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

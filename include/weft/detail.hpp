@@ -13,14 +13,14 @@ namespace weft {
 
 class Engine;
 struct Arrival;
-struct Exposed;
-struct Seat;
+struct LocalRegion;
+struct PeerSlot;
 
 namespace detail {
 
 // Seats are used again and ids are not, so a stale reference is recognised by its id.
 struct PeerRef {
-  Seat* seat = nullptr;
+  PeerSlot* seat = nullptr;
   std::uint64_t id = 0;
 };
 

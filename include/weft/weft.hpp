@@ -111,8 +111,8 @@ class WEFT_EXPORT Region {
  private:
   friend class Peer;
   friend class Worker;
-  explicit Region(Exposed* exposed) noexcept : exposed_(exposed) {}
-  Exposed* exposed_;
+  explicit Region(LocalRegion* exposed) noexcept : exposed_(exposed) {}
+  LocalRegion* exposed_;
 };
 
 // ---- Peers

@@ -31,11 +31,11 @@ bool is_bridge(int any_socket, std::string_view name) {
 constexpr std::size_t max_fds = 4;  // in one message
 using Control = std::array<cmsghdr, 1 + (CMSG_SPACE(max_fds * sizeof(int)) / sizeof(cmsghdr))>;
 
-Endpoint end_of(int socket, int (*query)(int, sockaddr*, socklen_t*)) {
+SocketAddress end_of(int socket, int (*query)(int, sockaddr*, socklen_t*)) {
   sockaddr_storage address{};
   socklen_t size = sizeof address;
   query(socket, reinterpret_cast<sockaddr*>(&address), &size);
-  return Endpoint(reinterpret_cast<sockaddr*>(&address));
+  return SocketAddress(reinterpret_cast<sockaddr*>(&address));
 }
 
 int with_unix_name(int socket, std::string_view name, int (*call)(int, const sockaddr*, socklen_t)) {
@@ -47,59 +47,59 @@ int with_unix_name(int socket, std::string_view name, int (*call)(int, const soc
 
 }  // namespace
 
-Endpoint::Endpoint(const sockaddr* address) {
+SocketAddress::SocketAddress(const sockaddr* address) {
   if (address->sa_family == AF_INET) std::memcpy(&v6_, address, sizeof(sockaddr_in));
   if (address->sa_family != AF_INET6) return;
   std::memcpy(&v6_, address, sizeof v6_);
-  if (IN6_IS_ADDR_V4MAPPED(&v6_.sin6_addr)) *this = Endpoint(ip().last(4), port());
+  if (IN6_IS_ADDR_V4MAPPED(&v6_.sin6_addr)) *this = SocketAddress(ip().last(4), port());
 }
 
-Endpoint::Endpoint(ConstSpan ip, std::uint16_t port) {
+SocketAddress::SocketAddress(ConstSpan ip, std::uint16_t port) {
   v6_.sin6_family = ip.size() == 4 ? AF_INET : AF_INET6;
   v6_.sin6_port = htons(port);
   std::ranges::copy(ip, const_cast<std::byte*>(this->ip().data()));
 }
 
-Endpoint Endpoint::local_end(int socket) { return end_of(socket, getsockname); }
-Endpoint Endpoint::remote_end(int socket) { return end_of(socket, getpeername); }
+SocketAddress SocketAddress::local_end(int socket) { return end_of(socket, getsockname); }
+SocketAddress SocketAddress::remote_end(int socket) { return end_of(socket, getpeername); }
 
-ConstSpan Endpoint::ip() const {
+ConstSpan SocketAddress::ip() const {
   return family() == AF_INET ? bytes_of(v6_).subspan(offsetof(sockaddr_in, sin_addr), 4) : bytes_of(v6_.sin6_addr);
 }
 
-Endpoint Endpoint::with_port(std::uint16_t port) const {
-  Endpoint changed = *this;
+SocketAddress SocketAddress::with_port(std::uint16_t port) const {
+  SocketAddress changed = *this;
   changed.v6_.sin6_port = htons(port);
   return changed;
 }
 
-Endpoint Endpoint::with_scope(std::uint32_t interface_index) const {
-  Endpoint changed = *this;
+SocketAddress SocketAddress::with_scope(std::uint32_t interface_index) const {
+  SocketAddress changed = *this;
   changed.v6_.sin6_scope_id = interface_index;
   return changed;
 }
 
-bool Endpoint::loopback() const {
+bool SocketAddress::loopback() const {
   return family() == AF_INET ? ip()[0] == std::byte{IN_LOOPBACKNET} : IN6_IS_ADDR_LOOPBACK(&v6_.sin6_addr);
 }
 
-bool Endpoint::link_local() const { return family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&v6_.sin6_addr); }
+bool SocketAddress::link_local() const { return family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&v6_.sin6_addr); }
 
-bool Endpoint::wildcard() const {
+bool SocketAddress::wildcard() const {
   return std::ranges::all_of(ip(), [](std::byte part) { return part == std::byte{0}; });
 }
 
-std::string Endpoint::str() const {
+std::string SocketAddress::str() const {
   std::array<char, NI_MAXHOST> host{};
   if (getnameinfo(raw(), raw_size(), host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) != 0) return "nowhere";
   return family() == AF_INET ? fmt::format("{}:{}", host.data(), port()) : fmt::format("[{}]:{}", host.data(), port());
 }
 
-bool Endpoint::operator==(const Endpoint& other) const {
+bool SocketAddress::operator==(const SocketAddress& other) const {
   return port() == other.port() && std::ranges::equal(ip(), other.ip());
 }
 
-std::vector<Endpoint> resolve(const std::string& host, std::uint16_t port, bool numeric_only) {
+std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port, bool numeric_only) {
   addrinfo hints{};
   hints.ai_flags = numeric_only ? AI_NUMERICHOST : 0;
   hints.ai_socktype = SOCK_STREAM;
@@ -108,9 +108,9 @@ std::vector<Endpoint> resolve(const std::string& host, std::uint16_t port, bool 
     fail(Errc::unreachable, "looking up \"{}\": {}", printable(host), gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
-  std::vector<Endpoint> found;
+  std::vector<SocketAddress> found;
   for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
-    const Endpoint endpoint = Endpoint(each->ai_addr).with_port(port);
+    const SocketAddress endpoint = SocketAddress(each->ai_addr).with_port(port);
     if (std::ranges::find(found, endpoint) == found.end()) found.push_back(endpoint);
   }
   return found;
@@ -125,14 +125,14 @@ std::vector<Interface> interfaces(std::span<const std::string> names) {
   const Fd asker([] { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     if (each->ifa_addr == nullptr || (each->ifa_flags & IFF_UP) == 0) continue;
-    const Endpoint address(each->ifa_addr);
+    const SocketAddress address(each->ifa_addr);
     if (address.family() == AF_UNSPEC) continue;
     all.push_back({each->ifa_name, address, (each->ifa_flags & IFF_RUNNING) != 0,
                    is_bridge(asker.get(), each->ifa_name), all.size()});
     if (std::ranges::find(known, each->ifa_name) == known.end()) known.emplace_back(each->ifa_name);
   }
   std::ranges::sort(all, {}, [](const Interface& each) {
-    const Endpoint& address = each.address;
+    const SocketAddress& address = each.address;
     return std::tuple(address.loopback(), !each.running, address.link_local(), each.bridge, address.family(),
                       each.position);
   });
@@ -159,13 +159,13 @@ void set_option(int socket, int level, int option, int value) {
   if (setsockopt(socket, level, option, &value, sizeof value) != 0) fail_errno("setsockopt");
 }
 
-Fd dial_tcp(const Endpoint& remote) {
+Fd dial_tcp(const SocketAddress& remote) {
   Fd socket = open_socket(remote.family(), SOCK_STREAM);
   set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
   if (connect(socket.get(), remote.raw(), remote.raw_size()) != 0 && errno != EINPROGRESS) {
     const int error = errno;
     const auto leads_out = [&](const Interface& each) {
-      const Endpoint& own = each.address;
+      const SocketAddress& own = each.address;
       return own.family() == remote.family() && !own.loopback() && own.link_local() == remote.link_local();
     };
     if ((error == ENETUNREACH || error == EADDRNOTAVAIL) && std::ranges::none_of(interfaces(), leads_out)) {
@@ -185,7 +185,7 @@ Fd dial_unix(std::string_view name) {
   return socket;
 }
 
-Fd listen_tcp(const Endpoint& local, bool also_ipv4) {
+Fd listen_tcp(const SocketAddress& local, bool also_ipv4) {
   Fd socket = open_socket(local.family(), SOCK_STREAM);
   set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // accepted sockets inherit it

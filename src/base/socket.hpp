@@ -16,20 +16,20 @@
 namespace weft {
 
 // An IPv4 or IPv6 address with a port. IPv4-mapped addresses are kept as IPv4.
-class Endpoint {
+class SocketAddress {
  public:
-  Endpoint() = default;  // of family AF_UNSPEC, as is one made from any other kind of address
-  explicit Endpoint(const sockaddr* address);
-  Endpoint(ConstSpan ip, std::uint16_t port);  // 4 or 16 bytes, in network order
-  static Endpoint local_end(int socket);
-  static Endpoint remote_end(int socket);
+  SocketAddress() = default;  // of family AF_UNSPEC, as is one made from any other kind of address
+  explicit SocketAddress(const sockaddr* address);
+  SocketAddress(ConstSpan ip, std::uint16_t port);  // 4 or 16 bytes, in network order
+  static SocketAddress local_end(int socket);
+  static SocketAddress remote_end(int socket);
 
   int family() const { return v6_.sin6_family; }
   ConstSpan ip() const;
   std::uint16_t port() const { return ntohs(v6_.sin6_port); }
   std::uint32_t scope() const { return family() == AF_INET6 ? v6_.sin6_scope_id : 0; }
-  Endpoint with_port(std::uint16_t port) const;
-  Endpoint with_scope(std::uint32_t interface_index) const;
+  SocketAddress with_port(std::uint16_t port) const;
+  SocketAddress with_scope(std::uint32_t interface_index) const;
   bool loopback() const;
   bool link_local() const;  // IPv6 only: it means nothing without a scope
   bool wildcard() const;
@@ -37,18 +37,18 @@ class Endpoint {
   const sockaddr* raw() const { return reinterpret_cast<const sockaddr*>(&v6_); }
   socklen_t raw_size() const { return family() == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6); }
   std::string str() const;
-  bool operator==(const Endpoint& other) const;  // address and port
+  bool operator==(const SocketAddress& other) const;  // address and port
 
  private:
   sockaddr_in6 v6_{};  // or a sockaddr_in, whose family and port lie at the same offsets
 };
 
 // Asks the resolver, which may take long unless `numeric_only`. Throws Error.
-std::vector<Endpoint> resolve(const std::string& host, std::uint16_t port, bool numeric_only);
+std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port, bool numeric_only);
 
 struct Interface {
   std::string name;
-  Endpoint address;
+  SocketAddress address;
   bool running;          // has a carrier
   bool bridge;           // most lead only to this host's containers
   std::size_t position;  // in the kernel's list
@@ -63,9 +63,9 @@ Fd open_socket(int family, int type);
 void set_option(int socket, int level, int option, int value);
 
 // These begin a connection or start to listen, and throw Error. `name` lies in the abstract Unix namespace.
-Fd dial_tcp(const Endpoint& remote);
+Fd dial_tcp(const SocketAddress& remote);
 Fd dial_unix(std::string_view name);
-Fd listen_tcp(const Endpoint& local, bool also_ipv4);
+Fd listen_tcp(const SocketAddress& local, bool also_ipv4);
 Fd listen_unix(std::string_view name);
 
 // Whether the other end of a Unix socket runs as this user.

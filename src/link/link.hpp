@@ -74,7 +74,7 @@ struct Offer {
 };
 
 // The socket over which two workers met, with nothing left unread in it.
-struct Lifeline {
+struct ControlSocket {
   Fd socket;
   std::unique_ptr<Tls> tls;  // only if the channel must encrypt
 };
@@ -108,7 +108,7 @@ class Channel {
   // Asked of the dialling end after both have accepted, again and again while the link is being polled: true once
   // the path is known to carry traffic. The next link is tried if this throws, or stays false for two seconds.
   virtual bool probe() { return true; }
-  virtual void start(Sink& sink, Lifeline lifeline) = 0;
+  virtual void start(Sink& sink, ControlSocket control) = 0;
 
   // Room for a frame of 1 to max_frame bytes, aligned to 8; null if there is none now. After a null, an armed link
   // wakes its sleeper when room comes. A reservation that is not committed lapses.
@@ -145,12 +145,12 @@ struct LinkContext {
 };
 
 // What the handshake has established about a peer. Valid only during Link::open().
-struct Meeting {
-  bool dialled;     // by this end
-  bool encrypt;     // both ends asked for it
-  Endpoint local;   // the two ends of the handshake socket; AF_UNSPEC if that is a Unix socket
-  Endpoint remote;  //
-  const Tls* tls;   // for Tls::export_key()
+struct HandshakeInfo {
+  bool dialled;          // by this end
+  bool encrypt;          // both ends asked for it
+  SocketAddress local;   // the two ends of the handshake socket; AF_UNSPEC if that is a Unix socket
+  SocketAddress remote;  //
+  const Tls* tls;        // for Tls::export_key()
 };
 
 // One worker's use of one transport. It is made when a handshake first considers it, and outlives its channels.
@@ -161,7 +161,7 @@ class Link {
   Link& operator=(const Link&) = delete;
   virtual ~Link() = default;
 
-  virtual std::unique_ptr<Channel> open(const Meeting& meeting) = 0;
+  virtual std::unique_ptr<Channel> open(const HandshakeInfo& handshake) = 0;
 
   // Sends what was held back and delivers a bounded batch of what has come. Returns how much it did: 0 only if
   // calling again at once would do nothing.

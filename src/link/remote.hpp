@@ -16,22 +16,22 @@ struct Extent {
 };
 
 // What a peer's adapter needs to reach pinned memory. It travels in frames.
-struct Grant {
+struct AdapterKey {
   std::uint64_t address;
   std::uint32_t key;
   std::uint32_t atomics;  // not 0 if the adapter's atomics may be used on it
 };
-static_assert(sizeof(Grant) == 16);
+static_assert(sizeof(AdapterKey) == 16);
 
 // Memory that an adapter knows. Once the destructor returns, no adapter touches it. It may outlive its link.
-class Pin {
+class Registration {
  public:
-  Pin() = default;
-  Pin(const Pin&) = delete;
-  Pin& operator=(const Pin&) = delete;
-  virtual ~Pin() = default;
+  Registration() = default;
+  Registration(const Registration&) = delete;
+  Registration& operator=(const Registration&) = delete;
+  virtual ~Registration() = default;
 
-  virtual Grant grant() const = 0;
+  virtual AdapterKey key() const = 0;
 };
 
 struct Transfer {
@@ -41,8 +41,8 @@ struct Transfer {
   Kind kind;
   std::uint32_t id;
   Cursor local;
-  std::weak_ptr<Pin> local_pin{};  // spares copying or pinning whatever part of `local` lies in it
-  Grant remote;
+  std::weak_ptr<Registration> local_registration{};  // spares copying or pinning whatever part of `local` lies in it
+  AdapterKey remote;
   std::span<const Extent> extents;  // as large as `local`, not 0 in all; like its buffers, they must stay
   std::uint64_t operand = 0;
   std::uint64_t compare = 0;
@@ -56,7 +56,8 @@ class RemoteAccess {
   // The size from which pinning a buffer for one transfer beats copying it.
   virtual std::size_t worth_pinning() const = 0;
   // Null if it cannot be done, as at the locked-memory limit. `lasting` says that it is for more than one transfer.
-  virtual std::shared_ptr<Pin> pin(Span memory, bool peers_read, bool peers_write, bool lasting) = 0;
+  virtual std::shared_ptr<Registration> register_memory(Span memory, bool peers_read, bool peers_write,
+                                                        bool lasting) = 0;
 
   // If true, Sink::on_transferred() follows, unless the transfer is stopped or the channel closes.
   virtual bool start(const Transfer& transfer) = 0;

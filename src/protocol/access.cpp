@@ -221,7 +221,7 @@ void Session::access_ended(Operation& operation, Errc error) {
 const Window* Session::find_view(std::uint64_t key) {
   const auto found = views_.find(key);
   if (found == views_.end()) return nullptr;
-  const View& view = found->second;
+  const RemoteRegion& view = found->second;
   if (view.mapping.size() == 0 || revoked(view.mapping).load(std::memory_order_relaxed)) return nullptr;
   last_view_ = &view;
   last_view_key_ = key;
@@ -243,13 +243,13 @@ bool Session::on_mapped(const FrameHeader& header, ConstSpan body) {
     }
     return true;
   }
-  View view;
+  RemoteRegion view;
   try {
     const auto size = load<std::uint64_t>(body.data());
     if (size > max_message) return broke("a region of an impossible size");
-    if (body.size() == sizeof size + sizeof(Grant)) {
+    if (body.size() == sizeof size + sizeof(AdapterKey)) {
       view.window = {0, size, header.flags};
-      view.grant = load<Grant>(body.data() + sizeof size);
+      view.grant = load<AdapterKey>(body.data() + sizeof size);
     } else if (const Fd file = error == no_error ? channel_->take_file() : Fd()) {
       view.mapping = Mapping(file.get(), region_preamble + size, (header.flags & may_write) != 0);
       view.window = {reinterpret_cast<std::uintptr_t>(view.mapping.data() + region_preamble), size, header.flags};

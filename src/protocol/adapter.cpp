@@ -24,19 +24,19 @@ bool describe_atomic(const AtomicCall& call, Transfer& transfer) {
 }  // namespace
 
 // A region is pinned when it is first needed, once for each adapter, and stays so until it closes.
-const std::shared_ptr<Pin>& Session::pin_of(Exposed& region) {
+const std::shared_ptr<Registration>& Session::pin_of(LocalRegion& region) {
   const auto [entry, fresh] = region.pins.try_emplace(remote_->domain());
   const Window& window = region.window;
   if (fresh && region.pinnable) {
-    entry->second = remote_->pin({window.at(0), window.size}, (window.rights & may_read) != 0,
-                                 (window.rights & may_write) != 0, true);
+    entry->second = remote_->register_memory({window.at(0), window.size}, (window.rights & may_read) != 0,
+                                             (window.rights & may_write) != 0, true);
   }
   return entry->second;
 }
 
 bool Session::start_transfer(Operation& operation, Transfer& transfer) {
   if (const Span first = operation.cursor.run(); operation.cursor.left() > max_inline) {
-    if (Exposed* const region = hub_.region_at(first.data())) transfer.local_pin = pin_of(*region);
+    if (LocalRegion* const region = hub_.region_at(first.data())) transfer.local_registration = pin_of(*region);
   }
   transfer.id = operation.id;
   if (!remote_->start(transfer)) return false;
@@ -78,11 +78,11 @@ bool Session::transfer_access(Operation& operation, const AtomicCall* call) {
 }
 
 bool Session::transfer_message(Operation& operation, ConstSpan grant) {
-  if (remote_ == nullptr || grant.size() != sizeof(Grant)) return false;
+  if (remote_ == nullptr || grant.size() != sizeof(AdapterKey)) return false;
   operation.more().extents = {{0, operation.cursor.left()}};
   Transfer transfer{.kind = Transfer::Kind::write,
                     .local = operation.cursor,
-                    .remote = load<Grant>(grant.data()),
+                    .remote = load<AdapterKey>(grant.data()),
                     .extents = operation.extents()};
   return start_transfer(operation, transfer);
 }
@@ -121,9 +121,9 @@ void Session::send_clear(const Arrival& message, const Cursor& buffer) {
   const FrameHeader header{.type = FrameType::clear, .id = message.id, .value = message.missing};
   const bool suits =
       remote_ != nullptr && buffer.left() >= remote_->worth_pinning() && buffer.run().size() == buffer.left();
-  std::shared_ptr<Pin> pin = suits ? remote_->pin(buffer.run(), false, true, false) : nullptr;
+  std::shared_ptr<Registration> pin = suits ? remote_->register_memory(buffer.run(), false, true, false) : nullptr;
   if (!pin) return control(header);
-  control(header, bytes_of(pin->grant()));
+  control(header, bytes_of(pin->key()));
   landings_.emplace(message.id, std::move(pin));
 }
 

@@ -36,7 +36,7 @@ struct Selector {
 
 // A listener and its context.
 struct Subscription {
-  const Listener* listener = nullptr;
+  const CallbackType* listener = nullptr;
   void* context = nullptr;
 
   void drop() const {
@@ -106,9 +106,9 @@ class Hub {
   // ---- Regions (regions.cpp). The caller owns one until it hands it to close().
 
   // Null if `key` is in use. Without one, the key is random, and an adapter may pin the memory.
-  Exposed* expose(Window window, std::optional<std::uint64_t> key = {});
-  Exposed& allocate(std::size_t size, Rights rights);
-  void close(Exposed& region);
+  LocalRegion* expose(Window window, std::optional<std::uint64_t> key = {});
+  LocalRegion& allocate(std::size_t size, Rights rights);
+  void close(LocalRegion& region);
 
  protected:
   explicit Hub(const Options& options);
@@ -183,7 +183,7 @@ class Hub {
   void add_active(Arrival& message);
   void for_each_receive(const std::function<void(Operation&)>& visit);
 
-  Exposed* region_at(const std::byte* byte) const;
+  LocalRegion* region_at(const std::byte* byte) const;
 
   std::size_t pump_scheduled();
   void opened(Session& session);
@@ -210,11 +210,11 @@ class Hub {
   List<Operation> landing_;
   List<Operation> wholes_;  // waiting for their parts
 
-  boost::unordered_flat_map<std::uint64_t, std::unique_ptr<Exposed>> regions_;
-  std::set<std::pair<std::uintptr_t, Exposed*>> pinnable_;  // by base
+  boost::unordered_flat_map<std::uint64_t, std::unique_ptr<LocalRegion>> regions_;
+  std::set<std::pair<std::uintptr_t, LocalRegion*>> pinnable_;  // by base
 
-  std::vector<std::unique_ptr<Seat>> seats_;  // the first stands for every forgotten peer
-  std::deque<Seat*> past_;                    // ended, oldest first
+  std::vector<std::unique_ptr<PeerSlot>> seats_;  // the first stands for every forgotten peer
+  std::deque<PeerSlot*> past_;                    // ended, oldest first
   std::uint64_t next_peer_id_ = 0;
   Counters forgotten_counters_;
   std::vector<std::unique_ptr<Channel>> spent_channels_;

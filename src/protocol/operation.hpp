@@ -11,7 +11,7 @@
 #include "base/list.hpp"
 #include "base/reactor.hpp"
 #include "link/cursor.hpp"
-#include "protocol/atomics.hpp"
+#include "memory/atomics.hpp"
 #include "protocol/frames.hpp"
 #include "weft/detail.hpp"
 
@@ -35,7 +35,7 @@ struct Chain {
 // What to run when an operation has finished. `call` runs inside progress on the driving thread, never the keeper,
 // one at a time, with the guard released; the operation stays valid until it returns. If it will never run,
 // `drop` (which may be null) runs in its place, also without the guard.
-struct Listener {
+struct CallbackType {
   void (*call)(Operation& operation, void* context);
   void (*drop)(void* context);
   // Optional, and for no user code: does the work of `call` with the guard held, or returns false and does nothing.
@@ -126,7 +126,7 @@ struct Operation : detail::Result, Hook<> {
   bool unsettled = false;  // a barrier after it must wait for it
   bool repeated = false;   // an adapter has lost it, and it goes by frames
   Cursor cursor;
-  const Listener* listener = nullptr;
+  const CallbackType* listener = nullptr;
   std::unique_ptr<Extras> extras;
 
   // The rest is not initialised, since receives are made at message rate. Whoever needs a field sets it. What
@@ -153,7 +153,7 @@ struct Operation : detail::Result, Hook<> {
       WordType type;
       std::array<std::byte, 16> words;  // an atomic's operands, if they fit
     } access;
-    Exposed* region;  // reply
+    LocalRegion* region;  // reply
   };
   void* context;                      // the listener's
   std::array<std::uint64_t, 3> user;  // the poster's own; a portion starts with those of its whole
@@ -204,7 +204,7 @@ struct Arrival : Hook<> {
   Cursor cursor;  // where the stream lands
   std::uint64_t missing = 0;
   Operation* receive = nullptr;
-  Exposed* region = nullptr;
+  LocalRegion* region = nullptr;
   std::array<Chain<Arrival>, index_count> chains;
   alignas(16) std::array<std::byte, 64> small;  // the storage, if that is enough
 };

@@ -20,10 +20,10 @@ void add(Counters& sum, const Counters& more) {
 }  // namespace
 
 Session& Hub::add_session() {
-  Seat* seat = nullptr;
+  PeerSlot* seat = nullptr;
   // Two tries, so that one whose messages still wait to be received does not hold up those behind it.
   for (int tries = 0; tries < 2 && seat == nullptr && past_.size() > remembered_peers; ++tries) {
-    Seat* const oldest = past_.front();
+    PeerSlot* const oldest = past_.front();
     past_.pop_front();
     if (oldest->session->arrivals_ == 0) {
       add(forgotten_counters_, oldest->session->counters());
@@ -32,7 +32,7 @@ Session& Hub::add_session() {
       past_.push_back(oldest);
     }
   }
-  if (seat == nullptr) seat = seats_.emplace_back(new Seat{*this}).get();
+  if (seat == nullptr) seat = seats_.emplace_back(new PeerSlot{*this}).get();
   // The stand-in for forgotten peers comes first, so real ids start at 1.
   return seat->session.emplace(*this, *seat, next_peer_id_++);
 }
@@ -46,7 +46,7 @@ Session& Hub::resolve_slowly(PeerRef peer) {
 }
 
 Session* Hub::former(std::uint64_t worker) const {
-  for (Seat* const seat : past_) {
+  for (PeerSlot* const seat : past_) {
     if (seat->session->profile.worker == worker && seat->session->arrivals_ != 0) return &*seat->session;
   }
   return nullptr;

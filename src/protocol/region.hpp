@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "base/mapping.hpp"
-#include "protocol/atomics.hpp"
+#include "memory/atomics.hpp"
 #include "protocol/frames.hpp"
 
 namespace weft {
@@ -57,17 +57,17 @@ inline constexpr std::size_t region_preamble = 4096;
 inline std::atomic<bool>& revoked(const Mapping& file) { return *reinterpret_cast<std::atomic<bool>*>(file.data()); }
 
 // One of this worker's regions.
-struct Exposed {
+struct LocalRegion {
   Hub& hub;
   std::uint64_t key;
   Window window;
-  Mapping memory{};                                    // if Weft allocated it
-  Fd file{};                                           // and if peers can map that
-  std::vector<detail::PeerRef> mappers{};              // the peers that have asked to
-  bool constant = false;                               // its owner may not write it either
-  bool pinnable = false;                               // its memory stays mapped while it is open
-  std::map<const void*, std::shared_ptr<Pin>> pins{};  // by RemoteAccess::domain(); null where pinning failed
-  std::size_t streams = 0;                             // now flowing in or out
+  Mapping memory{};                                             // if Weft allocated it
+  Fd file{};                                                    // and if peers can map that
+  std::vector<detail::PeerRef> mappers{};                       // the peers that have asked to
+  bool constant = false;                                        // its owner may not write it either
+  bool pinnable = false;                                        // its memory stays mapped while it is open
+  std::map<const void*, std::shared_ptr<Registration>> pins{};  // by RemoteAccess::domain(); null where pinning failed
+  std::size_t streams = 0;                                      // now flowing in or out
   // Accesses that were served by frames, for libfabric's counters. Any thread may read them.
   std::atomic<std::uint64_t> reads = 0;
   std::atomic<std::uint64_t> writes = 0;
@@ -75,10 +75,10 @@ struct Exposed {
 };
 
 // A peer's region. With neither a mapping nor a grant, it is reached by frames.
-struct View {
+struct RemoteRegion {
   Mapping mapping;
   Window window;
-  std::optional<Grant> grant;
+  std::optional<AdapterKey> grant;
 };
 
 }  // namespace weft

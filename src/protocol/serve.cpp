@@ -11,7 +11,7 @@ void count_access(std::atomic<std::uint64_t>& served) {
 
 }  // namespace
 
-Exposed* Session::find_region(std::uint64_t key) const {
+LocalRegion* Session::find_region(std::uint64_t key) const {
   const auto found = hub_.regions_.find(key);
   return found == hub_.regions_.end() ? nullptr : found->second.get();
 }
@@ -38,13 +38,14 @@ bool Session::on_transfer(const FrameHeader& header, ConstSpan body) {
     return broke("more accesses at once than its window allows");
   }
   const bool put = header.type == FrameType::put;
-  Exposed* const region = find_region(header.value);
+  LocalRegion* const region = find_region(header.value);
   const Errc error =
       region != nullptr ? region->window.check(staged_, put ? may_write : may_read) : Errc::access_denied;
   return put ? serve_put(header, body, region, error, size) : serve_get(header, region, error, size);
 }
 
-bool Session::serve_put(const FrameHeader& header, ConstSpan body, Exposed* region, Errc error, std::uint64_t size) {
+bool Session::serve_put(const FrameHeader& header, ConstSpan body, LocalRegion* region, Errc error,
+                        std::uint64_t size) {
   if ((header.flags & access_flag::whole) != 0) {
     if (body.size() != size) return broke("a put whose payload does not fit its extents");
     for (std::size_t i = 0; error == no_error && i < staged_.size(); body = body.subspan(staged_[i++].size)) {
@@ -80,7 +81,7 @@ bool Session::serve_put(const FrameHeader& header, ConstSpan body, Exposed* regi
   return true;
 }
 
-bool Session::serve_get(const FrameHeader& header, Exposed* region, Errc error, std::uint64_t size) {
+bool Session::serve_get(const FrameHeader& header, LocalRegion* region, Errc error, std::uint64_t size) {
   if (error != no_error || size == 0) {
     served(region, error, false);
     answer(header.id, error);
@@ -129,7 +130,7 @@ bool Session::on_atomic(const FrameHeader& header, ConstSpan body) {
   call.compare = body.data() + call.operand_size();
   call.before = (header.flags & access_flag::fetch) != 0 ? before.data() : nullptr;
 
-  Exposed* const region = find_region(header.value);
+  LocalRegion* const region = find_region(header.value);
   const Errc error = region != nullptr ? region->window.apply(call, extent.offset) : Errc::access_denied;
   if (error == no_error && call.before != nullptr && call.opcode != Opcode::load) count_access(region->changing_reads);
   served(region, error, call.before == nullptr);
@@ -138,7 +139,7 @@ bool Session::on_atomic(const FrameHeader& header, ConstSpan body) {
   return true;
 }
 
-void Session::served(Exposed* region, Errc error, bool wrote) {
+void Session::served(LocalRegion* region, Errc error, bool wrote) {
   if (error != no_error) {
     ++counters_.drops;
     return;
@@ -149,10 +150,10 @@ void Session::served(Exposed* region, Errc error, bool wrote) {
 }
 
 void Session::on_map(std::uint64_t key) {
-  Exposed* const region = find_region(key);
+  LocalRegion* const region = find_region(key);
   Errc error = Errc::access_denied;
   Window window;
-  const Pin* pin = nullptr;
+  const Registration* pin = nullptr;
   if (region != nullptr) {
     if (remote_ != nullptr) pin = pin_of(*region).get();
     error = pin != nullptr || (region->file && channel_->share_file(region->file.get())) ? no_error : Errc::unsupported;
@@ -163,13 +164,13 @@ void Session::on_map(std::uint64_t key) {
   }
   Writer body;
   body.put(window.size);
-  if (pin != nullptr) body.put(pin->grant());
+  if (pin != nullptr) body.put(pin->key());
   control({.type = FrameType::mapped, .flags = window.rights, .aux = static_cast<std::uint16_t>(error), .value = key},
           body.take());
 }
 
 // The region is closing: the streams that use it end with access_denied.
-void Session::withdraw(Exposed& region) {
+void Session::withdraw(LocalRegion& region) {
   for (Arrival* const stream : incoming_) {
     if (stream == nullptr || stream->region != &region) continue;
     stream->cursor = {};

@@ -3,7 +3,7 @@
 
 namespace weft {
 
-Session::Session(Hub& hub, Seat& seat, std::uint64_t id)
+Session::Session(Hub& hub, PeerSlot& seat, std::uint64_t id)
     : hub_(hub),
       seat_(seat),
       id_(id),
@@ -16,8 +16,8 @@ Session::Session(Hub& hub, Seat& seat, std::uint64_t id)
 
 Session::~Session() = default;
 
-void Session::open(std::unique_ptr<Channel> channel, Lifeline lifeline) {
-  channel->start(*this, std::move(lifeline));
+void Session::open(std::unique_ptr<Channel> channel, ControlSocket control) {
+  channel->start(*this, std::move(control));
   channel_ = std::move(channel);
   remote_ = channel_->remote_access();
   if (state_ == State::idle) hub_.sessions_.push_back(*this);

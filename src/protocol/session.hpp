@@ -59,14 +59,14 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   enum class State : std::uint8_t { idle, dialling, open, ended };
   using Packer = std::size_t (*)(void* context, Span buffer);
 
-  Session(Hub& hub, Seat& seat, std::uint64_t id);
+  Session(Hub& hub, PeerSlot& seat, std::uint64_t id);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
   ~Session();
 
   // ---- Life (session.cpp)
 
-  void open(std::unique_ptr<Channel> channel, Lifeline lifeline);
+  void open(std::unique_ptr<Channel> channel, ControlSocket control);
   // Fails all that is unfinished. Messages that have arrived whole stay.
   void end(Errc error, std::string cause);
 
@@ -227,7 +227,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   void forget_view(std::uint64_t key);
 
   // adapter.cpp
-  const std::shared_ptr<Pin>& pin_of(Exposed& region);
+  const std::shared_ptr<Registration>& pin_of(LocalRegion& region);
   bool start_transfer(Operation& operation, Transfer& transfer);
   bool would_overtake(const Operation& operation, const AtomicCall& call) const;
   bool transfer_access(Operation& operation, const AtomicCall* call);
@@ -238,14 +238,14 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
   // serve.cpp
   bool read_extents(const FrameHeader& header, ConstSpan& body);
   bool on_transfer(const FrameHeader& header, ConstSpan body);
-  bool serve_put(const FrameHeader& header, ConstSpan body, Exposed* region, Errc error, std::uint64_t size);
-  bool serve_get(const FrameHeader& header, Exposed* region, Errc error, std::uint64_t size);
+  bool serve_put(const FrameHeader& header, ConstSpan body, LocalRegion* region, Errc error, std::uint64_t size);
+  bool serve_get(const FrameHeader& header, LocalRegion* region, Errc error, std::uint64_t size);
   bool on_atomic(const FrameHeader& header, ConstSpan body);
   void on_map(std::uint64_t key);
-  void served(Exposed* region, Errc error, bool wrote);
+  void served(LocalRegion* region, Errc error, bool wrote);
   void end_reply(Operation& reply, Errc error);
-  void withdraw(Exposed& region);
-  Exposed* find_region(std::uint64_t key) const;
+  void withdraw(LocalRegion& region);
+  LocalRegion* find_region(std::uint64_t key) const;
 
   // barriers.cpp
   std::uint64_t written() const { return counters_.eager_sends + counters_.rendezvous_sends + streams_written_; }
@@ -263,7 +263,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
 
   // What the small-message paths touch comes first.
   Hub& hub_;
-  Seat& seat_;
+  PeerSlot& seat_;
   std::uint64_t id_;
   std::unique_ptr<Channel> channel_;
   State state_ = State::idle;
@@ -304,12 +304,13 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
 
   std::vector<Extent> staged_;
   std::uint32_t served_load_ = 0;
-  boost::unordered_flat_map<std::uint64_t, View> views_;
-  const View* last_view_ = nullptr;
+  boost::unordered_flat_map<std::uint64_t, RemoteRegion> views_;
+  const RemoteRegion* last_view_ = nullptr;
   std::uint64_t last_view_key_ = 0;
-  std::optional<std::uint64_t> asked_to_map_;                                // a key
-  RemoteAccess* remote_ = nullptr;                                           // the channel's
-  boost::unordered_flat_map<std::uint32_t, std::shared_ptr<Pin>> landings_;  // receives that the peer may write, by id
+  std::optional<std::uint64_t> asked_to_map_;  // a key
+  RemoteAccess* remote_ = nullptr;             // the channel's
+  boost::unordered_flat_map<std::uint32_t, std::shared_ptr<Registration>>
+      landings_;  // receives that the peer may write, by id
 
   boost::container::deque<Barrier> barriers_;
   std::uint64_t first_barrier_ = 0;  // its number
@@ -325,7 +326,7 @@ class Session final : public Sink, public Hook<>, public Hook<Hub::Live> {
 };
 
 // A session's place, which outlasts it: a handle may name it long after the peer has been forgotten.
-struct Seat {
+struct PeerSlot {
   Hub& hub;
   std::optional<Session> session{};
 };

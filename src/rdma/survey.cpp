@@ -43,8 +43,8 @@ void match_interfaces(std::vector<GidEntry>& gids) {
   for (GidEntry& entry : gids) entry.assigned = false;
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     if (each->ifa_addr == nullptr || each->ifa_netmask == nullptr) continue;
-    const Endpoint address(each->ifa_addr);
-    const Endpoint mask(each->ifa_netmask);
+    const SocketAddress address(each->ifa_addr);
+    const SocketAddress mask(each->ifa_netmask);
     if (address.family() == AF_UNSPEC) continue;
     unsigned bits = 0;
     for (const std::byte part : mask.ip()) bits += std::popcount(static_cast<unsigned>(part));

@@ -36,7 +36,9 @@ class Simulation::Wire final : public datagram::Wire {
  public:
   explicit Wire(Node& node) : node_(node) {}
 
-  std::unique_ptr<datagram::Route> open(const Meeting& /*meeting*/) override { return std::make_unique<Route>(node_); }
+  std::unique_ptr<datagram::Route> open(const HandshakeInfo& /*handshake*/) override {
+    return std::make_unique<Route>(node_);
+  }
   void answer(ConstSpan packet) override {
     node_.simulation.carry(node_.address, origin_, Writer().raw(packet).take());
   }

@@ -100,8 +100,8 @@ void Talker::on_closed(std::string_view why) {
 }
 
 void introduce(Link& dialler, Talker& near, Link& acceptor, Talker& far, const Rendezvous& rendezvous) {
-  const auto meeting = [&](bool dialled) {
-    Meeting made{
+  const auto info = [&](bool dialled) {
+    HandshakeInfo made{
         .dialled = dialled, .encrypt = rendezvous.encrypt, .local = rendezvous.address, .remote = rendezvous.address};
     if (rendezvous.encrypt) {
       static const Handshake handshake;
@@ -109,8 +109,8 @@ void introduce(Link& dialler, Talker& near, Link& acceptor, Talker& far, const R
     }
     return made;
   };
-  near.channel = dialler.open(meeting(true));
-  far.channel = acceptor.open(meeting(false));
+  near.channel = dialler.open(info(true));
+  far.channel = acceptor.open(info(false));
   Offer from_near = near.channel->offer();
   near.channel->accept(far.channel->offer());
   far.channel->accept(std::move(from_near));

@@ -63,7 +63,7 @@ class Talker final : public Sink {
 
 struct Rendezvous {
   bool encrypt = false;
-  Endpoint address;  // of both ends
+  SocketAddress address;  // of both ends
 };
 
 // Opens a channel on each link, and has each accept the other's offer.

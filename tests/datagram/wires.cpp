@@ -71,8 +71,8 @@ struct Linked {
   bool started = false;
 };
 
-Meeting on_loopback() {
-  const Endpoint address = resolve("127.0.0.1", 9, true).front();
+HandshakeInfo on_loopback() {
+  const SocketAddress address = resolve("127.0.0.1", 9, true).front();
   return {.local = address, .remote = address};
 }
 
@@ -117,9 +117,9 @@ TEST(Udp, FollowsTheRoutesMtuAsItShrinks) {
 TEST(Udp, AClosedPortEndsTheChannel) {
   Linked linked(make_udp_link, {}, {{"peer_timeout", "inf"}});
   Talker near({1, 1}, {});
-  const Meeting meeting = on_loopback();
-  near.channel = linked.a->open(meeting);
-  near.channel->accept(make_udp_link(linked.owner.context)->open(meeting)->offer());  // and it is gone
+  const HandshakeInfo handshake = on_loopback();
+  near.channel = linked.a->open(handshake);
+  near.channel->accept(make_udp_link(linked.owner.context)->open(handshake)->offer());  // and it is gone
   near.channel->start(near, {});
   near.talk();
   linked.until([&] { return near.closed.has_value(); });
@@ -130,7 +130,7 @@ TEST(Udp, RandomDatagramsAreDroppedAndCounted) {
   const std::uint16_t port = free_port();
   Linked linked(make_udp_link, {1, 2000}, {{"listen", "127.0.0.1:" + std::to_string(port)}});
   linked.start();
-  const Endpoint target = resolve("127.0.0.1", port, true).front();
+  const SocketAddress target = resolve("127.0.0.1", port, true).front();
   const Fd stranger = open_socket(AF_INET, SOCK_DGRAM);
   std::mt19937_64 random(1);
   for (std::uint64_t sent = 1; sent <= 1000; ++sent) {
@@ -147,10 +147,10 @@ TEST(Udp, RandomDatagramsAreDroppedAndCounted) {
 
 TEST(Udp, RefusesEveryTruncatedOffer) {
   Linked linked(make_udp_link, {});
-  const Meeting meeting = on_loopback();
-  for (Buffer offer = linked.b->open(meeting)->offer().bytes; !offer.empty();) {
+  const HandshakeInfo handshake = on_loopback();
+  for (Buffer offer = linked.b->open(handshake)->offer().bytes; !offer.empty();) {
     offer.pop_back();
-    EXPECT_REFUSAL(linked.a->open(meeting)->accept({offer}), "cut short");
+    EXPECT_REFUSAL(linked.a->open(handshake)->accept({offer}), "cut short");
   }
 }
 

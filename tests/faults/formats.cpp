@@ -2,7 +2,7 @@
 // with the other, so these fixtures never change. wire.cpp has the handshake and the frames.
 #include <gtest/gtest.h>
 
-#include "engine/address.hpp"
+#include "connect/address.hpp"
 #include "link/datagram/packet.hpp"
 #include "link/datagram/seal.hpp"
 #include "link/shm/ring.hpp"

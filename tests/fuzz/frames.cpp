@@ -11,7 +11,7 @@ namespace {
 class Drain final : public Channel {
  public:
   Drain(Sink*& sink, const bool& full) : sink_(sink), full_(full) {}
-  void start(Sink& sink, Lifeline /*lifeline*/) override { sink_ = &sink; }
+  void start(Sink& sink, ControlSocket /*control*/) override { sink_ = &sink; }
   std::byte* reserve(std::size_t size) override {
     require(size != 0 && size <= max_frame, "a frame has a size that links carry");
     room_ = Buffer(size);
@@ -133,13 +133,13 @@ class LoneHub final : public Hub {
     self.claim(message);
     self.post(100, [&](Pieces to) { return &self.receive(message, to); });
   }
-  static constexpr Listener handler{on_active};
+  static constexpr CallbackType handler{on_active};
 
   bool full_ = false;
   Sink* sink_ = nullptr;
   Session& session_ = add_session();
   Buffer memory_ = Buffer(10'000);
-  Exposed* region_ =
+  LocalRegion* region_ =
       expose({reinterpret_cast<std::uintptr_t>(memory_.data()), memory_.size(), may_read | may_write}, 1);
   std::list<Held> held_;
 };

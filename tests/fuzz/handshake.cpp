@@ -1,8 +1,9 @@
 // The handshake, against a real worker on loopback, as its dialler or as the listener that it has dialled.
+#include "connect/handshake.hpp"
+
 #include <sys/socket.h>
 
-#include "engine/engine.hpp"
-#include "engine/parley.hpp"
+#include "core/engine.hpp"
 #include "fuzz/targets.hpp"
 
 namespace weft::fuzz {
@@ -79,7 +80,7 @@ void handshake(ConstSpan bytes) {
     static const Fd listener = listen_tcp(own.candidates[0].with_port(0), false);
     {
       const Engine::Scope scope(worker());
-      Session& session = worker().connect(Contact::at(Endpoint::local_end(listener.get())));
+      Session& session = worker().connect(Contact::at(SocketAddress::local_end(listener.get())));
       session.send({.options = {.copy = true}}, {});
       dialled = session.ref();
     }

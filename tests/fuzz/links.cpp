@@ -74,7 +74,9 @@ void send_something(Channel& channel, std::uint8_t amount) {
 
 class ScriptedWire final : public datagram::Wire {
  public:
-  std::unique_ptr<datagram::Route> open(const Meeting& /*meeting*/) override { return std::make_unique<Nowhere>(); }
+  std::unique_ptr<datagram::Route> open(const HandshakeInfo& /*handshake*/) override {
+    return std::make_unique<Nowhere>();
+  }
   std::size_t poll(datagram::Inbox& inbox) override {
     if (!packet) return 0;
     inbox.on_packets(*packet, std::max<std::size_t>(packet->size(), 1));

@@ -1,6 +1,6 @@
 // The parsers with no state. What they accept must read back the same, and a refusal must be a printable Error.
 #include "base/settings.hpp"
-#include "engine/address.hpp"
+#include "connect/address.hpp"
 #include "fuzz/targets.hpp"
 #include "rdma/address.hpp"
 

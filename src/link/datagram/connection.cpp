@@ -21,16 +21,16 @@ constexpr std::string_view no_memory = "this process has no memory left for its 
 
 }  // namespace
 
-Connection::Connection(Mux& mux, std::unique_ptr<Route> route, const Meeting& meeting)
+Connection::Connection(Mux& mux, std::unique_ptr<Route> route, const HandshakeInfo& handshake)
     : mux_(mux),
       route_(std::move(route)),
       id_(random_value<std::uint64_t>()),
       sender_(mux.store_, mux.patience_),
       receiver_(mux.store_),
-      dialled_(meeting.dialled) {
-  if (!meeting.encrypt) return;
+      dialled_(handshake.dialled) {
+  if (!handshake.encrypt) return;
   const auto seal_of = [&](bool dialler) {
-    return Seal(meeting.tls->export_key(dialler ? "EXPORTER-weft-dialler" : "EXPORTER-weft-acceptor"));
+    return Seal(handshake.tls->export_key(dialler ? "EXPORTER-weft-dialler" : "EXPORTER-weft-acceptor"));
   };
   seals_ = std::make_unique<Seals>(Seals{seal_of(dialled_), seal_of(!dialled_)});
 }
@@ -81,7 +81,7 @@ bool Connection::probe() {
   return false;
 }
 
-void Connection::start(Sink& sink, Lifeline /*closed on return*/) {
+void Connection::start(Sink& sink, ControlSocket /*closed on return*/) {
   sink_ = &sink;
   mux_.enlist(*this);
 }

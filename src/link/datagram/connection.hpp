@@ -19,13 +19,13 @@ using AgendaHook = boost::intrusive::set_base_hook<boost::intrusive::link_mode<b
 
 class Connection final : public Channel, public Hook<>, public AgendaHook {
  public:
-  Connection(Mux& mux, std::unique_ptr<Route> route, const Meeting& meeting);
+  Connection(Mux& mux, std::unique_ptr<Route> route, const HandshakeInfo& handshake);
   ~Connection() override;
 
   Offer offer() override;
   void accept(Offer theirs) override;
   bool probe() override;
-  void start(Sink& sink, Lifeline lifeline) override;
+  void start(Sink& sink, ControlSocket control) override;
   std::byte* reserve(std::size_t size) override;
   void commit(std::size_t size, Push push) override;
   void flush() override;

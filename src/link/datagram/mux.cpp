@@ -17,8 +17,8 @@ Mux::Mux(const LinkContext& context, std::unique_ptr<Wire> wire, std::function<T
       train_(std::make_unique_for_overwrite<std::byte[]>(Train::max_bytes)),
       alarm_(context.reactor, [this] { alarm_at_ = never; }) {}  // the poll that follows does the work
 
-std::unique_ptr<Channel> Mux::open(const Meeting& meeting) {
-  return std::make_unique<Connection>(*this, wire_->open(meeting), meeting);
+std::unique_ptr<Channel> Mux::open(const HandshakeInfo& handshake) {
+  return std::make_unique<Connection>(*this, wire_->open(handshake), handshake);
 }
 
 Connection* Mux::find(ConstSpan packet) {

@@ -18,7 +18,7 @@ class Mux final : public Link, Inbox {
  public:
   Mux(const LinkContext& context, std::unique_ptr<Wire> wire, std::function<Time()> clock = Clock::now);
 
-  std::unique_ptr<Channel> open(const Meeting& meeting) override;
+  std::unique_ptr<Channel> open(const HandshakeInfo& handshake) override;
   std::size_t poll() override;
   void arm() override;
   void disarm() override;

@@ -71,7 +71,7 @@ class Wire {
   Wire& operator=(const Wire&) = delete;
   virtual ~Wire() = default;
 
-  virtual std::unique_ptr<Route> open(const Meeting& meeting) = 0;
+  virtual std::unique_ptr<Route> open(const HandshakeInfo& handshake) = 0;
   virtual std::size_t poll(Inbox& inbox) = 0;
   // Optional, during Inbox::on_packets(): sends one packet to where those came from.
   virtual void answer(ConstSpan /*packet*/) {}

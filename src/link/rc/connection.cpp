@@ -34,8 +34,8 @@ bool Connection::probe() {
   return probed_ && lane_.idle();
 }
 
-void Connection::start(Sink& sink, Fd lifeline) {
-  lifeline_ = std::move(lifeline);
+void Connection::start(Sink& sink, Fd control) {
+  lifeline_ = std::move(control);
   lifeline_watch_.emplace(adapter.context.reactor, lifeline_.get(), EPOLLIN,
                           [this](std::uint32_t) { check_lifeline(); });
   sink_ = &sink;
@@ -208,7 +208,7 @@ void Connection::check_lifeline() {
   const ssize_t count = recv(lifeline_.get(), &byte, 1, MSG_DONTWAIT);
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
   if (count > 0) {
-    fail("the peer wrote to its lifeline");
+    fail("the peer wrote to its control");
   } else {
     end(count == 0 ? "its process ended, or it closed the connection" : errno_text(errno));
   }

@@ -24,12 +24,12 @@ class Connection final : public Hook<>, public Hook<Adapter>, private Lane::User
   LaneName name() const { return lane_.name(); }
   void connect(const Terms& terms, LaneName peer, std::uint32_t peer_window);  // throws Error
   bool probe();
-  void start(Sink& sink, Fd lifeline);
+  void start(Sink& sink, Fd control);
   std::byte* reserve(std::size_t size);
   void commit(std::size_t size, Push push);
   void flush();
   RemoteAccess& transfers() { return *transfers_; }
-  // The holder lets go. What was committed still leaves, and only then does the peer see the lifeline close.
+  // The holder lets go. What was committed still leaves, and only then does the peer see the control socket close.
   void part();
 
   // ---- For the adapter and the transfers

@@ -61,7 +61,7 @@ class RcChannel final : public Channel {
   Offer offer() override;
   void accept(Offer theirs) override;
   bool probe() override { return connection_->probe(); }
-  void start(Sink& sink, Lifeline lifeline) override { connection_->start(sink, std::move(lifeline.socket)); }
+  void start(Sink& sink, ControlSocket control) override { connection_->start(sink, std::move(control.socket)); }
 
   std::byte* reserve(std::size_t size) override { return connection_->reserve(size); }
   void commit(std::size_t size, Push push) override { connection_->commit(size, push); }
@@ -171,7 +171,7 @@ class RcLink final : public Link {
     if (adapters_.empty()) fail(Errc::unreachable, "{}", fmt::to_string(fmt::join(reasons, "; ")));
   }
 
-  std::unique_ptr<Channel> open(const Meeting& meeting) override {
+  std::unique_ptr<Channel> open(const HandshakeInfo& handshake) override {
     if (channels_ >= tuning_.peer_limit) {
       fail(Errc::out_of_resources, "this worker has the {} rc peers that WEFT_IB_MAX_NUM_EPS allows", channels_);
     }
@@ -180,7 +180,7 @@ class RcLink final : public Link {
       if (adapter->usable()) usable.push_back(adapter.get());
     }
     if (usable.empty()) fail(Errc::unreachable, "every RDMA port has gone down");
-    return std::make_unique<RcChannel>(std::move(usable), meeting.dialled, channels_);
+    return std::make_unique<RcChannel>(std::move(usable), handshake.dialled, channels_);
   }
 
   std::size_t poll() override {

@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "link/rc/connection.hpp"
-#include "link/rc/pins.hpp"
+#include "link/rc/memory_region.hpp"
 
 namespace weft::rc {
 namespace {
@@ -46,8 +46,8 @@ ibv_send_wr request_for(const Transfer& transfer, std::uint64_t offset) {
 Transfers::Transfers(Connection& connection, const Terms& terms)
     : connection_(connection), adapter_(connection.adapter), terms_(terms) {}
 
-std::shared_ptr<Pin> Transfers::pin(Span memory, bool peers_read, bool peers_write, bool lasting) {
-  return state_ == State::off ? nullptr : Registration::make(adapter_, memory, peers_read, peers_write, lasting);
+std::shared_ptr<Registration> Transfers::register_memory(Span memory, bool peers_read, bool peers_write, bool lasting) {
+  return state_ == State::off ? nullptr : MemoryRegion::make(adapter_, memory, peers_read, peers_write, lasting);
 }
 
 // ---- Sets of lanes
@@ -246,8 +246,8 @@ bool Transfers::place(const Job& job, const Lane& lane, ibv_send_wr& request, ib
     return true;
   }
   if (!job.atomic()) {
-    const std::shared_ptr<Pin> pin = job.rest.local_pin.lock();
-    const auto within = pin ? static_cast<Registration&>(*pin).piece(work.local, inbound) : std::nullopt;
+    const std::shared_ptr<Registration> pin = job.rest.local_registration.lock();
+    const auto within = pin ? static_cast<MemoryRegion&>(*pin).piece(work.local, inbound) : std::nullopt;
     if (!within && job.size >= worth_pinning() && piece.length > segment_size) {
       work.region.reset(ibv_reg_mr(adapter_.port->domain(), work.local.data(), work.local.size(),
                                    inbound ? IBV_ACCESS_LOCAL_WRITE : 0));

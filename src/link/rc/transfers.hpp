@@ -38,7 +38,7 @@ class Transfers final : public RemoteAccess, private Lane::User {
 
   const void* domain() const override { return &adapter_; }
   std::size_t worth_pinning() const override { return adapter_.tuning.worth_pinning; }
-  std::shared_ptr<Pin> pin(Span memory, bool peers_read, bool peers_write, bool lasting) override;
+  std::shared_ptr<Registration> register_memory(Span memory, bool peers_read, bool peers_write, bool lasting) override;
   bool start(const Transfer& transfer) override;
   void stop(std::uint32_t id) override;
   void close() override;

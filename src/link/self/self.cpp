@@ -10,7 +10,7 @@ class SelfChannel final : public Channel, public Hook<> {
  public:
   explicit SelfChannel(Reactor& reactor) : reactor_(reactor) {}
 
-  void start(Sink& sink, Lifeline /*lifeline*/) override { sink_ = &sink; }
+  void start(Sink& sink, ControlSocket /*control*/) override { sink_ = &sink; }
 
   std::byte* reserve(std::size_t size) override {
     return filled_ + prefix + size <= capacity ? &filling_[filled_ + prefix] : nullptr;
@@ -54,7 +54,7 @@ class SelfLink final : public Link {
  public:
   explicit SelfLink(Reactor& reactor) : reactor_(reactor) {}
 
-  std::unique_ptr<Channel> open(const Meeting& /*meeting*/) override {
+  std::unique_ptr<Channel> open(const HandshakeInfo& /*handshake*/) override {
     auto channel = std::make_unique<SelfChannel>(reactor_);
     channels_.push_back(*channel);
     return channel;

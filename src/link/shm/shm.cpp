@@ -45,7 +45,7 @@ class ShmChannel final : public Channel, public Hook<> {
 
   Offer offer() override;
   void accept(Offer theirs) override;
-  void start(Sink& sink, Lifeline lifeline) override;
+  void start(Sink& sink, ControlSocket control) override;
 
   std::byte* reserve(std::size_t size) override {
     std::byte* const room = out_.reserve(size);
@@ -103,7 +103,7 @@ class ShmLink final : public Link {
  public:
   explicit ShmLink(const LinkContext& context) : reactor(context.reactor) {}
 
-  std::unique_ptr<Channel> open(const Meeting& /*meeting*/) override {
+  std::unique_ptr<Channel> open(const HandshakeInfo& /*handshake*/) override {
     return std::make_unique<ShmChannel>(*this, channels < large_rings ? large_ring : small_ring);
   }
 
@@ -255,8 +255,8 @@ void ShmChannel::accept(Offer theirs) {
   their_chunks_ = Mapping(theirs.fds[1].get(), chunk_count * chunk_size, false);
 }
 
-void ShmChannel::start(Sink& sink, Lifeline lifeline) {
-  socket_ = std::move(lifeline.socket);
+void ShmChannel::start(Sink& sink, ControlSocket control) {
+  socket_ = std::move(control.socket);
   watch_.emplace(link_.reactor, socket_.get(), EPOLLIN, [this](std::uint32_t) { on_socket(); });
   sink_ = &sink;
   link_.activate(*this);

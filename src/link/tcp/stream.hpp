@@ -14,7 +14,7 @@ namespace weft::tcp {
 class Stream {
  public:
   Stream() = default;
-  explicit Stream(Lifeline lifeline) : socket_(std::move(lifeline.socket)), tls_(std::move(lifeline.tls)) {}
+  explicit Stream(ControlSocket control) : socket_(std::move(control.socket)), tls_(std::move(control.tls)) {}
 
   int fd() const { return socket_.get(); }
 

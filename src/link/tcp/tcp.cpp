@@ -44,7 +44,7 @@ class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent> {
   explicit TcpChannel(TcpLink& link) : link_(link) {}
   ~TcpChannel() override;
 
-  void start(Sink& sink, Lifeline lifeline) override;
+  void start(Sink& sink, ControlSocket control) override;
   std::byte* reserve(std::size_t size) override;
   void commit(std::size_t size, Push push) override;
   void flush() override;
@@ -99,7 +99,9 @@ class TcpLink final : public Link {
   explicit TcpLink(const LinkContext& context)
       : reactor(context.reactor), interfaces_(context.settings.list("interfaces")) {}
 
-  std::unique_ptr<Channel> open(const Meeting& /*meeting*/) override { return std::make_unique<TcpChannel>(*this); }
+  std::unique_ptr<Channel> open(const HandshakeInfo& /*handshake*/) override {
+    return std::make_unique<TcpChannel>(*this);
+  }
 
   std::size_t poll() override {
     ++polls;
@@ -156,8 +158,8 @@ TcpChannel::~TcpChannel() {
   --link_.channels;
 }
 
-void TcpChannel::start(Sink& sink, Lifeline lifeline) {
-  stream_ = tcp::Stream(std::move(lifeline));
+void TcpChannel::start(Sink& sink, ControlSocket control) {
+  stream_ = tcp::Stream(std::move(control));
   // Not zeroed, so an idle peer's buffers take no memory.
   out_ = std::make_unique_for_overwrite<std::byte[]>(out_size_);
   in_ = std::make_unique_for_overwrite<std::byte[]>(buffer_size);

@@ -49,8 +49,8 @@ class UdWire final : public Wire {
           });
         }) {}
 
-  std::unique_ptr<Route> open(const Meeting& meeting) override {
-    return std::make_unique<UdRoute>(*port_, queue_, !meeting.dialled);
+  std::unique_ptr<Route> open(const HandshakeInfo& handshake) override {
+    return std::make_unique<UdRoute>(*port_, queue_, !handshake.dialled);
   }
   std::size_t poll(Inbox& inbox) override { return queue_.poll(inbox); }
   void arm() override { queue_.arm(); }

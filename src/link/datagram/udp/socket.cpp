@@ -35,7 +35,7 @@ int option_value(int socket, int level, int option) {
 
 }  // namespace
 
-UdpSocket::UdpSocket(const LinkContext& context, const Endpoint& local)
+UdpSocket::UdpSocket(const LinkContext& context, const SocketAddress& local)
     : log_(context.log),
       fd_(open_socket(local.family(), SOCK_DGRAM)),
       watch_(context.reactor, fd_.get(), EPOLLIN,
@@ -53,15 +53,15 @@ UdpSocket::UdpSocket(const LinkContext& context, const Endpoint& local)
   capacity_ = static_cast<std::size_t>(option_value(fd, SOL_SOCKET, SO_RCVBUF)) / 2;
   if (context.settings.flag("udp_offload")) try_option(fd, SOL_UDP, UDP_GRO, 1);
 
-  const auto bind_to = [&](const Endpoint& where) { return bind(fd, where.raw(), where.raw_size()) == 0; };
+  const auto bind_to = [&](const SocketAddress& where) { return bind(fd, where.raw(), where.raw_size()) == 0; };
   if (!bind_to(local) && !bind_to(local.with_port(0))) fail_errno("binding a UDP socket to " + local.str());
-  local_ = Endpoint::local_end(fd);
+  local_ = SocketAddress::local_end(fd);
 }
 
 // Only a connected socket can be asked.
-std::size_t UdpSocket::path_mtu(const Endpoint& remote) const {
+std::size_t UdpSocket::path_mtu(const SocketAddress& remote) const {
   const Fd ruler([&] { return socket(remote.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
-  const Endpoint from = local_.with_port(0);
+  const SocketAddress from = local_.with_port(0);
   if (!ruler || bind(ruler.get(), from.raw(), from.raw_size()) != 0 ||
       connect(ruler.get(), remote.raw(), remote.raw_size()) != 0) {
     return safe_mtu;
@@ -73,7 +73,7 @@ std::size_t UdpSocket::path_mtu(const Endpoint& remote) const {
 }
 
 // Returns 0 or the errno. As in the tcp link, syscall() avoids libc's cancellation points.
-int UdpSocket::send_once(const Endpoint& remote, const Train& train) {
+int UdpSocket::send_once(const SocketAddress& remote, const Train& train) {
   const bool single = train.bytes.size() <= train.stride;
   if (single && train.tail.empty()) {
     const long sent =
@@ -96,7 +96,7 @@ int UdpSocket::send_once(const Endpoint& remote, const Train& train) {
   return syscall(SYS_sendmsg, fd_.get(), &message, 0) < 0 ? errno : 0;
 }
 
-int UdpSocket::send_somehow(const Endpoint& remote, const Train& train) {
+int UdpSocket::send_somehow(const SocketAddress& remote, const Train& train) {
   const bool single = train.bytes.size() <= train.stride;
   int error = 0;
   if (single || segments_) {
@@ -121,7 +121,7 @@ int UdpSocket::send_somehow(const Endpoint& remote, const Train& train) {
   return error;
 }
 
-bool UdpSocket::send(const Endpoint& remote, const Train& train) {
+bool UdpSocket::send(const SocketAddress& remote, const Train& train) {
   const int error = send_somehow(remote, train);
   if (error == EAGAIN) {
     stalled_ = {remote, Writer().raw(train.bytes).raw(train.tail).take(), train.stride};
@@ -138,7 +138,7 @@ bool UdpSocket::send_stalled() {
 }
 
 void UdpSocket::answer(ConstSpan packet) {
-  send_somehow(Endpoint(reinterpret_cast<const sockaddr*>(&origin_)), {packet, packet.size(), {}});
+  send_somehow(SocketAddress(reinterpret_cast<const sockaddr*>(&origin_)), {packet, packet.size(), {}});
 }
 
 void UdpSocket::arm() {

@@ -10,16 +10,16 @@ namespace weft::datagram {
 class UdpSocket {
  public:
   // Binds to `local`, or to any port of its address if that one is taken. Throws Error.
-  UdpSocket(const LinkContext& context, const Endpoint& local);
+  UdpSocket(const LinkContext& context, const SocketAddress& local);
 
-  const Endpoint& local() const { return local_; }
+  const SocketAddress& local() const { return local_; }
   std::size_t capacity() const { return capacity_; }
   // The longest datagram that the kernel knows to reach `remote` in one piece.
-  std::size_t path_mtu(const Endpoint& remote) const;
+  std::size_t path_mtu(const SocketAddress& remote) const;
 
   bool writable() { return stalled_.bytes.empty() || send_stalled(); }
   // Call it only when writable. False if the packets were too long for the path.
-  bool send(const Endpoint& remote, const Train& train);
+  bool send(const SocketAddress& remote, const Train& train);
 
   std::size_t poll(Inbox& inbox, Span buffer);
   void answer(ConstSpan packet);
@@ -29,13 +29,13 @@ class UdpSocket {
  private:
   // What the kernel had no room for.
   struct Stalled {
-    Endpoint remote;
+    SocketAddress remote;
     Buffer bytes;
     std::size_t stride = 0;
   };
 
-  int send_once(const Endpoint& remote, const Train& train);
-  int send_somehow(const Endpoint& remote, const Train& train);
+  int send_once(const SocketAddress& remote, const Train& train);
+  int send_somehow(const SocketAddress& remote, const Train& train);
   bool send_stalled();
   ssize_t receive(Span buffer, std::size_t& stride);
   std::size_t collect_errors();
@@ -43,7 +43,7 @@ class UdpSocket {
   const Log& log_;
   Fd fd_;
   Watch watch_;
-  Endpoint local_;
+  SocketAddress local_;
   std::size_t capacity_ = 0;
   bool segments_;  // the kernel cuts a train into packets
   bool armed_ = false;

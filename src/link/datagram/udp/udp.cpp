@@ -14,7 +14,7 @@ namespace {
 
 class UdpRoute final : public Route {
  public:
-  UdpRoute(UdpSocket& socket, const Endpoint& remote, std::size_t max_mtu)
+  UdpRoute(UdpSocket& socket, const SocketAddress& remote, std::size_t max_mtu)
       : socket_(socket), remote_(remote), mtu_(std::min(max_mtu, socket.path_mtu(remote))) {}
 
   void offer(Writer& ours) override { ours.put(socket_.local().port()).put(static_cast<std::uint16_t>(mtu_)); }
@@ -35,7 +35,7 @@ class UdpRoute final : public Route {
 
  private:
   UdpSocket& socket_;
-  Endpoint remote_;
+  SocketAddress remote_;
   std::size_t mtu_;
 };
 
@@ -50,8 +50,8 @@ class UdpWire final : public Wire {
  public:
   explicit UdpWire(const LinkContext& context) : context_(context) {}
 
-  std::unique_ptr<Route> open(const Meeting& meeting) override {
-    return std::make_unique<UdpRoute>(socket_at(meeting.local), meeting.remote, max_mtu());
+  std::unique_ptr<Route> open(const HandshakeInfo& handshake) override {
+    return std::make_unique<UdpRoute>(socket_at(handshake.local), handshake.remote, max_mtu());
   }
 
   std::size_t poll(Inbox& inbox) override {
@@ -81,7 +81,7 @@ class UdpWire final : public Wire {
  private:
   std::size_t max_mtu() const { return std::min<std::size_t>(context_.settings.number("udp_mtu"), Train::max_bytes); }
 
-  UdpSocket& socket_at(const Endpoint& local) {
+  UdpSocket& socket_at(const SocketAddress& local) {
     for (UdpSocket& socket : sockets_) {
       if (socket.local().with_port(local.port()) == local && socket.local().scope() == local.scope()) return socket;
     }

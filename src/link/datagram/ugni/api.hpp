@@ -9,7 +9,7 @@ namespace weft::ugni {
 
 struct Domain;
 struct Nic;
-struct Endpoint;
+struct SocketAddress;
 
 enum class Result : std::uint32_t {
   success,
@@ -45,17 +45,18 @@ struct Api {
   Result (*CdmCreate)(std::uint32_t instance, std::uint8_t ptag, std::uint32_t cookie, std::uint32_t modes, Domain**);
   Result (*CdmAttach)(Domain*, std::uint32_t device, std::uint32_t* address, Nic**);
   Result (*CdmDestroy)(Domain*);
-  Result (*EpCreate)(Nic*, void* completion_queue, Endpoint**);
-  Result (*EpBind)(Endpoint*, std::uint32_t address, std::uint32_t instance);
-  Result (*EpDestroy)(Endpoint*);
-  Result (*EpPostDataWId)(Endpoint*, void* out, std::uint16_t length, void* in, std::uint16_t size, std::uint64_t id);
+  Result (*EpCreate)(Nic*, void* completion_queue, SocketAddress**);
+  Result (*EpBind)(SocketAddress*, std::uint32_t address, std::uint32_t instance);
+  Result (*EpDestroy)(SocketAddress*);
+  Result (*EpPostDataWId)(SocketAddress*, void* out, std::uint16_t length, void* in, std::uint16_t size,
+                          std::uint64_t id);
   Result (*PostDataProbeById)(Nic*, std::uint64_t* id);
   Result (*PostdataProbeWaitById)(Nic*, std::uint32_t milliseconds, std::uint64_t* id);
-  Result (*EpPostDataTestById)(Endpoint*, std::uint64_t id, PostState*, std::uint32_t* address,
+  Result (*EpPostDataTestById)(SocketAddress*, std::uint64_t id, PostState*, std::uint32_t* address,
                                std::uint32_t* instance);
-  Result (*EpPostDataWaitById)(Endpoint*, std::uint64_t id, std::uint32_t milliseconds, PostState*,
+  Result (*EpPostDataWaitById)(SocketAddress*, std::uint64_t id, std::uint32_t milliseconds, PostState*,
                                std::uint32_t* address, std::uint32_t* instance);
-  Result (*EpPostDataCancelById)(Endpoint*, std::uint64_t id);
+  Result (*EpPostDataCancelById)(SocketAddress*, std::uint64_t id);
 };
 
 // Throws Error that names the call and the result, unless that is success.

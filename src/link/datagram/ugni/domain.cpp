@@ -72,7 +72,7 @@ Port* Attachment::finished() {
 
 Port::Port(Attachment& attachment, std::optional<Address> peer)
     : attachment_(attachment), peer_(peer), endpoint_(nullptr, attachment.api_.EpDestroy) {
-  Endpoint* endpoint = nullptr;
+  SocketAddress* endpoint = nullptr;
   require(attachment.api_.EpCreate(attachment.nic_, nullptr, &endpoint), "EpCreate");
   endpoint_.reset(endpoint);
   if (peer) require(attachment.api_.EpBind(endpoint, peer->nic, peer->instance), "EpBind");

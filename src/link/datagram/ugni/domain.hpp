@@ -94,7 +94,8 @@ class Port {
   std::uint64_t post_ = 0;
   Datagram out_;
   Datagram in_;
-  std::unique_ptr<Endpoint, Result (*)(Endpoint*)> endpoint_;  // destroyed before the buffers, should a post remain
+  std::unique_ptr<SocketAddress, Result (*)(SocketAddress*)>
+      endpoint_;  // destroyed before the buffers, should a post remain
 };
 
 }  // namespace weft::ugni

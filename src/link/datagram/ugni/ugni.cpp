@@ -55,7 +55,7 @@ class UgniWire final : public Wire {
     }
   }
 
-  std::unique_ptr<Route> open(const Meeting& meeting) override;
+  std::unique_ptr<Route> open(const HandshakeInfo& handshake) override;
 
   std::size_t poll(Inbox& inbox) override {
     const std::size_t work = exchange(&inbox);
@@ -206,7 +206,7 @@ class UgniRoute final : public Route {
   Outlet* outlet_ = nullptr;
 };
 
-std::unique_ptr<Route> UgniWire::open(const Meeting& /*meeting*/) { return std::make_unique<UgniRoute>(*this); }
+std::unique_ptr<Route> UgniWire::open(const HandshakeInfo& /*handshake*/) { return std::make_unique<UgniRoute>(*this); }
 
 }  // namespace
 }  // namespace weft::datagram

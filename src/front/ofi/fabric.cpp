@@ -1,0 +1,73 @@
+// The provider's entry point, and the fabric.
+#include <rdma/providers/fi_prov.h>
+
+#include "front/ofi/connections.hpp"
+
+namespace weft::provider {
+namespace {
+
+int open_fabric(fi_fabric_attr* /*attributes*/, fid_fabric** result, void* context) {
+  return attempt([&] { *result = new Fabric(context); });
+}
+
+template <class T, class Handle>
+int open_from_info(fid_fabric* handle, fi_info* info, Handle** result, void* context) {
+  return attempt([&] { *result = new T(behind<Fabric>(handle), whole(info), context); });
+}
+
+int open_event_queue(fid_fabric* handle, fi_eq_attr* attributes, fid_eq** result, void* context) {
+  return attempt([&] { *result = new EventQueue(behind<Fabric>(handle), *attributes, context); });
+}
+
+template <class T>
+bool may_sleep_on(fid* handle) {
+  T& object = behind<T>(handle);
+  const Lock lock(object.mutex);
+  return object.prepare_to_sleep();
+}
+
+bool may_sleep(fid* handle) {
+  switch (handle->fclass) {
+    case FI_CLASS_CQ: return may_sleep_on<CompletionQueue>(handle);
+    case FI_CLASS_CNTR: return may_sleep_on<Counter>(handle);
+    case FI_CLASS_EQ: return may_sleep_on<EventQueue>(handle);
+    default: refuse(FI_EINVAL, "fi_trywait takes only completion queues, counters and event queues");
+  }
+}
+
+int try_wait(fid_fabric* /*fabric*/, fid** handles, int count) {
+  return guarded([&] { return std::all_of(handles, handles + count, may_sleep) ? 0 : -FI_EAGAIN; });
+}
+
+fi_ops fabric_base_table = object_table(close_unlocked<Fabric>);
+fi_ops_fabric fabric_table = {
+    .size = sizeof(fi_ops_fabric),
+    .domain = open_from_info<Domain>,
+    .passive_ep = open_from_info<PassiveEndpoint>,
+    .eq_open = open_event_queue,
+    .wait_open = absent,
+    .trywait = try_wait,
+    .domain2 = absent,
+};
+
+}  // namespace
+
+fi_provider description = {
+    .version = FI_VERSION(WEFT_MAJOR, WEFT_MINOR),
+    .name = provider_name,
+    .getinfo = get_info,
+    .fabric = open_fabric,
+};
+
+Fabric::Fabric(void* context) : OwnMutex{Mutex(true)}, Object(own_mutex, fabric_base_table, context) {
+  ops = &fabric_table;
+}
+
+}  // namespace weft::provider
+
+// libfabric hides a provider from programs that ask for a newer API than it declares, and MPICH asks for the newest
+// there is. The provider touches only what 1.17 has and refuses what it does not know, so it serves all of 1 and 2.
+extern "C" FI_EXT_INI {
+  weft::provider::description.fi_version = std::min<std::uint32_t>(fi_version(), FI_VERSION(2, 0xffff));
+  return &weft::provider::description;
+}

@@ -1,0 +1,80 @@
+#include "front/ofi/object.hpp"
+
+#include <rdma/providers/fi_log.h>
+
+#include "base/settings.hpp"
+
+namespace weft::provider {
+namespace {
+
+struct Refusal {
+  int code;
+};
+
+// The settings themselves may be what is wrong.
+Log weft_log() {
+  try {
+    return Settings().log();
+  } catch (const Error&) {
+    return Log(Log::Level::warn);
+  }
+}
+
+}  // namespace
+
+void throw_refusal(int code, fmt::string_view format, fmt::format_args args) {
+  // Programs try several sets of hints as a matter of course.
+  const fi_log_level level = code == FI_ENODATA ? FI_LOG_INFO : FI_LOG_WARN;
+  FI_LOG(&description, level, FI_LOG_CORE, "%s\n", fmt::vformat(format, args).c_str());
+  throw Refusal{code};
+}
+
+void copy_text(std::string_view text, char* buffer, std::size_t room) {
+  if (room != 0) buffer[text.copy(buffer, room - 1)] = '\0';
+}
+
+int fabric_errno(Errc error) {
+  switch (error) {
+    case Errc::cancelled: return FI_ECANCELED;
+    case Errc::timed_out: return FI_ETIMEDOUT;
+    case Errc::truncated: return FI_ETRUNC;
+    case Errc::would_block: return FI_EAGAIN;
+    case Errc::unreachable: return FI_EHOSTUNREACH;
+    case Errc::peer_closed: return FI_ESHUTDOWN;
+    case Errc::peer_failed: return FI_ECONNRESET;
+    case Errc::access_denied: return FI_EACCES;
+    case Errc::out_of_range:
+    case Errc::invalid_argument: return FI_EINVAL;
+    case Errc::too_large: return FI_EMSGSIZE;
+    case Errc::out_of_resources: return FI_ENOMEM;
+    case Errc::unsupported: return FI_EOPNOTSUPP;
+  }
+  return FI_EOTHER;
+}
+
+int caught_errno() noexcept {
+  try {
+    throw;
+  } catch (const Refusal& refusal) {
+    return refusal.code;
+  } catch (const std::bad_alloc&) {
+    return FI_ENOMEM;
+  } catch (const Error& error) {
+    weft_log().warn("{}", cause(error));
+    return fabric_errno(static_cast<Errc>(error.code().value()));
+  } catch (const std::exception& error) {
+    weft_log().warn("{}", error.what());
+    return FI_EOTHER;
+  }
+}
+
+// Relaxed: `wanted_` is only a hint, and `held_` orders the data.
+void Mutex::take() {
+  if (!wanted_.load(std::memory_order_relaxed) && held_.try_lock()) return;
+  const std::lock_guard next(turnstile_);
+  wanted_.store(true, std::memory_order_relaxed);
+  held_.lock();
+  wanted_.store(false, std::memory_order_relaxed);
+}
+
+}  // namespace weft::provider
