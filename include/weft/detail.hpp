@@ -53,12 +53,29 @@ struct CallbackOf final : Callback<Args...> {
 };
 
 // The type of an atomic's word. The values are part of the wire format.
-enum class WordType : std::uint8_t { i8, u8, i16, u16, i32, u32, i64, u64, f32, f64 };
+enum class WordType : std::uint8_t {
+  i8 = 0,
+  u8 = 1,
+  i16 = 2,
+  u16 = 3,
+  i32 = 4,
+  u32 = 5,
+  i64 = 6,
+  u64 = 7,
+  f32 = 8,
+  f64 = 9,
+};
 
 template <class T>
 constexpr WordType word_type() {
   if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? WordType::f32 : WordType::f64;
-  return static_cast<WordType>((2 * __builtin_ctz(sizeof(T))) + (std::is_signed_v<T> ? 0 : 1));
+  constexpr bool is_signed = std::is_signed_v<T>;
+  switch (sizeof(T)) {
+    case 1: return is_signed ? WordType::i8 : WordType::u8;
+    case 2: return is_signed ? WordType::i16 : WordType::u16;
+    case 4: return is_signed ? WordType::i32 : WordType::u32;
+    default: return is_signed ? WordType::i64 : WordType::u64;
+  }
 }
 
 }  // namespace detail

@@ -11,18 +11,18 @@ namespace weft {
 // Why a call or an operation failed. The values are part of the wire format.
 enum class Errc {
   cancelled = 1,
-  timed_out,
-  truncated,      // the message was longer than the buffer, which holds its start
-  would_block,    // only from the try_ calls
-  unreachable,    // no link reached the peer; Peer::explain() says why, link by link
-  peer_closed,    // it closed in good order
-  peer_failed,    // it died, fell silent or broke the protocol
-  access_denied,  // wrong secret, or a region that is unknown, closed or forbids the operation
-  out_of_range,   // outside the region, or misaligned for an atomic
-  too_large,
-  invalid_argument,
-  out_of_resources,
-  unsupported,
+  timed_out = 2,
+  truncated = 3,      // the message was longer than the buffer, which holds its start
+  would_block = 4,    // only from the try_ calls
+  unreachable = 5,    // no link reached the peer; Peer::explain() says why, link by link
+  peer_closed = 6,    // it closed in good order
+  peer_failed = 7,    // it died, fell silent or broke the protocol
+  access_denied = 8,  // wrong secret, or a region that is unknown, closed or forbids the operation
+  out_of_range = 9,   // outside the region, or misaligned for an atomic
+  too_large = 10,
+  invalid_argument = 11,
+  out_of_resources = 12,
+  unsupported = 13,
 };
 
 // Lets an Errc be stored in, and compared with, a std::error_code.

@@ -9,7 +9,6 @@ namespace weft {
 
 class Log {
  public:
-  // In the order of the `log` setting's words.
   enum class Level : std::uint8_t { off, warn, info, debug };
 
   explicit Log(Level level) : level_(level) {}
@@ -28,6 +27,7 @@ class Log {
   }
 
  private:
+  bool enabled(Level level) const;
   void write(Level level, fmt::string_view format, fmt::format_args args) const;
 
   Level level_;

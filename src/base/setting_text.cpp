@@ -1,4 +1,4 @@
-// The text of one setting's value: reading it as people type it, and writing it in its clean form.
+// Parses the value of one setting, formats it in canonical form, and suggests names for typos. No state.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -39,10 +39,9 @@ constexpr Unit time_units[] = {{86'400'000'000'000, "d", "d day days"},
                                {1'000, "us", "us \u00b5s usec microsecond microseconds"},
                                {1, "ns", "ns nsec"}};
 
-std::optional<std::size_t> position(std::string_view words, std::string_view word) {
+bool has_word(std::string_view words, std::string_view word) {
   const std::vector<std::string> all = split(words, " ");
-  const auto found = std::ranges::find(all, word);
-  return found == all.end() ? std::nullopt : std::optional<std::size_t>(found - all.begin());
+  return std::ranges::find(all, word) != all.end();
 }
 
 std::string with_unit(std::uint64_t number, std::span<const Unit> units) {
@@ -69,8 +68,7 @@ std::optional<std::uint64_t> read_quantity(std::string_view text, std::span<cons
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), amount);
   std::string_view spelling = trim({end, text.data() + text.size()});
   if (spelling.empty()) spelling = bare;
-  const auto unit =
-      std::ranges::find_if(units, [&](const Unit& each) { return position(each.spellings, spelling).has_value(); });
+  const auto unit = std::ranges::find_if(units, [&](const Unit& each) { return has_word(each.spellings, spelling); });
   if (error != std::errc() || unit == units.end()) return std::nullopt;
   amount = std::round(amount * static_cast<double>(unit->factor));
   return amount >= 0 && amount < 0x1p63 ? std::optional(static_cast<std::uint64_t>(amount)) : std::nullopt;
@@ -78,29 +76,29 @@ std::optional<std::uint64_t> read_quantity(std::string_view text, std::span<cons
 
 std::optional<Settings::Value> read_value(const Setting& setting, std::string_view typed) {
   const std::string text = boost::algorithm::to_lower_copy(std::string(trim(typed)));
-  const std::optional<std::size_t> word = position(setting.words, text);
+  const bool is_word = has_word(setting.words, text);
   std::optional<std::uint64_t> number;
   switch (setting.type) {
     case Type::secret: return {{.text = std::string(typed)}};
     case Type::text: return {{.text = std::string(trim(typed))}};
     case Type::list: return {{.text = fmt::format("{}", fmt::join(split(typed, ", \t\r\n"), ","))}};
     case Type::flag:
-      if (position("yes y true on 1", text)) return {{.text = "yes", .number = 1}};
-      if (position("no n false off 0", text)) return {{.text = "no", .number = 0}};
+      if (has_word("yes y true on 1", text)) return {{.text = "yes", .number = 1}};
+      if (has_word("no n false off 0", text)) return {{.text = "no", .number = 0}};
       return std::nullopt;
     case Type::choice:
-      if (word) return {{.text = text, .number = *word}};
+      if (is_word) return {{.text = text}};
       return std::nullopt;
     case Type::count: number = read_count(text); break;
     case Type::size: number = read_quantity(text, size_units, "b"); break;
     case Type::duration: number = read_quantity(text, time_units, "s"); break;
   }
-  if (word) return {{.text = text, .number = largest}};
+  if (is_word) return {{.text = text, .number = largest}};
   if (!number || *number < setting.min || *number > setting.max) return std::nullopt;
   return {{.text = number_text(setting.type, *number), .number = *number}};
 }
 
-// Two letters that have changed places count as one slip.
+// Damerau-Levenshtein distance, ignoring case: swapping two adjacent letters counts as one edit.
 std::size_t edit_distance(std::string_view from, std::string_view to) {
   const auto same = [&](std::size_t i, std::size_t j) {
     return std::tolower(static_cast<unsigned char>(from[i - 1])) == std::tolower(static_cast<unsigned char>(to[j - 1]));
@@ -123,8 +121,17 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 std::string Setting::variable() const { return "WEFT_" + boost::algorithm::to_upper_copy(std::string(name)); }
 
 std::string_view Setting::type_name() const {
-  constexpr std::string_view names[] = {"flag", "count", "size", "duration", "choice", "list", "text", "secret"};
-  return names[static_cast<std::size_t>(type)];
+  switch (type) {
+    case Type::flag: return "flag";
+    case Type::count: return "count";
+    case Type::size: return "size";
+    case Type::duration: return "duration";
+    case Type::choice: return "choice";
+    case Type::list: return "list";
+    case Type::text: return "text";
+    case Type::secret: return "secret";
+  }
+  return "";
 }
 
 std::string Setting::range() const {

@@ -1,3 +1,4 @@
+// Implements Settings: merges Options, the environment and the defaults.
 #include "base/settings.hpp"
 
 #include <unistd.h>
@@ -29,7 +30,7 @@ std::size_t index_of(std::string_view typed) {
 }
 
 // The named fields come last, so that they win over the same names in `settings`.
-std::vector<std::pair<std::string, std::string>> given(const Options& options) {
+std::vector<std::pair<std::string, std::string>> explicit_settings(const Options& options) {
   std::vector<std::pair<std::string, std::string>> all(options.settings.begin(), options.settings.end());
   all.emplace_back("listen", options.listen);
   all.emplace_back("links", options.links);
@@ -41,13 +42,13 @@ std::vector<std::pair<std::string, std::string>> given(const Options& options) {
   return all;
 }
 
-// The two tables below are never destroyed, since a worker may be made while the process exits.
 template <class Make>
 auto for_each_setting(Make make) {
   const auto made = setting_table() | std::views::transform(make);
   return std::vector(made.begin(), made.end());
 }
 
+// This table and the next are never destroyed, since a worker may be created while the process exits.
 const std::vector<std::string>& variables() {
   static const auto& names = *new auto(for_each_setting(&Setting::variable));
   return names;
@@ -80,7 +81,7 @@ Settings::Settings(const Options& options) : values_(setting_table().size()) {
     values_[index] = parse_setting(table[index], text, origin);
     values_[index].source = source;
   };
-  for (const auto& [name, text] : given(options)) {
+  for (const auto& [name, text] : explicit_settings(options)) {
     const std::size_t index = index_of(name);
     if (!text.empty()) set(index, text, fmt::format("the setting {}", table[index].name), Source::options);
   }
@@ -101,6 +102,11 @@ const Settings::Value& Settings::operator[](std::string_view name) const { retur
 
 Duration Settings::duration(std::string_view name) const {
   return Duration(std::min<std::uint64_t>(number(name), forever.count()));
+}
+
+Log::Level Settings::log_level(std::string_view name) const {
+  using enum Log::Level;
+  return choice<Log::Level>(name, {{"off", off}, {"warn", warn}, {"info", info}, {"debug", debug}});
 }
 
 std::vector<std::string> Settings::list(std::string_view name) const { return split(text(name), ","); }

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <limits>
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "base/error.hpp"
 #include "base/log.hpp"
 #include "weft/values.hpp"
 
@@ -35,7 +38,7 @@ struct Setting {
 
   std::string variable() const;
   std::string_view type_name() const;
-  std::string range() const;  // what it accepts, in words
+  std::string range() const;  // the accepted values, for messages
 };
 
 std::span<const Setting> setting_table();
@@ -46,13 +49,14 @@ class Settings {
   enum class Source : std::uint8_t { fallback, environment, options };
 
   struct Value {
-    std::string text;          // in its clean form
-    std::uint64_t number = 0;  // for a choice, its position; for a word in place of a number, the largest value
+    std::string text;          // in canonical form
+    std::uint64_t number = 0;  // of a flag, count, size or duration; "auto" and "inf" give UINT64_MAX
     Source source = Source::fallback;
   };
 
-  // Options win over the environment, and that over the defaults. A bad value throws Error, as does an unknown
-  // name in `options`. An unknown WEFT_* variable only earns a warning, since a newer release may know it.
+  // Options take precedence over the environment, and the environment over the defaults. A bad value, or an unknown
+  // name in `options`, throws Error. An unknown WEFT_* variable only causes a warning, since a newer release may know
+  // it.
   explicit Settings(const Options& options = {});
 
   const Value& operator[](std::string_view name) const;
@@ -61,13 +65,23 @@ class Settings {
   bool flag(std::string_view name) const { return number(name) != 0; }
   Duration duration(std::string_view name) const;  // `forever` for "inf"
   std::vector<std::string> list(std::string_view name) const;
-  Log log() const { return Log(static_cast<Log::Level>(number("log"))); }
+  // Translates the word of a choice setting. `meanings` must list every word that the setting accepts.
+  template <class T>
+  T choice(std::string_view name, std::initializer_list<std::pair<std::string_view, T>> meanings) const {
+    const std::string& chosen = text(name);
+    for (const auto& [word, meaning] : meanings) {
+      if (word == chosen) return meaning;
+    }
+    fail(Errc::unsupported, "the setting {} accepts \"{}\", but nothing implements it", name, chosen);
+  }
+  Log::Level log_level(std::string_view name) const;
+  Log log() const { return Log(log_level("log")); }
 
  private:
   std::vector<Value> values_;  // in the table's order
 };
 
-// Reads `text` as people type it: any case, spaces, units. Throws Error that names `origin` and the range.
+// Parses `text`, ignoring case and surrounding spaces. Throws Error that names `origin` and the accepted range.
 Settings::Value parse_setting(const Setting& setting, std::string_view text, std::string_view origin);
 
 // The shortest exact text for a size or a duration: "64KiB", "1500ms".

@@ -38,6 +38,8 @@ struct Transfer {
   // The last two work on an aligned 64-bit word, whose former value goes to `local` unless that is empty.
   enum class Kind : std::uint8_t { write, read, add, compare_swap };
 
+  bool atomic() const { return kind == Kind::add || kind == Kind::compare_swap; }
+
   Kind kind;
   std::uint32_t id;
   Cursor local;

@@ -1,3 +1,4 @@
+// Implements AtomicCall: one instruction where the CPU has it, otherwise a compare-and-swap loop.
 #include "memory/atomics.hpp"
 
 #include <atomic>
@@ -15,7 +16,7 @@ T combine_bits(Opcode opcode, T word, T operand, T compare) {
       case Opcode::bit_and: return static_cast<T>(word & operand);
       case Opcode::bit_or: return static_cast<T>(word | operand);
       case Opcode::bit_xor: return static_cast<T>(word ^ operand);
-      default: return static_cast<T>((operand & compare) | (word & ~compare));
+      default: return static_cast<T>((operand & compare) | (word & ~compare));  // swap_masked
     }
   }
   return word;
@@ -76,9 +77,30 @@ void apply_all(const AtomicCall& call, std::byte* words) {
 }  // namespace
 
 bool AtomicCall::valid() const {
-  if (opcode > Opcode::swap_masked || type > WordType::f64) return false;
-  const bool on_bits = (opcode >= Opcode::bit_and && opcode <= Opcode::bit_xor) || opcode == Opcode::swap_masked;
-  return !on_bits || type < WordType::f32;
+  if (word_size() == 0) return false;
+  switch (opcode) {
+    case Opcode::bit_and:
+    case Opcode::bit_or:
+    case Opcode::bit_xor:
+    case Opcode::swap_masked: return type != WordType::f32 && type != WordType::f64;
+    case Opcode::load:
+    case Opcode::add:
+    case Opcode::min:
+    case Opcode::max:
+    case Opcode::exchange:
+    case Opcode::multiply:
+    case Opcode::logical_and:
+    case Opcode::logical_or:
+    case Opcode::logical_xor:
+    case Opcode::swap_same_bits:
+    case Opcode::swap_equal:
+    case Opcode::swap_not_equal:
+    case Opcode::swap_less_equal:
+    case Opcode::swap_less:
+    case Opcode::swap_greater_equal:
+    case Opcode::swap_greater: return true;
+  }
+  return false;
 }
 
 void apply(const AtomicCall& call, std::byte* words) {

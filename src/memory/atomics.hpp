@@ -1,4 +1,5 @@
-// Atomic operations on words in memory: always the CPU's own, so that all links agree on one word.
+// Atomic operations on words in host memory. They use the CPU's instructions, so operations on one word are atomic with
+// respect to each other whichever link they came over. No state.
 #pragma once
 
 #include <cstddef>
@@ -10,29 +11,29 @@ namespace weft {
 
 using detail::WordType;
 
-// The first eight are AtomicOp's. The values are part of the wire format.
+// The values are part of the wire format. Each AtomicOp has the value of the opcode of the same name.
 enum class Opcode : std::uint8_t {
-  load,
-  add,
-  min,
-  max,
-  bit_and,
-  bit_or,
-  bit_xor,
-  exchange,
-  multiply,
-  logical_and,
-  logical_or,
-  logical_xor,
-  // The rest take a second operand, `compare`. They store `operand` if `compare` stands in that relation to the word.
-  swap_same_bits,
-  swap_equal,
-  swap_not_equal,
-  swap_less_equal,
-  swap_less,
-  swap_greater_equal,
-  swap_greater,
-  swap_masked,  // stores the bits of `operand` that are set in `compare`
+  load = 0,
+  add = 1,
+  min = 2,
+  max = 3,
+  bit_and = 4,
+  bit_or = 5,
+  bit_xor = 6,
+  exchange = 7,
+  multiply = 8,
+  logical_and = 9,
+  logical_or = 10,
+  logical_xor = 11,
+  // The swaps take a second operand, `compare`. For example, swap_less stores `operand` if `compare` < the word.
+  swap_same_bits = 12,
+  swap_equal = 13,
+  swap_not_equal = 14,
+  swap_less_equal = 15,
+  swap_less = 16,
+  swap_greater_equal = 17,
+  swap_greater = 18,
+  swap_masked = 19,  // stores the bits of `operand` that are set in `compare`
 };
 
 // `count` words, each handled atomically on its own. No pointer needs to be aligned.
@@ -40,22 +41,46 @@ struct AtomicCall {
   Opcode opcode;
   WordType type;
   std::uint32_t count = 1;
-  const void* operand = nullptr;  // unless the opcode is `load`
-  const void* compare = nullptr;  // if it compares()
-  void* before = nullptr;         // optional
+  const void* operand = nullptr;  // unused by `load`
+  const void* compare = nullptr;  // used only if compares()
+  void* before = nullptr;         // receives the words' previous values; may be null
 
-  bool valid() const;  // a known opcode that suits a known type
-  bool compares() const { return opcode >= Opcode::swap_same_bits; }
+  bool valid() const;  // whether the opcode and the type are known, and can be combined
+  bool compares() const {
+    switch (opcode) {
+      case Opcode::swap_same_bits:
+      case Opcode::swap_equal:
+      case Opcode::swap_not_equal:
+      case Opcode::swap_less_equal:
+      case Opcode::swap_less:
+      case Opcode::swap_greater_equal:
+      case Opcode::swap_greater:
+      case Opcode::swap_masked: return true;
+      default: return false;
+    }
+  }
+  // 0 for an unknown type.
   std::size_t word_size() const {
-    if (type >= WordType::f32) return type == WordType::f32 ? 4 : 8;
-    return std::size_t{1} << (static_cast<unsigned>(type) / 2);
+    switch (type) {
+      case WordType::i8:
+      case WordType::u8: return 1;
+      case WordType::i16:
+      case WordType::u16: return 2;
+      case WordType::i32:
+      case WordType::u32:
+      case WordType::f32: return 4;
+      case WordType::i64:
+      case WordType::u64:
+      case WordType::f64: return 8;
+    }
+    return 0;
   }
   std::size_t size() const { return count * word_size(); }
   std::size_t operand_size() const { return opcode == Opcode::load ? 0 : size(); }
   std::size_t compare_size() const { return compares() ? size() : 0; }
 };
 
-// Carries out a valid call on aligned words.
+// Executes a valid() call. `words` must be aligned to the word size.
 void apply(const AtomicCall& call, std::byte* words);
 
 }  // namespace weft

@@ -25,6 +25,17 @@ constexpr std::uint8_t no_gid_index = 255;
 
 [[noreturn]] void malformed(std::string_view why) { fail(Errc::invalid_argument, "a bad RDMA address: {}", why); }
 
+// Empty for an unknown value.
+std::string_view name_of(RoceVersion version) {
+  switch (version) {
+    case RoceVersion::v1: return "RoCE v1";
+    case RoceVersion::v1_5: return "RoCE v1.5";
+    case RoceVersion::v2: return "RoCE v2";
+    case RoceVersion::any: return "RoCE";
+  }
+  return "";
+}
+
 unsigned flags_of(const DeviceAddress& address) {
   const unsigned common = (address.gid_index ? has_gid_index : 0) | (address.mtu != Mtu::b4096 ? has_mtu : 0) |
                           (address.pkey != default_pkey ? has_pkey : 0);
@@ -38,7 +49,7 @@ unsigned flags_of(const DeviceAddress& address) {
 
 DeviceAddress unpack_roce(unsigned flags, Reader& in) {
   const auto version = static_cast<RoceVersion>(flags >> version_shift);
-  if (version > RoceVersion::any) malformed("an unknown RoCE version");
+  if (name_of(version).empty()) malformed("an unknown RoCE version");
   const Gid gid(in.raw(16));
   if (gid.ipv4() == ((flags & is_ipv6) != 0)) malformed("its GID is not of its IP family");
   return {.roce = version, .gid = gid, .whole_gid = true};
@@ -111,7 +122,7 @@ DeviceAddress DeviceAddress::unpack(Reader& in) {
   const unsigned flags = in.get<std::uint8_t>();
   DeviceAddress address = (flags & is_roce) != 0 ? unpack_roce(flags, in) : unpack_infiniband(flags, in);
   if ((flags & has_mtu) != 0) address.mtu = in.get<Mtu>();
-  if (address.mtu < Mtu::b256 || address.mtu > Mtu::b4096) malformed("an unknown MTU");
+  if (bytes_in(address.mtu) == 0) malformed("an unknown MTU");
   if ((flags & has_gid_index) != 0) address.gid_index = in.get<std::uint8_t>();
   if (address.gid_index == no_gid_index) malformed("an invalid GID index");
   if ((flags & has_pkey) != 0) address.pkey = in.get<std::uint16_t>();
@@ -119,8 +130,7 @@ DeviceAddress DeviceAddress::unpack(Reader& in) {
 }
 
 std::string DeviceAddress::str() const {
-  constexpr std::string_view versions[] = {"RoCE v1", "RoCE v1.5", "RoCE v2", "RoCE"};
-  std::string text(roce ? versions[static_cast<std::size_t>(*roce)] : "InfiniBand");
+  std::string text(roce ? name_of(*roce) : "InfiniBand");
   if (lid != 0) text += fmt::format(" lid {}", lid);
   text += " gid " + gid.str();
   if (gid_index) text += fmt::format(" index {}", *gid_index);

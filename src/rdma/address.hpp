@@ -37,11 +37,25 @@ struct Gid {
   std::array<std::byte, 16> bytes{};
 };
 
-enum class RoceVersion : std::uint8_t { v1, v1_5, v2, any };
+// The values are part of the wire format.
+enum class RoceVersion : std::uint8_t { v1 = 0, v1_5 = 1, v2 = 2, any = 3 };
 
-// The values of ibv_mtu.
-enum class Mtu : std::uint8_t { b256 = 1, b512, b1024, b2048, b4096 };
-constexpr std::size_t bytes_in(Mtu mtu) { return std::size_t{128} << static_cast<unsigned>(mtu); }
+// The values are those of ibv_mtu, and part of the wire format.
+enum class Mtu : std::uint8_t { b256 = 1, b512 = 2, b1024 = 3, b2048 = 4, b4096 = 5 };
+
+// 0 for an unknown value.
+constexpr std::size_t bytes_in(Mtu mtu) {
+  switch (mtu) {
+    case Mtu::b256: return 256;
+    case Mtu::b512: return 512;
+    case Mtu::b1024: return 1024;
+    case Mtu::b2048: return 2048;
+    case Mtu::b4096: return 4096;
+  }
+  return 0;
+}
+
+constexpr Mtu min_mtu(Mtu a, Mtu b) { return bytes_in(b) < bytes_in(a) ? b : a; }
 
 struct DeviceAddress {
   std::optional<RoceVersion> roce{};  // empty on InfiniBand

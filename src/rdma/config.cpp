@@ -45,6 +45,19 @@ std::vector<Config::Subnet> read_subnets(const Settings& settings) {
   return subnets;
 }
 
+std::optional<Mtu> read_mtu(const Settings& settings) {
+  using enum Mtu;
+  return settings.choice<std::optional<Mtu>>(
+      "ib_path_mtu", {{"default", std::nullopt}, {"512", b512}, {"1024", b1024}, {"2048", b2048}, {"4096", b4096}});
+}
+
+RoceReach read_roce_reach(const Settings& settings) {
+  using enum RoceReach;
+  if (settings.flag("ib_roce_local_subnet")) return local_subnet;
+  return settings.choice<RoceReach>("ib_roce_reachability_mode",
+                                    {{"route", route}, {"local_subnet", local_subnet}, {"all", all}});
+}
+
 }  // namespace
 
 Config::Config(const Settings& settings)
@@ -58,13 +71,11 @@ Config::Config(const Settings& settings)
       roce_path_factor(static_cast<unsigned>(settings.number("ib_roce_path_factor"))),
       lid_path_bits(read_path_bits(settings)),
       partition(unless_auto<std::uint16_t>(settings, "ib_pkey")),
+      mtu(read_mtu(settings)),
       gid_index(unless_auto<std::uint8_t>(settings, "ib_gid_index")),
-      roce_reach(static_cast<RoceReach>(settings.number("ib_roce_reachability_mode"))),
+      roce_reach(read_roce_reach(settings)),
       prefix_length(unless_auto<unsigned>(settings, "ib_roce_subnet_prefix_len")),
       subnets(read_subnets(settings)) {
-  // The choices are "default", then 512 and up.
-  if (const std::uint64_t choice = settings.number("ib_path_mtu")) mtu = static_cast<Mtu>(choice + 1);
-  if (settings.flag("ib_roce_local_subnet")) roce_reach = RoceReach::local_subnet;
   if (settings.text("ib_roce_subnet_prefix_len") == "inf") prefix_length = whole_address;
   if (gid_index && !subnets.empty()) {
     fail(Errc::invalid_argument, "WEFT_IB_GID_INDEX and WEFT_IB_ROCE_SUBNETS both choose the GID; set only one");

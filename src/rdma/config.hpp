@@ -10,7 +10,7 @@
 
 namespace weft::rdma {
 
-// In the order of the `ib_roce_reachability_mode` setting's words.
+// Which RoCE v2 peers count as reachable.
 enum class RoceReach : std::uint8_t { route, local_subnet, all };
 
 // A prefix length that stands for every bit of the address.

@@ -33,14 +33,14 @@ Pkey choose_pkey(const PortInfo& port, const Config& config) {
 }
 
 Mtu choose_mtu(const PortInfo& port, const Config& config) {
-  if (config.mtu > port.mtu) {
+  if (config.mtu && bytes_in(*config.mtu) > bytes_in(port.mtu)) {
     fail(Errc::invalid_argument, "WEFT_IB_PATH_MTU is above its active MTU of {}", bytes_in(port.mtu));
   }
   // ConnectX-3 is faster with the smaller one.
   constexpr std::uint32_t mellanox = 0x02c9;
   constexpr std::array<std::uint32_t, 4> connectx3_parts{4099, 4100, 4103, 4104};
   const bool connectx3 = port.vendor == mellanox && std::ranges::count(connectx3_parts, port.part) != 0;
-  return config.mtu.value_or(connectx3 ? std::min(port.mtu, Mtu::b2048) : port.mtu);
+  return config.mtu.value_or(connectx3 ? min_mtu(port.mtu, Mtu::b2048) : port.mtu);
 }
 
 std::vector<GidEntry> choose_gids(const PortInfo& port, const Config& config) {

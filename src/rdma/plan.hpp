@@ -29,7 +29,8 @@ struct GidEntry {
 
 // What verbs and sysfs say of a port.
 struct PortInfo {
-  enum class Layer : std::uint8_t { unspecified, infiniband, ethernet };
+  // The values are those of ibv_port_attr::link_layer.
+  enum class Layer : std::uint8_t { unspecified = 0, infiniband = 1, ethernet = 2 };
 
   std::string device{};
   std::uint8_t number = 1;

@@ -10,8 +10,10 @@ namespace weft::rdma {
 namespace {
 
 ibv_ah_attr to_verbs(const PathAttributes& path) {
+  // RoCE has no LIDs, and some drivers read the UDP source port from that field.
+  const std::uint16_t dlid = path.udp_source_port != 0 ? path.udp_source_port : path.lid;
   ibv_ah_attr attributes{
-      .dlid = path.lid, .sl = path.service_level, .src_path_bits = path.source_path_bits, .port_num = path.port};
+      .dlid = dlid, .sl = path.service_level, .src_path_bits = path.source_path_bits, .port_num = path.port};
   attributes.grh.traffic_class = path.traffic_class;
   if (path.global) {
     attributes.is_global = 1;

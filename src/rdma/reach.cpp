@@ -107,7 +107,7 @@ PathAttributes path_attributes(const PortPlan& plan, const Route& route, const C
   if (own.roce) {
     // Some drivers take the source port from the LID, others from the label. Either way each path hashes apart.
     const unsigned step = config.roce_path_factor * index;
-    path.lid = static_cast<std::uint16_t>(first_source_port | step);
+    path.udp_source_port = static_cast<std::uint16_t>(first_source_port | step);
     flow_label = ~step & 0xfffff;  // it has 20 bits
   } else {
     const bool routed = flid_routes(own.gid, to.gid, config) && own.gid.subnet_number() != to.gid.subnet_number();

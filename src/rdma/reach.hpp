@@ -30,7 +30,7 @@ struct Route {
   Source from;
   DeviceAddress to;
 
-  Mtu mtu() const { return std::min(from.address.mtu, to.mtu); }
+  Mtu mtu() const { return min_mtu(from.address.mtu, to.mtu); }
   // Lower is better: routable addresses before link-local ones, then a shared subnet before a router.
   int cost() const;
   std::string str() const;
@@ -57,7 +57,8 @@ struct PathAttributes {
   std::uint8_t port;
   std::uint8_t service_level;
   std::uint8_t traffic_class;
-  std::uint16_t lid;  // on RoCE, the UDP source port
+  std::uint16_t lid;              // InfiniBand only
+  std::uint16_t udp_source_port;  // RoCE only; otherwise 0
   std::uint8_t source_path_bits;
   std::optional<Header> global;
   auto operator<=>(const PathAttributes&) const = default;

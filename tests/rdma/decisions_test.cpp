@@ -328,12 +328,13 @@ TEST(RdmaPath, Roce) {
   PortInfo port = roce({"10.0.0.1"});
   DeviceAddress peer = seen(roce({"10.0.0.2"}));
   EXPECT_EQ(path(port, peer, {{"ib_roce_path_factor", "2"}}, 1),
-            (PathAttributes{.port = 1, .traffic_class = 106, .lid = 0xc002, .global = {{peer.gid, 0, 255, 0xffffd}}}));
+            (PathAttributes{
+                .port = 1, .traffic_class = 106, .udp_source_port = 0xc002, .global = {{peer.gid, 0, 255, 0xffffd}}}));
   port.traffic_class = 96;
   EXPECT_EQ(path(port, peer).traffic_class, 96);
   peer.gid_index = 4;
   const Given given{{"ib_sl", "3"}, {"ib_reverse_sl", "5"}, {"ib_traffic_class", "8"}, {"ib_hop_limit", "9"}};
-  EXPECT_EQ(path(port, peer, given), (PathAttributes{1, 3, 8, 0xc000, 0, {{peer.gid, 4, 9, 0xfffff}}}));
+  EXPECT_EQ(path(port, peer, given), (PathAttributes{1, 3, 8, 0, 0xc000, 0, {{peer.gid, 4, 9, 0xfffff}}}));
   EXPECT_EQ(path_attributes(plan(port), {source(port), peer}, config(given), 0, true).service_level, 5);
 }
 

@@ -1,3 +1,4 @@
+// Implements DeviceSurvey.
 #include "devices.hpp"
 
 #include <fmt/format.h>

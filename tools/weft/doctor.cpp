@@ -24,8 +24,7 @@ class Report {
   explicit Report(Format format) : format_(format) {}
 
   void add(Verdict verdict, const std::string& subject, const std::string& finding, const std::string& remedy = "") {
-    constexpr const char* words[] = {"ok", "absent", "warning", "failed"};
-    const std::string word = words[static_cast<std::size_t>(verdict)];
+    const std::string_view word = name_of(verdict);
     failures_ += verdict == Verdict::failed ? 1 : 0;
     checks_.push_back({{"subject", subject}, {"verdict", word}, {"finding", finding}, {"remedy", remedy}});
     if (format_ != Format::text) return;
@@ -41,6 +40,16 @@ class Report {
   }
 
  private:
+  static std::string_view name_of(Verdict verdict) {
+    switch (verdict) {
+      case Verdict::ok: return "ok";
+      case Verdict::absent: return "absent";
+      case Verdict::warning: return "warning";
+      case Verdict::failed: return "failed";
+    }
+    return "";
+  }
+
   Format format_;
   std::vector<Record> checks_;
   std::size_t failures_ = 0;

@@ -14,10 +14,10 @@ inline constexpr std::size_t grain = 8;
 inline constexpr std::size_t room_unit = 256;
 
 enum class Kind : std::uint8_t {
-  data = 1,  // the body is the stream from `offset` on
-  ack,       // the body lists Ranges
-  ping,      // asks for an ack; the body is padding
-  reset,     // the sender has no such connection, or has it no longer
+  data = 1,   // the body is the stream from `offset` on
+  ack = 2,    // the body lists Ranges
+  ping = 3,   // asks for an ack; the body is padding
+  reset = 4,  // the sender has no such connection, or has it no longer
 };
 
 inline constexpr std::uint8_t flag_urgent = 1;    // acknowledge this without delay

@@ -20,6 +20,16 @@ Connection::~Connection() {
   while (!inbox_.empty()) release(inbox_.front());
 }
 
+// Whether neither end is known to have finished with the connection.
+bool Connection::is_open() const {
+  return stage_ == Stage::offered || stage_ == Stage::connected || stage_ == Stage::started;
+}
+
+// Whether the channel has called close().
+bool Connection::released() const {
+  return stage_ == Stage::parting || stage_ == Stage::draining || stage_ == Stage::finished;
+}
+
 void Connection::connect(const Terms& terms, LaneName peer, std::uint32_t peer_window) {
   adapter.join();
   stage_ = Stage::connected;
@@ -133,7 +143,7 @@ bool Connection::on_received(Segment& segment, const ibv_wc& completion) {
     on_broken(completion.status, ibv_wc_status_str(completion.status));
     return false;
   }
-  if (stage_ > Stage::started) return false;
+  if (!is_open()) return false;
   if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) credits_ += be32toh(completion.imm_data);
   if (completion.byte_len == 0) return false;
   if (unreturned_ == adapter.tuning.window) {
@@ -179,7 +189,7 @@ std::size_t Connection::deliver() {
 }
 
 std::size_t Connection::serve() try {
-  if (stage_ >= Stage::parting) advance_parting();
+  if (released()) advance_parting();
   if (stage_ != Stage::started) return 0;
   // What arrived before the end may still be in the completion queue.
   const bool ended = ending_.has_value();
@@ -226,7 +236,7 @@ void Connection::on_last_receive() {
 }
 
 void Connection::fail(const std::string& why) {
-  if (!ending_ && stage_ <= Stage::started) adapter.report_failure(why);
+  if (!ending_ && is_open()) adapter.report_failure(why);
   end(why);
 }
 

@@ -66,6 +66,8 @@ class Connection final : public Hook<>, public Hook<Adapter>, private Lane::User
   bool on_received(Segment& segment, const ibv_wc& completion) override;
   void on_last_receive() override;
 
+  bool is_open() const;
+  bool released() const;
   bool open_segment();
   void append(Prefix prefix);
   void seal();

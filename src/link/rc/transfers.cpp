@@ -139,7 +139,7 @@ void Transfers::close() {
 bool Transfers::start(const Transfer& transfer) {
   if (state_ == State::none) renew(1, true);
   const bool lacks_atomics = adapter_.port->device().orig_attr.atomic_cap == IBV_ATOMIC_NONE;
-  if (state_ == State::off || (transfer.kind >= Kind::add && lacks_atomics)) return false;
+  if (state_ == State::off || (transfer.atomic() && lacks_atomics)) return false;
   waiting_.push_back(*jobs_.make(transfer));
   // As with frames: the first goes at once, and the rest of a burst in one chain.
   if (adapter_.first_since_poll(pumped_at_)) {

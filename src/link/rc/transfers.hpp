@@ -18,7 +18,7 @@ namespace weft::rc {
 struct Job : Hook<> {
   explicit Job(const Transfer& transfer) : rest(transfer), size(transfer.local.left()) {}
 
-  bool atomic() const { return rest.kind >= Transfer::Kind::add; }
+  bool atomic() const { return rest.atomic(); }
 
   Transfer rest;  // `local` and `extents` lose what has been posted
   std::size_t size;
@@ -50,11 +50,11 @@ class Transfers final : public RemoteAccess, private Lane::User {
 
  private:
   enum class State : std::uint8_t {
-    none,
-    made,       // the peer's lanes are not known
-    connected,  // but the peer's may not be
-    ready,
-    off,  // for good
+    none = 0,
+    made = 1,       // the peer's lanes are not known
+    connected = 2,  // but the peer's may not be
+    ready = 3,
+    off = 4,  // for good
   };
 
   void on_retired(Work& work) override;

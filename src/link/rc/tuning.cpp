@@ -51,6 +51,6 @@ Tuning::Tuning(const Settings& settings)
       worth_pinning(settings.number("ib_pin_threshold")),
       on_demand_paging(settings.flag("ib_odp")),
       adapter_atomics(settings.flag("ib_adapter_atomics")),
-      failure_level(static_cast<Log::Level>(settings.number("ib_failure"))) {}
+      failure_level(settings.log_level("ib_failure")) {}
 
 }  // namespace weft::rc

@@ -9,18 +9,13 @@
 namespace weft::tool {
 namespace {
 
-std::string operation_name(const Trial& trial) {
-  constexpr const char* names[] = {"tagged", "active", "put", "get", "atomic"};
-  return names[static_cast<std::size_t>(trial.operation)];
-}
-
 std::string memory_name(const Trial& trial) { return trial.allocated ? "allocated" : "exposed"; }
 
 std::uint64_t in_flight(const Trial& trial) { return trial.latency ? 1 : trial.window; }
 
 void print_record(const Measurement& result) {
   const Trial& trial = result.trial;
-  Record record = {{"operation", operation_name(trial)},
+  Record record = {{"operation", name_of(trial.operation)},
                    {"link", result.link},
                    {"size", trial.size},
                    {"window", in_flight(trial)},
@@ -30,7 +25,7 @@ void print_record(const Measurement& result) {
                    {"latency_us", result.latency_us()},
                    {"messages_per_s", result.per_second()},
                    {"bytes_per_s", result.bytes_per_second()}};
-  if (trial.operation >= Operation::put) {
+  if (!is_message(trial.operation)) {
     record.update({{"memory", memory_name(trial)}, {"blocks", trial.blocks}});
   }
   if (const auto& tail = result.percentiles) {
@@ -41,8 +36,8 @@ void print_record(const Measurement& result) {
 
 void print_heading(const Measurement& result) {
   const Trial& trial = result.trial;
-  const std::string kind = trial.operation >= Operation::put ? "on " + memory_name(trial) + " memory" : "messages";
-  fmt::print("{} {} over {}, {} in flight{}\n", operation_name(trial), kind, result.link, in_flight(trial),
+  const std::string kind = is_message(trial.operation) ? "messages" : "on " + memory_name(trial) + " memory";
+  fmt::print("{} {} over {}, {} in flight{}\n", name_of(trial.operation), kind, result.link, in_flight(trial),
              trial.verify ? ", verified" : "");
   fmt::print("{:>20} {:>12} {:>14} {:>9}", "size", trial.latency ? "latency us" : "us each", "per second", "GB/s");
   if (result.percentiles) fmt::print(" {:>11} {:>11} {:>11}", "50% us", "99% us", "99.9% us");

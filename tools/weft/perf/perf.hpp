@@ -5,13 +5,31 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "weft/values.hpp"
 
 namespace weft::tool {
 
-enum class Operation : std::uint8_t { tagged, active, put, get, atomic };
+// The values travel to the follower, in a Trial.
+enum class Operation : std::uint8_t { tagged = 0, active = 1, put = 2, get = 3, atomic = 4 };
+
+// Empty for an unknown value.
+constexpr std::string_view name_of(Operation operation) {
+  switch (operation) {
+    case Operation::tagged: return "tagged";
+    case Operation::active: return "active";
+    case Operation::put: return "put";
+    case Operation::get: return "get";
+    case Operation::atomic: return "atomic";
+  }
+  return "";
+}
+
+constexpr bool is_message(Operation operation) {
+  return operation == Operation::tagged || operation == Operation::active;
+}
 
 inline constexpr std::uint64_t largest_size = 64ULL << 30;
 

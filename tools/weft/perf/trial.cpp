@@ -27,7 +27,7 @@ class Run {
  public:
   Run(Side& side, const Trial& trial) : side_(side), trial_(trial) {
     check_trial(trial);
-    workload_ = (trial.operation <= Operation::active ? make_message_workload : make_access_workload)(side, trial);
+    workload_ = (is_message(trial.operation) ? make_message_workload : make_access_workload)(side, trial);
   }
 
   void follow() {

@@ -1,3 +1,4 @@
+// Implements Workload, and checks that a Trial makes sense.
 #include "perf/workload.hpp"
 
 #include <algorithm>
@@ -44,9 +45,9 @@ void check_trial(const Trial& trial) {
     if (!holds) fail(Errc::invalid_argument, "{}", rule);
   };
   using enum Operation;
-  require(trial.operation <= atomic, "the test is unknown");
+  require(!name_of(trial.operation).empty(), "the test is unknown");
   require(trial.size <= largest_size, "--size is at most " + size_text(largest_size));
-  require(trial.size != 0 || trial.operation <= active, "--size 0 is for messages only");
+  require(trial.size != 0 || is_message(trial.operation), "--size 0 is for messages only");
   require(trial.size == sizeof(std::uint64_t) || trial.operation != atomic, "an atomic works on 8 bytes");
   require(trial.window >= 1 && trial.window <= widest_window, fmt::format("--window is 1 to {}", widest_window));
   require(trial.blocks >= 1 && trial.blocks <= most_blocks, fmt::format("--blocks is 1 to {}", most_blocks));
@@ -59,7 +60,7 @@ void check_trial(const Trial& trial) {
 Workload::Workload(Side& side, const Trial& trial)
     : side_(side),
       trial_(trial),
-      round_trips_(trial.latency && trial.operation <= Operation::put),
+      round_trips_(trial.latency && (is_message(trial.operation) || trial.operation == Operation::put)),
       slots_(slots_for(trial)),
       stride_(trial.verify ? trial.size : 0),
       segments_(scatter(trial)),

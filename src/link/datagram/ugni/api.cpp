@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <array>
 #include <charconv>
 #include <cstdlib>
 #include <limits>
@@ -30,6 +29,27 @@ T first_number(const char* variable, std::optional<T> fallback = std::nullopt) {
   return number;
 }
 
+// Empty for an unknown result.
+std::string_view name_of(Result result) {
+  switch (result) {
+    case Result::success: return "SUCCESS";
+    case Result::not_done: return "NOT_DONE";
+    case Result::invalid_param: return "INVALID_PARAM";
+    case Result::error_resource: return "ERROR_RESOURCE";
+    case Result::timeout: return "TIMEOUT";
+    case Result::permission_error: return "PERMISSION_ERROR";
+    case Result::descriptor_error: return "DESCRIPTOR_ERROR";
+    case Result::alignment_error: return "ALIGNMENT_ERROR";
+    case Result::invalid_state: return "INVALID_STATE";
+    case Result::no_match: return "NO_MATCH";
+    case Result::size_error: return "SIZE_ERROR";
+    case Result::transaction_error: return "TRANSACTION_ERROR";
+    case Result::illegal_op: return "ILLEGAL_OP";
+    case Result::error_nomem: return "ERROR_NOMEM";
+  }
+  return "";
+}
+
 }  // namespace
 
 Api::Api(const std::string& path) {
@@ -54,15 +74,10 @@ Api::Api(const std::string& path) {
 }
 
 void require(Result result, std::string_view call) {
-  static constexpr std::array names{"SUCCESS",       "NOT_DONE",         "INVALID_PARAM",    "ERROR_RESOURCE",
-                                    "TIMEOUT",       "PERMISSION_ERROR", "DESCRIPTOR_ERROR", "ALIGNMENT_ERROR",
-                                    "INVALID_STATE", "NO_MATCH",         "SIZE_ERROR",       "TRANSACTION_ERROR",
-                                    "ILLEGAL_OP",    "ERROR_NOMEM"};
-  static_assert(names.size() == static_cast<std::size_t>(Result::error_nomem) + 1);
   if (result == Result::success) return;
-  const auto code = static_cast<std::uint32_t>(result);
-  if (code >= names.size()) fail(Errc::unreachable, "GNI_{} returned {}", call, code);
-  fail(Errc::unreachable, "GNI_{} returned GNI_RC_{}", call, names[code]);
+  const std::string_view name = name_of(result);
+  if (name.empty()) fail(Errc::unreachable, "GNI_{} returned {}", call, static_cast<std::uint32_t>(result));
+  fail(Errc::unreachable, "GNI_{} returned GNI_RC_{}", call, name);
 }
 
 Credentials::Credentials()

@@ -11,25 +11,33 @@ struct Domain;
 struct Nic;
 struct SocketAddress;
 
+// The values of this enum and the next are libugni's.
 enum class Result : std::uint32_t {
-  success,
-  not_done,
-  invalid_param,
-  error_resource,
-  timeout,
-  permission_error,
-  descriptor_error,
-  alignment_error,
-  invalid_state,
-  no_match,
-  size_error,
-  transaction_error,
-  illegal_op,
-  error_nomem,
+  success = 0,
+  not_done = 1,
+  invalid_param = 2,
+  error_resource = 3,
+  timeout = 4,
+  permission_error = 5,
+  descriptor_error = 6,
+  alignment_error = 7,
+  invalid_state = 8,
+  no_match = 9,
+  size_error = 10,
+  transaction_error = 11,
+  illegal_op = 12,
+  error_nomem = 13,
 };
 
 // A post is unfinished while it is `pending` or has `remote_data`.
-enum class PostState : std::uint32_t { pending, completed, error, timeout, terminated, remote_data };
+enum class PostState : std::uint32_t {
+  pending = 0,
+  completed = 1,
+  error = 2,
+  timeout = 3,
+  terminated = 4,
+  remote_data = 5,
+};
 
 inline constexpr std::uint16_t max_datagram = 128;
 inline constexpr std::uint32_t nearest_device = 0xffff'ffff;
