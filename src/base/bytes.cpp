@@ -1,3 +1,4 @@
+// Implements the parts of bytes.hpp that are not inline.
 #include "base/bytes.hpp"
 
 #include <unistd.h>

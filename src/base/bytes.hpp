@@ -62,6 +62,7 @@ T random_value() {
   return value;
 }
 
+// Builds a record in a growing buffer.
 class Writer {
  public:
   template <class T>
@@ -96,7 +97,7 @@ class Reader {
     return bytes;
   }
   ConstSpan blob() { return raw(get<std::uint32_t>()); }
-  std::string text();  // made printable
+  std::string text();  // a blob, passed through printable()
 
   ConstSpan rest() const { return rest_; }
 

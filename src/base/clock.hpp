@@ -13,7 +13,7 @@ using Clock = std::chrono::steady_clock;
 using Time = Clock::time_point;
 inline constexpr Time never = Time::max();
 
-// The moment that lies `delay` ahead; `never` if that is beyond the clock's range.
+// Now plus `delay`, saturating at `never`.
 inline Time after(Duration delay) {
   const Time now = Clock::now();
   return delay >= never - now ? never : now + delay;

@@ -1,3 +1,4 @@
+// Implements error.hpp, and Weft's std::error_category.
 #include "base/error.hpp"
 
 #include <fmt/format.h>
@@ -32,7 +33,7 @@ class Category final : public std::error_category {
   }
 };
 
-// Never destroyed: a worker with static storage may outlive it otherwise.
+// Never destroyed, because a worker with static storage duration may use it during exit.
 const Category& category() {
   static const auto* const instance = new Category;
   return *instance;

@@ -23,10 +23,10 @@ template <class... Args>
 // Throws for the system call that has just failed.
 [[noreturn]] void fail_errno(std::string_view call);
 
-// The text of an errno value. An exhausted limit is named, with its remedy.
+// The text of an errno value. For EMFILE it adds the current limit and how to raise it.
 std::string errno_text(int number);
 
-// what(), less the generic words that std::system_error appends.
+// what(), without the generic text that std::system_error appends.
 std::string cause(const std::exception& error);
 
 // Text from a peer or a user, cut to a sane length and with control characters escaped.

@@ -1,3 +1,4 @@
+// Implements Fd and Signal.
 #include "base/fd.hpp"
 
 #include <sys/eventfd.h>
@@ -26,7 +27,7 @@ Fd& Fd::operator=(Fd&& other) noexcept {
 }
 
 Fd::~Fd() {
-  // An inherited descriptor is closed already, and its number may belong to someone else by now.
+  // A descriptor from before a fork() was closed by the fork handler, and its number may have been reused.
   if (fd_ < 0 || generation_ != fork_generation()) return;
   const ForkLock no_fork;
   close_in_forked_child(fd_, false);

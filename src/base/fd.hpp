@@ -1,4 +1,4 @@
-// Owned descriptors.
+// Owners of file descriptors. Each is listed with the fork handlers (fork.hpp), which close it in a child.
 #pragma once
 
 #include <cstdint>
@@ -8,11 +8,12 @@
 
 namespace weft {
 
-// Closed on destruction, and in a forked child: a child that kept a socket would hide its parent's death.
+// Closed on destruction, and in a forked child: if the child kept a socket open, peers would not see the parent die.
 class Fd {
  public:
   Fd() = default;
-  // Owns what `create` returns, which must be close-on-exec. If that is -1, it is empty and errno says why.
+  // Calls `create` with fork() blocked, and owns the result, which must be close-on-exec. If it returns -1, the Fd is
+  // empty and errno says why.
   explicit Fd(const std::function<int()>& create);
   // The same, but a failure throws Error naming `call`.
   Fd(std::string_view call, const std::function<int()>& create);
@@ -28,7 +29,7 @@ class Fd {
   std::uint32_t generation_ = 0;
 };
 
-// A descriptor that any thread can make readable.
+// An eventfd. Any thread can make it readable.
 class Signal {
  public:
   Signal();

@@ -1,3 +1,4 @@
+// Owns the pthread_atfork() handlers and the process-wide lists of descriptors and actions that they work on.
 #include "base/fork.hpp"
 
 #include <pthread.h>
@@ -19,7 +20,7 @@ struct Registry {
   std::shared_mutex& fork() { return fork_locks.front(); }
 
   std::forward_list<std::shared_mutex> fork_locks{1};  // this process's, then those of its ancestors
-  std::mutex change;                                   // orders the holders of ForkLocks
+  std::mutex change;                                   // guards the two fields below
   std::unordered_set<int> descriptors;
   List<InForkedChild> actions;
 };
@@ -28,8 +29,8 @@ Registry& registry();
 
 void in_child() {
   Registry& state = registry();
-  // The lock names the parent's thread as its holder, so it is replaced rather than unlocked; and at another address,
-  // or ThreadSanitizer would take it to be still held.
+  // The inherited lock is held by a thread of the parent, so the child replaces it instead of unlocking it. The new one
+  // needs another address, or ThreadSanitizer would consider it still held.
   state.fork_locks.emplace_front();
   ++generation;
   for (const int fd : state.descriptors) close(fd);

@@ -1,4 +1,4 @@
-// What happens to Weft's state in a forked child: it is closed and made inert, never shared with the parent.
+// Fork safety. A child closes the descriptors that it inherited from Weft, and never uses the parent's state.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace weft {
 
-// Rises in each forked child, so that an object can tell that it was inherited.
+// Incremented in each forked child, so that an object can tell that it was inherited.
 std::uint32_t fork_generation();
 
 // Holds off fork() while process-wide state (the descriptor table, OpenSSL's locks) is being changed. Do not nest.
@@ -34,7 +34,7 @@ class InForkedChild : public Hook<> {
   std::function<void()> action_;
 };
 
-// Says whether a forked child closes this descriptor. Call it under a ForkLock.
+// Sets whether a forked child closes this descriptor. The caller must hold a ForkLock.
 void close_in_forked_child(int fd, bool close);
 
 }  // namespace weft

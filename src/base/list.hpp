@@ -13,7 +13,8 @@ using Hook = boost::intrusive::list_base_hook<boost::intrusive::tag<Role>,
 template <class T, class Role = void>
 struct List
     : boost::intrusive::list<T, boost::intrusive::base_hook<Hook<Role>>, boost::intrusive::constant_time_size<false>> {
-  // Boost's own also tests for a null link, which a list's head never has. A small message asks this five times.
+  // Cheaper than Boost's, which also tests for a null link that a list head never has. The small-message path calls it
+  // five times.
   bool empty() const { return this->begin() == this->end(); }
 };
 

@@ -1,3 +1,4 @@
+// Implements Mapping and SharedMemory.
 #include "base/mapping.hpp"
 
 #include <fcntl.h>
@@ -44,7 +45,7 @@ SharedMemory::SharedMemory(const char* name, std::size_t size, bool peers_may_wr
   if (ftruncate(fd.get(), static_cast<off_t>(size)) != 0) fail_errno(fmt::format("reserving {} shared bytes", size));
   if (fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) fail_errno("sealing shared memory");
   mapping = Mapping(fd.get(), size, true);
-  // F_SEAL_FUTURE_WRITE spares the mapping that was just made.
+  // F_SEAL_FUTURE_WRITE does not affect the writable mapping that was just made.
   if (fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SEAL | (peers_may_write ? 0 : F_SEAL_FUTURE_WRITE)) != 0) {
     fail_errno("sealing shared memory");
   }

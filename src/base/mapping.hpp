@@ -1,4 +1,4 @@
-// Memory that processes share through sealed, nameless files.
+// Owners of mmap() ranges: private memory, and sealed memfds that other processes can map.
 #pragma once
 
 #include <cstddef>
@@ -8,16 +8,17 @@
 
 namespace weft {
 
-// Orders all of this thread's earlier loads and stores before its later ones, as other processes see them.
-// The builtin, because g++ refuses std::atomic_thread_fence under ThreadSanitizer.
+// A full memory barrier, also towards other processes. It uses the builtin because g++ rejects std::atomic_thread_fence
+// under ThreadSanitizer.
 inline void full_fence() { __sync_synchronize(); }
 
 class Mapping {
  public:
   Mapping() = default;
-  // Zeroed memory that belongs to this process alone. `flags` are further ones for mmap().
+  // Zeroed private memory. `flags` are added to mmap()'s.
   explicit Mapping(std::size_t size, int flags = 0);
-  // Maps a file from SharedMemory. One that is short, or could shrink and so raise SIGBUS here, throws Error.
+  // Maps the descriptor of a SharedMemory. Throws Error if the file is too short, or is not sealed against shrinking,
+  // which would raise SIGBUS here.
   Mapping(int fd, std::size_t size, bool writable);
   Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   Mapping& operator=(Mapping&& other) noexcept;

@@ -1,3 +1,4 @@
+// Implements socket.hpp with system calls and the resolver. No state.
 #include "base/socket.hpp"
 
 #include <fmt/format.h>
@@ -31,7 +32,7 @@ bool is_bridge(int any_socket, std::string_view name) {
 constexpr std::size_t max_fds = 4;  // in one message
 using Control = std::array<cmsghdr, 1 + (CMSG_SPACE(max_fds * sizeof(int)) / sizeof(cmsghdr))>;
 
-SocketAddress end_of(int socket, int (*query)(int, sockaddr*, socklen_t*)) {
+SocketAddress query_address(int socket, int (*query)(int, sockaddr*, socklen_t*)) {
   sockaddr_storage address{};
   socklen_t size = sizeof address;
   query(socket, reinterpret_cast<sockaddr*>(&address), &size);
@@ -60,8 +61,8 @@ SocketAddress::SocketAddress(ConstSpan ip, std::uint16_t port) {
   std::ranges::copy(ip, const_cast<std::byte*>(this->ip().data()));
 }
 
-SocketAddress SocketAddress::local_end(int socket) { return end_of(socket, getsockname); }
-SocketAddress SocketAddress::remote_end(int socket) { return end_of(socket, getpeername); }
+SocketAddress SocketAddress::local_end(int socket) { return query_address(socket, getsockname); }
+SocketAddress SocketAddress::remote_end(int socket) { return query_address(socket, getpeername); }
 
 ConstSpan SocketAddress::ip() const {
   return family() == AF_INET ? bytes_of(v6_).subspan(offsetof(sockaddr_in, sin_addr), 4) : bytes_of(v6_.sin6_addr);
@@ -122,13 +123,13 @@ std::vector<Interface> interfaces(std::span<const std::string> names) {
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
   std::vector<Interface> all;
   std::vector<std::string> known;
-  const Fd asker([] { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  const Fd ioctl_socket([] { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     if (each->ifa_addr == nullptr || (each->ifa_flags & IFF_UP) == 0) continue;
     const SocketAddress address(each->ifa_addr);
     if (address.family() == AF_UNSPEC) continue;
     all.push_back({each->ifa_name, address, (each->ifa_flags & IFF_RUNNING) != 0,
-                   is_bridge(asker.get(), each->ifa_name), all.size()});
+                   is_bridge(ioctl_socket.get(), each->ifa_name), all.size()});
     if (std::ranges::find(known, each->ifa_name) == known.end()) known.emplace_back(each->ifa_name);
   }
   std::ranges::sort(all, {}, [](const Interface& each) {
@@ -164,11 +165,11 @@ Fd dial_tcp(const SocketAddress& remote) {
   set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
   if (connect(socket.get(), remote.raw(), remote.raw_size()) != 0 && errno != EINPROGRESS) {
     const int error = errno;
-    const auto leads_out = [&](const Interface& each) {
+    const auto can_reach = [&](const Interface& each) {
       const SocketAddress& own = each.address;
       return own.family() == remote.family() && !own.loopback() && own.link_local() == remote.link_local();
     };
-    if ((error == ENETUNREACH || error == EADDRNOTAVAIL) && std::ranges::none_of(interfaces(), leads_out)) {
+    if ((error == ENETUNREACH || error == EADDRNOTAVAIL) && std::ranges::none_of(interfaces(), can_reach)) {
       fail(Errc::unreachable, "this host has no IPv{} address to reach it from", remote.family() == AF_INET ? 4 : 6);
     }
     fail(Errc::unreachable, "{}", errno_text(error));

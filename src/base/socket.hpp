@@ -1,4 +1,4 @@
-// IP endpoints, this host's interfaces, and stream sockets that can carry descriptors.
+// Socket addresses, this host's interfaces, and non-blocking stream sockets that can carry descriptors.
 #pragma once
 
 #include <netinet/in.h>
@@ -18,7 +18,7 @@ namespace weft {
 // An IPv4 or IPv6 address with a port. IPv4-mapped addresses are kept as IPv4.
 class SocketAddress {
  public:
-  SocketAddress() = default;  // of family AF_UNSPEC, as is one made from any other kind of address
+  SocketAddress() = default;  // AF_UNSPEC, like one made from a sockaddr that is not IP
   explicit SocketAddress(const sockaddr* address);
   SocketAddress(ConstSpan ip, std::uint16_t port);  // 4 or 16 bytes, in network order
   static SocketAddress local_end(int socket);
@@ -50,7 +50,7 @@ struct Interface {
   std::string name;
   SocketAddress address;
   bool running;          // has a carrier
-  bool bridge;           // most lead only to this host's containers
+  bool bridge;           // a bridge usually reaches only this host's containers
   std::size_t position;  // in the kernel's list
 };
 

@@ -1,4 +1,4 @@
-// Views into text.
+// Trimming and splitting text.
 #pragma once
 
 #include <boost/tokenizer.hpp>

@@ -1,4 +1,4 @@
-// Threads of Weft's own.
+// Starts Weft's own background threads.
 #pragma once
 
 #include <pthread.h>

@@ -1,3 +1,4 @@
+// Implements Tls. Owns the one SSL_CTX of the process.
 #include "base/tls.hpp"
 
 #include <openssl/err.h>
@@ -42,7 +43,7 @@ struct Tls::Callbacks {
     return find_key(ssl, *identity, *size, session);
   }
 
-  // With no session, the handshake goes on to need a certificate, and fails for want of one.
+  // If there is no key, the handshake falls back to certificates and fails, since there are none.
   static int find_key(SSL* ssl, const unsigned char* identity, std::size_t size, SSL_SESSION** session) {
     const auto& tls = *static_cast<Tls*>(SSL_get_app_data(ssl));
     const std::optional<Key> key = tls.find_key_({reinterpret_cast<const char*>(identity), size});

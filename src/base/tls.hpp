@@ -30,12 +30,12 @@ class Tls {
   Tls& operator=(const Tls&) = delete;
   ~Tls();
 
-  // The length of the record that starts with `header`, less that header. Throws Error if it is not TLS.
+  // The length of the body of the TLS record that starts with `header`. Throws Error if it is not TLS.
   static std::size_t record_body(ConstSpan header);
 
   // Takes bytes from the peer.
   void feed(ConstSpan ciphertext);
-  // The same without a copy: where to receive them, and how many came.
+  // The same without a copy: receive into input_room(), then report the count with fed().
   Span input_room(std::size_t size);
   void fed(std::size_t size) { input_end_ += size; }
   // Advances the handshake, and says whether it is complete. Throws Error: access_denied if the keys differ,
@@ -45,11 +45,11 @@ class Tls {
   std::size_t read(Span plaintext);
   void write(ConstSpan plaintext);
 
-  // What must go to the peer, and how much of that has gone.
+  // Ciphertext that waits to be sent. sent() consumes its first `size` bytes.
   ConstSpan output() const { return ConstSpan(output_).subspan(output_sent_); }
   void sent(std::size_t size);
 
-  // A key that only the two ends of this handshake can compute. Each label gives another.
+  // A key that only the two ends of this handshake can compute. Different labels give independent keys.
   Key export_key(std::string_view label) const;
 
  private:

@@ -1,3 +1,4 @@
+// Implements Cursor.
 #include "link/cursor.hpp"
 
 namespace weft {

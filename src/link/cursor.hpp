@@ -11,7 +11,8 @@
 
 namespace weft {
 
-// Owns nothing: the list and its buffers must outlive it. It drops const, since it serves both directions.
+// Owns nothing: the list and its buffers must outlive it. It casts const away, so that one type serves sends and
+// receives.
 class Cursor {
  public:
   Cursor() = default;
@@ -20,12 +21,12 @@ class Cursor {
   explicit Cursor(std::span<const iovec> pieces);
 
   std::size_t left() const { return left_; }
-  // Forgets all but the next `size` bytes.
+  // Truncates what is left to at most `size` bytes.
   void limit(std::size_t size) { left_ = std::min(left_, size); }
-  // The next bytes that lie together. Empty only at the end.
+  // The next contiguous bytes. Empty only at the end.
   Span run() const { return {at_, std::min(run_, left_)}; }
 
-  // Each of these three moves on by `size`, which is at most left().
+  // These three advance by `size`, which must be at most left().
   void advance(std::size_t size);
   void copy_out(std::byte* to, std::size_t size) {
     if (size < run_ || (size == run_ && size == left_)) [[likely]] {
@@ -48,7 +49,7 @@ class Cursor {
     std::size_t count = 0;  // entries filled
     std::size_t size = 0;   // bytes that they cover
   };
-  // Describes up to `size` of the next bytes in `pieces`, without moving.
+  // Fills `pieces` with up to `size` of the next bytes, without advancing.
   Window window(std::span<iovec> pieces, std::size_t size) const;
 
  private:
@@ -61,7 +62,7 @@ class Cursor {
   void scatter(const std::byte* from, std::size_t size);
 
   std::byte* at_ = nullptr;
-  std::size_t run_ = 0;  // bytes at at_; not 0 while any are left
+  std::size_t run_ = 0;  // contiguous bytes at at_; not 0 while any are left
   std::size_t left_ = 0;
   const iovec* next_ = nullptr;
 };

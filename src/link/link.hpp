@@ -1,7 +1,8 @@
-// The seam. A link gives each peer a reliable, ordered channel of frames, and knows nothing of what they mean.
+// The interface between the protocols and the transports. A link gives each peer a reliable, ordered channel of frames,
+// and does not interpret them. It may use only what LinkContext lends it.
 //
-// Every call is made under the worker's guard, by its owner or its keeper. Setting up may throw Error, whose text
-// becomes the reason that the link was not taken. After start() nothing throws: a failure goes to Sink::on_closed().
+// Every call is made under the worker's guard, by its owner or its keeper. Setup may throw Error, whose text becomes
+// the reason that the link was not chosen. After start() nothing throws: a failure goes to Sink::on_closed().
 #pragma once
 
 #include <cstddef>
@@ -27,16 +28,17 @@ namespace weft {
 // Every channel carries frames up to this size: 8 KiB of payload, and room for the protocol's headers.
 inline constexpr std::size_t max_frame = 8192 + 64;
 
-// Names a flow of bulk bytes within a channel. The link only carries the number.
+// Identifies a stream of bulk bytes within a channel. The link passes it through unchanged.
 using StreamId = std::uint32_t;
 
-// Where a channel delivers. A channel calls it only from Link::poll() or a Reactor callback. The sink may send from
-// inside these calls, and never destroys a channel there.
+// Receives a channel's input. It is called only from Link::poll() or a Reactor callback. It may send from inside these
+// calls, but must not destroy a channel there.
 class Sink {
  public:
-  // `frame` is valid during the call. False asks the link to leave further frames for its next poll.
+  // `frame` is valid only during the call. Returning false asks the link to keep further frames for its next poll.
   virtual bool on_frame(ConstSpan frame) = 0;
-  // The same for several at once, which is cheaper. Those beyond `count` have not been looked at.
+  // The result of on_frames(), the cheaper batch form of on_frame(): `count` frames were consumed, and `more` is the
+  // result for the last of them.
   struct Taken {
     std::size_t count;
     bool more;
@@ -46,17 +48,18 @@ class Sink {
     while (taken.more && taken.count < frames.size()) taken.more = on_frame(frames[taken.count++]);
     return taken;
   }
-  // Where the next bytes of `stream` go. The link advances the cursor, drops what does not fit, and then calls
-  // on_bulk() with the count of both. It keeps no pointer afterwards, since the buffer may be withdrawn.
+  // The destination of the next bytes of `stream`. The link advances the cursor, discards what does not fit, and then
+  // calls on_bulk() with the total of stored and discarded bytes. It must not keep the cursor, since the receive may be
+  // cancelled.
   virtual Cursor& bulk_target(StreamId stream) = 0;
   virtual bool on_bulk(StreamId stream, std::size_t size) = 0;
-  // The peer is gone, and all that came before has been delivered. The channel's last call.
+  // The peer is gone, and everything received from it has been delivered. This is the channel's last call.
   virtual void on_closed(std::string_view why) = 0;
-  // A transfer of RemoteAccess has ended. If it is not `done`, some part of it may have happened, and it should be
-  // repeated by frames; of an atomic, nothing has.
+  // A RemoteAccess transfer has ended. If not `done`, the protocol should repeat it by frames: a read or write may have
+  // happened in part, and an atomic has not happened.
   virtual void on_transferred(std::uint32_t /*id*/, bool /*done*/) {}
 
-  // For bulk bytes that are in memory already.
+  // Copies bulk bytes from a buffer of the link to bulk_target(), and calls on_bulk().
   bool deliver_bulk(StreamId stream, ConstSpan bytes) {
     Cursor& target = bulk_target(stream);
     target.copy_in(bytes.data(), std::min(bytes.size(), target.left()));
@@ -73,27 +76,27 @@ struct Offer {
   std::vector<Fd> fds;
 };
 
-// The socket over which two workers met, with nothing left unread in it.
+// The socket on which the handshake ran. It holds no unread handshake data.
 struct ControlSocket {
   Fd socket;
   std::unique_ptr<Tls> tls;  // only if the channel must encrypt
 };
 
-// How soon a committed frame leaves. Links that gain nothing by merging frames send all of them at once.
+// When a committed frame is sent. A link that gains nothing from batching may send every frame at once.
 enum class Push : std::uint8_t {
-  first,    // at once if it is the first since the last poll; the rest of a burst as `later`
+  first,    // at once if it is the first since the last poll; otherwise like `later`
   later,    // with the next flush() or poll(); the link calls Reactor::left_tail() in case neither comes
   flushed,  // the caller calls flush() before it gives up the guard
 };
 
 enum class BulkResult : std::uint8_t {
   moved,       // some bytes were taken
-  blocked,     // none were; as for a failed reserve()
+  blocked,     // no room; the link wakes a sleeper as after a failed reserve()
   use_frames,  // the protocol should carry the next bytes in an ordinary frame
 };
 
-// One peer's channel. Each end calls offer(), then accept() with the other's offer, then start(). The peer may
-// send before this end has started; those frames must wait. Destroying a channel parts from the peer at once.
+// The connection to one peer. Each end calls offer(), then accept() with the other's offer, then start(). The peer may
+// send before this end has started; the channel must keep those frames. Destroying it disconnects at once.
 class Channel {
  public:
   Channel() = default;
@@ -101,33 +104,33 @@ class Channel {
   Channel& operator=(const Channel&) = delete;
   virtual ~Channel() = default;
 
-  // Shows the end that was dialled the other's offer before it makes its own, so that it can choose for both.
+  // Called at the passive end before offer(), with the dialler's offer, so that it can choose for both ends.
   virtual void preview(const Offer& /*theirs*/) {}
   virtual Offer offer() { return {}; }
   virtual void accept(Offer /*theirs*/) {}  // NOLINT(performance-unnecessary-value-param): overriders keep it
-  // Asked of the dialling end after both have accepted, again and again while the link is being polled: true once
-  // the path is known to carry traffic. The next link is tried if this throws, or stays false for two seconds.
+  // Called repeatedly at the dialling end after both ends have accepted, while the link is being polled. Returns true
+  // once the path is known to work. If it throws, or stays false for two seconds, the next link is tried.
   virtual bool probe() { return true; }
   virtual void start(Sink& sink, ControlSocket control) = 0;
 
-  // Room for a frame of 1 to max_frame bytes, aligned to 8; null if there is none now. After a null, an armed link
-  // wakes its sleeper when room comes. A reservation that is not committed lapses.
+  // Returns room for a frame of 1 to max_frame bytes, aligned to 8, or null if there is none now. After a null, an
+  // armed link wakes the worker when there is room. A reservation need not be committed.
   virtual std::byte* reserve(std::size_t size) = 0;
   // Sends the first `size` bytes of the reservation.
   virtual void commit(std::size_t size, Push push) = 0;
-  // Sends what was held back, as far as there is room. The link goes on with the rest when it is polled.
+  // Sends batched frames as far as there is room. Later polls send the rest.
   virtual void flush() {}
 
   // Optional: moves the next bytes of `source` without a frame, in order with the frames, and advances it. The caller
   // flushes afterwards.
   virtual BulkResult write_bulk(StreamId /*stream*/, Cursor& /*source*/) { return BulkResult::use_frames; }
-  // Whether the last write_bulk() promised the peer more than it took. Until it has those bytes, the only bulk calls
-  // allowed are write_bulk() for the same stream, and settle_bulk(), which copies them.
+  // Whether the last write_bulk() announced more bytes to the peer than it consumed. Until the link has those bytes,
+  // the only bulk calls allowed are write_bulk() for the same stream, and settle_bulk(), which copies them.
   virtual bool owes_bulk() const { return false; }
   virtual void settle_bulk(Cursor& /*source*/) {}
 
-  // Optional: lets the peer map a region. share_file() hands over a descriptor, and says whether it could. Once a
-  // frame that was sent after it has arrived, the peer's take_file() has the descriptors in order.
+  // Optional: passes descriptors, so that the peer can map a region. share_file() returns false if it could not send
+  // one. The peer's take_file() returns them in order, once any frame sent after them has arrived.
   virtual bool can_share_files() const { return false; }
   virtual bool share_file(int /*fd*/) { return false; }
   virtual Fd take_file() { return {}; }
@@ -136,7 +139,7 @@ class Channel {
   virtual RemoteAccess* remote_access() { return nullptr; }
 };
 
-// What a link knows of the worker that owns it. All of it outlives the link.
+// What a worker lends to its links. All of it outlives them.
 struct LinkContext {
   const Settings& settings;
   const Log& log;
@@ -146,14 +149,14 @@ struct LinkContext {
 
 // What the handshake has established about a peer. Valid only during Link::open().
 struct HandshakeInfo {
-  bool dialled;          // by this end
+  bool dialled;          // this end opened the connection
   bool encrypt;          // both ends asked for it
   SocketAddress local;   // the two ends of the handshake socket; AF_UNSPEC if that is a Unix socket
   SocketAddress remote;  //
   const Tls* tls;        // for Tls::export_key()
 };
 
-// One worker's use of one transport. It is made when a handshake first considers it, and outlives its channels.
+// One worker's instance of one transport. It is created when a handshake first considers it, and outlives its channels.
 class Link {
  public:
   Link() = default;
@@ -163,11 +166,11 @@ class Link {
 
   virtual std::unique_ptr<Channel> open(const HandshakeInfo& handshake) = 0;
 
-  // Sends what was held back and delivers a bounded batch of what has come. Returns how much it did: 0 only if
-  // calling again at once would do nothing.
+  // Sends batched frames and delivers a bounded amount of input. Returns a count of the work done, which may be 0 only
+  // if an immediate second call would do nothing.
   virtual std::size_t poll() = 0;
-  // From now on, input, or room after a failed reserve(), must make one of the link's Watches ready or a Timer due.
-  // The worker polls once more before it sleeps, and arms again after any poll that did something.
+  // Prepares for sleep. From now on, new input, or room after a failed reserve(), must make one of the link's Watches
+  // ready or a Timer due. The worker polls once more before it sleeps, and arms again after any poll that did work.
   virtual void arm() {}
   // The owner is polling again; wake-ups are no longer needed.
   virtual void disarm() {}

@@ -1,4 +1,5 @@
-// An optional part of the seam: links whose adapter reads and writes the peer's memory. The rules of link.hpp hold.
+// The optional RDMA part of the link interface, for links whose adapter reads and writes the peer's memory. The
+// threading and error rules of link.hpp apply.
 #pragma once
 
 #include <cstddef>
@@ -15,7 +16,7 @@ struct Extent {
   std::uint64_t offset, size;
 };
 
-// What a peer's adapter needs to reach pinned memory. It travels in frames.
+// The address and rkey with which a peer's adapter reaches registered memory. It is sent in frames.
 struct AdapterKey {
   std::uint64_t address;
   std::uint32_t key;
@@ -23,7 +24,7 @@ struct AdapterKey {
 };
 static_assert(sizeof(AdapterKey) == 16);
 
-// Memory that an adapter knows. Once the destructor returns, no adapter touches it. It may outlive its link.
+// Memory registered with an adapter. Once the destructor returns, no adapter accesses it. It may outlive its link.
 class Registration {
  public:
   Registration() = default;
@@ -35,7 +36,7 @@ class Registration {
 };
 
 struct Transfer {
-  // The last two work on an aligned 64-bit word, whose former value goes to `local` unless that is empty.
+  // add and compare_swap work on an aligned 64-bit word. Its previous value goes to `local`, unless that is empty.
   enum class Kind : std::uint8_t { write, read, add, compare_swap };
 
   bool atomic() const { return kind == Kind::add || kind == Kind::compare_swap; }
@@ -43,29 +44,31 @@ struct Transfer {
   Kind kind;
   std::uint32_t id;
   Cursor local;
-  std::weak_ptr<Registration> local_registration{};  // spares copying or pinning whatever part of `local` lies in it
+  std::weak_ptr<Registration> local_registration{};  // parts of `local` inside it need no copy or registration
   AdapterKey remote;
-  std::span<const Extent> extents;  // as large as `local`, not 0 in all; like its buffers, they must stay
+  // Their sizes add up to that of `local`, and not to 0. The list and the local buffers must outlive the transfer.
+  std::span<const Extent> extents;
   std::uint64_t operand = 0;
   std::uint64_t compare = 0;
 };
 
-// Transfers overtake frames and each other.
+// RDMA to one peer. Transfers are not ordered with respect to frames or to each other.
 class RemoteAccess {
  public:
-  // A pin serves every channel with the same domain.
+  // Identifies the protection domain. A Registration is valid on every channel that returns the same value.
   virtual const void* domain() const = 0;
-  // The size from which pinning a buffer for one transfer beats copying it.
+  // The size from which registering a buffer for one transfer is faster than copying it.
   virtual std::size_t worth_pinning() const = 0;
-  // Null if it cannot be done, as at the locked-memory limit. `lasting` says that it is for more than one transfer.
+  // Returns null on failure, such as at the locked-memory limit. `lasting` means that it will serve many transfers.
   virtual std::shared_ptr<Registration> register_memory(Span memory, bool peers_read, bool peers_write,
                                                         bool lasting) = 0;
 
-  // If true, Sink::on_transferred() follows, unless the transfer is stopped or the channel closes.
+  // Returns false if it cannot do this transfer. Otherwise Sink::on_transferred() follows, unless the transfer is
+  // stopped or the channel closes.
   virtual bool start(const Transfer& transfer) = 0;
-  // On return the transfer's buffers are not touched again. That may take a second.
+  // Cancels a transfer. After it returns, the transfer's buffers are not accessed. It may block for a second.
   virtual void stop(std::uint32_t id) = 0;
-  // Stops every transfer at once, and for good.
+  // Cancels all transfers without waiting, and refuses new ones.
   virtual void close() = 0;
 
  protected:

@@ -1,3 +1,4 @@
+// Implements Gid and DeviceAddress, and defines the packed form of an address.
 #include "rdma/address.hpp"
 
 #include <arpa/inet.h>
@@ -8,6 +9,7 @@
 namespace weft::rdma {
 namespace {
 
+// The flags in the first byte of a packed address.
 constexpr unsigned has_gid_index = 0x01;
 constexpr unsigned has_mtu = 0x02;
 constexpr unsigned has_pkey = 0x04;

@@ -1,4 +1,4 @@
-// Where an InfiniBand or RoCE port is, and the compact form in which that travels.
+// The address of an InfiniBand or RoCE port, and its wire encoding. Plain values; no verbs calls.
 #pragma once
 
 #include <array>
@@ -12,7 +12,7 @@ namespace weft::rdma {
 
 inline constexpr std::uint64_t default_prefix = 0xfe80'0000'0000'0000;
 inline constexpr std::uint16_t default_pkey = 0xffff;
-inline constexpr std::uint16_t full_member = 0x8000;  // the bit of a pkey that is not its partition
+inline constexpr std::uint16_t full_member = 0x8000;  // the membership bit of a pkey; the other bits are the partition
 
 // On InfiniBand, a subnet prefix and an interface id. On RoCE, an IP address.
 struct Gid {
@@ -29,7 +29,7 @@ struct Gid {
   bool link_local() const { return prefix() == default_prefix; }
   bool ipv4() const { return prefix() == 0 && interface_id() >> 32 == 0xffff; }
   ConstSpan ip() const { return ConstSpan(bytes).last(ipv4() ? 4 : 16); }
-  // Whether both are of one IP family and agree in their first `bits`, or in all if there are fewer.
+  // Whether both have the same IP family and the same first `bits`. A larger count compares the whole address.
   bool shares_subnet(const Gid& other, unsigned bits) const;
   std::string str() const;
   auto operator<=>(const Gid&) const = default;

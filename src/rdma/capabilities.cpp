@@ -1,3 +1,4 @@
+// Implements probe_capabilities(), from device attributes and by creating short-lived verbs objects.
 #include "rdma/capabilities.hpp"
 
 #if WEFT_HAVE_MLX5
@@ -13,10 +14,10 @@
 namespace weft::rdma {
 namespace {
 
-// The objects that trials need.
-class Bench {
+// Tests for features by trying them. Owns the protection domain and completion queue that the attempts need.
+class Prober {
  public:
-  explicit Bench(ibv_context* context)
+  explicit Prober(ibv_context* context)
       : context_(context),
         domain_(own("ibv_alloc_pd", ibv_alloc_pd(context))),
         queue_(own("ibv_create_cq", ibv_create_cq(context, 2, nullptr, nullptr, 0))) {}
@@ -24,7 +25,7 @@ class Bench {
   ibv_pd* domain() const { return domain_.get(); }
   ibv_cq* queue() const { return queue_.get(); }
 
-  ibv_qp_init_attr_ex pair_of(ibv_qp_type type) const {
+  ibv_qp_init_attr_ex qp_attributes(ibv_qp_type type) const {
     return {.send_cq = queue(),
             .recv_cq = queue(),
             .cap = {.max_send_wr = 1, .max_send_sge = 1},
@@ -38,19 +39,19 @@ class Bench {
   }
 
   bool has_inline_data() const {
-    ibv_qp_init_attr_ex init = pair_of(IBV_QPT_RC);
+    ibv_qp_init_attr_ex init = qp_attributes(IBV_QPT_RC);
     init.cap.max_inline_data = 16;
     return make(init) != nullptr;
   }
 
   bool places_in_order() const {
-    const Owned<ibv_qp> pair = make(pair_of(IBV_QPT_RC));
+    const Owned<ibv_qp> pair = make(qp_attributes(IBV_QPT_RC));
     return pair && ibv_query_qp_data_in_order(pair.get(), IBV_WR_RDMA_WRITE, 0) == 1;
   }
 
-  bool has_source_number() const {
-    const Owned<ibv_qp> source = make(pair_of(IBV_QPT_UD));
-    ibv_qp_init_attr_ex init = pair_of(IBV_QPT_UD);
+  bool has_source_qpn() const {
+    const Owned<ibv_qp> source = make(qp_attributes(IBV_QPT_UD));
+    ibv_qp_init_attr_ex init = qp_attributes(IBV_QPT_UD);
     init.comp_mask |= IBV_QP_INIT_ATTR_CREATE_FLAGS;
     init.create_flags = IBV_QP_CREATE_SOURCE_QPN;
     init.source_qpn = source ? source->qp_num : 0;
@@ -65,7 +66,7 @@ class Bench {
            ibv_advise_mr(domain(), IBV_ADVISE_MR_ADVICE_PREFETCH_WRITE, IBV_ADVISE_MR_FLAG_FLUSH, &piece, 1) == 0;
   }
 
-  bool has_queue_with(std::uint64_t fields, std::uint32_t flags) const {
+  bool has_cq_with(std::uint64_t fields, std::uint32_t flags) const {
     ibv_cq_init_attr_ex init{.cqe = 2, .wc_flags = fields, .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS, .flags = flags};
     return Owned<ibv_cq>(ibv_cq_ex_to_cq(ibv_create_cq_ex(context_, &init))) != nullptr;
   }
@@ -76,7 +77,7 @@ class Bench {
   }
 
   bool limits_bursts(std::uint32_t rate) const {
-    const Owned<ibv_qp> pair = make(pair_of(IBV_QPT_RAW_PACKET));
+    const Owned<ibv_qp> pair = make(qp_attributes(IBV_QPT_RAW_PACKET));
     ibv_qp_attr step{.port_num = 1};
     for (const ibv_qp_state state : {IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS}) {
       step.qp_state = state;
@@ -112,11 +113,11 @@ struct Mlx5 {
   bool striding = false;
 };
 
-Mlx5 probe_mlx5([[maybe_unused]] ibv_context* context, [[maybe_unused]] const Bench& bench) {
+Mlx5 probe_mlx5([[maybe_unused]] ibv_context* context, [[maybe_unused]] const Prober& prober) {
 #if WEFT_HAVE_MLX5
   mlx5dv_context facts{.comp_mask = MLX5DV_CONTEXT_MASK_NUM_LAG_PORTS | MLX5DV_CONTEXT_MASK_STRIDING_RQ};
   if (mlx5dv_is_supported(context->device) && mlx5dv_query_device(context, &facts) == 0) {
-    ibv_qp_init_attr_ex init = bench.pair_of(IBV_QPT_DRIVER);
+    ibv_qp_init_attr_ex init = prober.qp_attributes(IBV_QPT_DRIVER);
     mlx5dv_qp_init_attr dynamic{.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_DC,
                                 .dc_init_attr = {.dc_type = MLX5DV_DCTYPE_DCI}};
     mlx5dv_clock_info clock{};
@@ -134,8 +135,8 @@ Mlx5 probe_mlx5([[maybe_unused]] ibv_context* context, [[maybe_unused]] const Be
 
 std::vector<Capability> probe_capabilities(ibv_context* context) {
   const ibv_device_attr_ex device = query_device(context);
-  const Bench bench(context);
-  const Mlx5 mlx5 = probe_mlx5(context, bench);
+  const Prober prober(context);
+  const Mlx5 mlx5 = probe_mlx5(context, prober);
   const ibv_atomic_cap atomics = device.orig_attr.atomic_cap;
   const auto flag = [&](unsigned bit) { return (device.orig_attr.device_cap_flags & bit) != 0; };
   const bool paging = (device.odp_caps.general_caps & IBV_ODP_SUPPORT) != 0;
@@ -149,7 +150,7 @@ std::vector<Capability> probe_capabilities(ibv_context* context) {
       {"connection_manager", WEFT_HAVE_RDMACM != 0, has_connection_manager()},
       {"extended_query", upstream, extended != nullptr && extended->query_device_ex != nullptr},
       {"shared_receive_queue", upstream, device.orig_attr.max_srq > 0},
-      {"inline_data", upstream, bench.has_inline_data()},
+      {"inline_data", upstream, prober.has_inline_data()},
       {"atomics", upstream, atomics != IBV_ATOMIC_NONE},
       {"global_atomics", upstream, atomics == IBV_ATOMIC_GLOB},
       {"pci_atomics", upstream, device.pci_atomic_caps.fetch_add != 0},
@@ -157,23 +158,22 @@ std::vector<Capability> probe_capabilities(ibv_context* context) {
       {"odp_uc", upstream, paging && paging_for.uc_odp_caps != 0},
       {"odp_ud", upstream, paging && paging_for.ud_odp_caps != 0},
       {"odp_implicit", upstream,
-       (device.odp_caps.general_caps & IBV_ODP_SUPPORT_IMPLICIT) != 0 && bench.on_demand(nullptr, SIZE_MAX)},
-      {"odp_prefetch", upstream, paging && bench.prefetches()},
-      {"in_order_placement", upstream, bench.places_in_order()},
-      {"cq_ignore_overrun", upstream, bench.has_queue_with(0, IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)},
+       (device.odp_caps.general_caps & IBV_ODP_SUPPORT_IMPLICIT) != 0 && prober.on_demand(nullptr, SIZE_MAX)},
+      {"odp_prefetch", upstream, paging && prober.prefetches()},
+      {"in_order_placement", upstream, prober.places_in_order()},
+      {"cq_ignore_overrun", upstream, prober.has_cq_with(0, IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)},
       {"cq_moderation", upstream, device.cq_mod_caps.max_cq_count != 0},
-      {"raw_ethernet", upstream, bench.make(bench.pair_of(IBV_QPT_RAW_PACKET)) != nullptr},
+      {"raw_ethernet", upstream, prober.make(prober.qp_attributes(IBV_QPT_RAW_PACKET)) != nullptr},
       {"vlan_stripping", upstream, (device.raw_packet_caps & IBV_RAW_PACKET_CAP_CVLAN_STRIPPING) != 0},
-      {"source_qp_number", upstream, bench.has_source_number()},
-      {"flow_tag", upstream,
-       flag(IBV_DEVICE_MANAGED_FLOW_STEERING) && bench.has_queue_with(IBV_WC_EX_WITH_FLOW_TAG, 0)},
+      {"source_qp_number", upstream, prober.has_source_qpn()},
+      {"flow_tag", upstream, flag(IBV_DEVICE_MANAGED_FLOW_STEERING) && prober.has_cq_with(IBV_WC_EX_WITH_FLOW_TAG, 0)},
       {"checksum_raw", upstream, flag(IBV_DEVICE_RAW_IP_CSUM)},
       {"checksum_ud", upstream, flag(IBV_DEVICE_UD_IP_CSUM)},
       {"timestamps", upstream, device.completion_timestamp_mask != 0 && device.hca_core_clock != 0},
-      {"raw_clock", upstream, bench.has_clock()},
+      {"raw_clock", upstream, prober.has_clock()},
       {"device_memory", upstream, device.max_dm_size != 0},
       {"packet_pacing", upstream, pacing},
-      {"pacing_bursts", upstream, pacing && bench.limits_bursts(slowest_rate)},
+      {"pacing_bursts", upstream, pacing && prober.limits_bursts(slowest_rate)},
       {"tcp_segmentation", upstream, device.tso_caps.max_tso != 0 && device.tso_caps.supported_qpts != 0},
       {"mlx5_direct", WEFT_HAVE_MLX5 != 0, mlx5.direct},
       {"dynamic_connections", WEFT_HAVE_MLX5 != 0, mlx5.dynamic_connections},

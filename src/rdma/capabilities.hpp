@@ -1,4 +1,4 @@
-// What a device can do, for people to read. It is a library of its own, since only it needs libmlx5 and librdmacm.
+// Lists a device's features for `weft info`. It is a separate library, since only it needs libmlx5 and librdmacm.
 #pragma once
 
 #include <string_view>

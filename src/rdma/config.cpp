@@ -1,3 +1,4 @@
+// Implements rdma::Config.
 #include "rdma/config.hpp"
 
 #include <algorithm>
@@ -10,8 +11,8 @@ std::optional<T> unless_auto(const Settings& settings, std::string_view name) {
   return settings.text(name) == "auto" ? std::nullopt : std::optional(static_cast<T>(settings.number(name)));
 }
 
-// A number within a longer value.
-unsigned read_part(std::string_view text, unsigned max, std::string_view variable) {
+// Parses a number that is part of a list item.
+unsigned parse_number(std::string_view text, unsigned max, std::string_view variable) {
   return static_cast<unsigned>(parse_setting({.type = Setting::Type::count, .max = max}, text, variable).number);
 }
 
@@ -21,8 +22,8 @@ std::vector<std::uint8_t> read_path_bits(const Settings& settings) {
   std::vector<std::uint8_t> values;
   for (const std::string& item : settings.list("ib_lid_path_bits")) {
     const std::size_t dash = item.find('-');
-    unsigned value = read_part(item.substr(0, dash), highest, variable);
-    const unsigned last = dash == std::string::npos ? value : read_part(item.substr(dash + 1), highest, variable);
+    unsigned value = parse_number(item.substr(0, dash), highest, variable);
+    const unsigned last = dash == std::string::npos ? value : parse_number(item.substr(dash + 1), highest, variable);
     for (; value != last; value < last ? ++value : --value) values.push_back(static_cast<std::uint8_t>(value));
     values.push_back(static_cast<std::uint8_t>(last));
   }
@@ -40,7 +41,7 @@ std::vector<Config::Subnet> read_subnets(const Settings& settings) {
     if (!address || slash == std::string::npos) {
       fail(Errc::invalid_argument, "{}: \"{}\" is not a subnet such as 10.1.0.0/16", variable, printable(item));
     }
-    subnets.push_back({*address, read_part(item.substr(slash + 1), address->ipv4() ? 32 : 128, variable), !denied});
+    subnets.push_back({*address, parse_number(item.substr(slash + 1), address->ipv4() ? 32 : 128, variable), !denied});
   }
   return subnets;
 }

@@ -24,7 +24,7 @@ struct Config {
     bool allowed;
   };
 
-  explicit Config(const Settings& settings);  // throws Error for what the settings table alone cannot refuse
+  explicit Config(const Settings& settings);  // throws Error for a malformed list or conflicting settings
 
   bool allows(const Gid& gid) const;
 

@@ -1,3 +1,4 @@
+// Implements plan.hpp: chooses a port's pkey, MTU, GIDs and number of paths.
 #include "rdma/plan.hpp"
 
 #include <fmt/format.h>
@@ -36,7 +37,7 @@ Mtu choose_mtu(const PortInfo& port, const Config& config) {
   if (config.mtu && bytes_in(*config.mtu) > bytes_in(port.mtu)) {
     fail(Errc::invalid_argument, "WEFT_IB_PATH_MTU is above its active MTU of {}", bytes_in(port.mtu));
   }
-  // ConnectX-3 is faster with the smaller one.
+  // ConnectX-3 is faster at an MTU of 2048 than at 4096.
   constexpr std::uint32_t mellanox = 0x02c9;
   constexpr std::array<std::uint32_t, 4> connectx3_parts{4099, 4100, 4103, 4104};
   const bool connectx3 = port.vendor == mellanox && std::ranges::count(connectx3_parts, port.part) != 0;

@@ -1,4 +1,4 @@
-// How a port will be used: a pure function of its description and the settings.
+// Decides how a port will be used, as a pure function of its attributes and the settings. No verbs calls.
 #pragma once
 
 #include <cstdint>
@@ -14,17 +14,17 @@ namespace weft::rdma {
 // RoCE v2 takes its UDP source ports from here up.
 inline constexpr unsigned first_source_port = 0xc000;
 
-// A peer is told of at most this many of a port's GIDs, and is reached over at most this many paths.
+// The most GIDs of one port that are offered to a peer, and the most paths to one peer.
 inline constexpr std::size_t max_sources = 8;
 inline constexpr unsigned max_paths = 16;
 
 struct GidEntry {
   std::uint8_t index = 0;
   Gid gid{};
-  RoceVersion version = RoceVersion::v1;  // this and what follows mean nothing on InfiniBand
+  RoceVersion version = RoceVersion::v1;  // this and the following fields are for RoCE only
   unsigned netdev = 0;                    // the interface's index
   unsigned prefix_length = 0;             // of this address on that interface; 0 if unknown
-  bool assigned = true;                   // to an interface here; a container also sees the GIDs of others
+  bool assigned = true;                   // to an interface here; a container also sees other containers' GIDs
 };
 
 // What verbs and sysfs say of a port.

@@ -1,3 +1,4 @@
+// Implements Port and open_ports().
 #include "rdma/port.hpp"
 
 #include <fmt/format.h>
@@ -25,12 +26,12 @@ ibv_ah_attr to_verbs(const PathAttributes& path) {
   return attributes;
 }
 
-// Before Linux 5.12, a fork() could move the parent's registered pages away from under the adapter.
+// Before Linux 5.12, copy-on-write after fork() could give the parent new pages while the adapter kept using the old.
 void prepare_for_fork(const Settings& settings) {
-  const std::string& wish = settings.text("ib_fork_init");
-  if (wish == "no" || ibv_is_fork_initialized() != IBV_FORK_DISABLED) return;
+  const std::string& mode = settings.text("ib_fork_init");
+  if (mode == "no" || ibv_is_fork_initialized() != IBV_FORK_DISABLED) return;
   const int result = ibv_fork_init();
-  if (wish == "yes") check("ibv_fork_init (WEFT_IB_FORK_INIT)", result);
+  if (mode == "yes") check("ibv_fork_init (WEFT_IB_FORK_INIT)", result);
 }
 
 }  // namespace
@@ -45,12 +46,12 @@ Port::Port(PortInfo info, Config config)
   make_nonblocking(event_fd());
 }
 
-ibv_ah_attr Port::path(const Route& route, unsigned index, bool answering) const {
-  return to_verbs(path_attributes(plan_, route, config_, index, answering));
+ibv_ah_attr Port::path(const Route& route, unsigned index, bool passive) const {
+  return to_verbs(path_attributes(plan_, route, config_, index, passive));
 }
 
-ibv_ah* Port::handle(const Route& route, unsigned index, bool answering) {
-  const PathAttributes key = path_attributes(plan_, route, config_, index, answering);
+ibv_ah* Port::handle(const Route& route, unsigned index, bool passive) {
+  const PathAttributes key = path_attributes(plan_, route, config_, index, passive);
   auto found = handles_.find(key);
   if (found == handles_.end()) {
     ibv_ah_attr attributes = to_verbs(key);
@@ -87,7 +88,7 @@ void Port::read_events(const std::function<void(const ibv_async_event&)>& callba
       case IBV_EVENT_PKEY_CHANGE:
       case IBV_EVENT_GID_CHANGE:
         if (event.element.port_num != info_.number) continue;
-        renew();
+        refresh();
         break;
       default: break;
     }
@@ -95,7 +96,7 @@ void Port::read_events(const std::function<void(const ibv_async_event&)>& callba
   }
 }
 
-void Port::renew() noexcept {
+void Port::refresh() noexcept {
   try {
     info_ = query_ports(context()).at(info_.number - 1);
     plan_ = plan_port(info_, config_);

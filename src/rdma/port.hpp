@@ -1,4 +1,5 @@
-// An open port: what a link needs to send from it. Each link opens its own, so nothing here is shared or locked.
+// An open RDMA port. It owns the device context, a protection domain and the address handles. Each link opens its
+// own, so nothing here is shared or locked.
 //
 //   auto ports = open_ports(settings, log, 1);
 //   pack_addresses(port.plan().sources, out);                    // this end's part of an offer
@@ -32,23 +33,25 @@ class Port {
   ibv_pd* domain() const { return domain_.get(); }
 
   Route route_to(std::span<const DeviceAddress> peer) const { return choose_route(plan_.sources, peer, config_); }
-  // For a connected queue pair.
-  ibv_ah_attr path(const Route& route, unsigned index, bool answering) const;
-  // For datagrams. Handles are shared by all peers on one port, and live as long as this does. Making one on RoCE
-  // resolves the neighbour, and may block for a second.
-  ibv_ah* handle(const Route& route, unsigned index = 0, bool answering = false);
+  // The address vector of path `index`, for a connected queue pair. `passive` is true at the end that was dialled.
+  ibv_ah_attr path(const Route& route, unsigned index, bool passive) const;
+  // An address handle, for datagrams. Peers with the same path share one, and it lives as long as the port. Creating
+  // one on RoCE resolves the neighbour, which may block for a second.
+  ibv_ah* handle(const Route& route, unsigned index = 0, bool passive = false);
 
   Owned<ibv_mr> register_memory(ConstSpan bytes, unsigned access) const;
-  // Tries `init.cap.max_inline_data`, then less: no attribute gives the limit. `init.cap` is what was granted.
+  // No device attribute gives the inline limit, so this halves `init.cap.max_inline_data` until creation succeeds. On
+  // return, `init.cap` holds what the device provided.
   Owned<ibv_qp> create_queue_pair(ibv_qp_init_attr& init) const;
 
-  // Readable when the device has reported something. The callback must not destroy the object that an event names.
+  // Readable when the device has an asynchronous event.
   int event_fd() const { return context_->async_fd; }
-  // Never throws. A change of state, address or partition renews info() and plan() first.
+  // Never throws. If the port's state, address or partition changed, info() and plan() are refreshed before the
+  // callback, which must not destroy the object that the event names.
   void read_events(const std::function<void(const ibv_async_event&)>& callback);
 
  private:
-  void renew() noexcept;
+  void refresh() noexcept;
 
   PortInfo info_;
   Config config_;
@@ -59,8 +62,8 @@ class Port {
   std::map<PathAttributes, Owned<ibv_ah>> handles_;
 };
 
-// The best ports that the settings allow and that can be used, at most `limit`. Throws Error that says why each
-// was refused, if there is none.
+// Opens at most `limit` of the best usable ports that the settings allow. If there is none, throws Error that gives the
+// reason for each.
 std::vector<std::unique_ptr<Port>> open_ports(const Settings& settings, const Log& log, std::size_t limit);
 
 }  // namespace weft::rdma

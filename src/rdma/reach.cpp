@@ -1,3 +1,4 @@
+// Implements reach.hpp, except for kernel_has_route(), which is in route.cpp.
 #include "rdma/reach.hpp"
 
 #include <fmt/format.h>
@@ -11,16 +12,16 @@ bool flid_routes(const Gid& from, const Gid& to, const Config& config) {
   return config.flid_route && from.flid() != 0 && to.flid() != 0;
 }
 
-std::string roce_obstacle(const Source& from, const DeviceAddress& to, const Config& config,
-                          const RouteCheck& has_route) {
+std::string why_roce_unreachable(const Source& from, const DeviceAddress& to, const Config& config,
+                                 const RouteCheck& has_route) {
   const Gid& gid = from.entry.gid;
   if (to.roce == RoceVersion::any || config.roce_reach == RoceReach::all) return "";
   if (to.roce != from.address.roce) return "the RoCE versions differ";
   if (to.roce == RoceVersion::v1) return "";
   if (gid.ipv4() != to.gid.ipv4()) return "the IP families differ";
   if (config.roce_reach == RoceReach::local_subnet) {
-    const bool near = gid.shares_subnet(to.gid, config.prefix_length.value_or(from.entry.prefix_length));
-    return near ? "" : "the IP subnets differ";
+    const bool same_subnet = gid.shares_subnet(to.gid, config.prefix_length.value_or(from.entry.prefix_length));
+    return same_subnet ? "" : "the IP subnets differ";
   }
   return has_route(from.entry.netdev, to.gid) ? "" : "the port's network interface has no route there";
 }
@@ -30,7 +31,8 @@ bool same_port(const Source& from, const DeviceAddress& to) {
   return from.address.lid == to.lid && (!to.whole_gid || from.entry.gid.interface_id() == to.gid.interface_id());
 }
 
-// How many of the two are link-local. Such a pair works only on one segment, which no route can tell.
+// How many of the two ends are link-local. Those work only within one network segment, and the routing table cannot
+// tell whether they share one.
 int link_local_ends(const Route& route) {
   return route.to.roce ? int{route.from.entry.gid.link_local()} + int{route.to.gid.link_local()} : 0;
 }
@@ -46,7 +48,7 @@ std::string why_unreachable(const Source& from, const DeviceAddress& to, const C
   if (((own.pkey | to.pkey) & full_member) == 0) return "both are limited members of their partition";
   if (own.roce.has_value() != to.roce.has_value()) return "one is InfiniBand and the other RoCE";
   if (own.roce) {
-    if (std::string why = roce_obstacle(from, to, config, has_route); !why.empty()) return why;
+    if (std::string why = why_roce_unreachable(from, to, config, has_route); !why.empty()) return why;
   } else if (own.gid.prefix() != to.gid.prefix() && !flid_routes(own.gid, to.gid, config)) {
     return "the subnet prefixes differ, and no FLID routes between them";
   }
@@ -55,8 +57,9 @@ std::string why_unreachable(const Source& from, const DeviceAddress& to, const C
 
 int Route::cost() const {
   const Gid& own = from.entry.gid;
-  const bool near = to.roce ? own.shares_subnet(to.gid, from.entry.prefix_length) : own.prefix() == to.gid.prefix();
-  return 2 * link_local_ends(*this) + (near ? 0 : 1);
+  const bool same_subnet =
+      to.roce ? own.shares_subnet(to.gid, from.entry.prefix_length) : own.prefix() == to.gid.prefix();
+  return 2 * link_local_ends(*this) + (same_subnet ? 0 : 1);
 }
 
 std::string Route::str() const { return fmt::format("{} to {}", from.address.str(), to.str()); }
@@ -97,15 +100,16 @@ std::vector<DeviceAddress> unpack_addresses(Reader& in) {
 }
 
 PathAttributes path_attributes(const PortPlan& plan, const Route& route, const Config& config, unsigned index,
-                               bool answering) {
+                               bool passive) {
   const DeviceAddress& own = route.from.address;
   const DeviceAddress& to = route.to;
   PathAttributes path{.port = plan.number,
-                      .service_level = answering ? config.reverse_service_level : config.service_level,
+                      .service_level = passive ? config.reverse_service_level : config.service_level,
                       .traffic_class = route.from.traffic_class};
   std::uint32_t flow_label = 0;
   if (own.roce) {
-    // Some drivers take the source port from the LID, others from the label. Either way each path hashes apart.
+    // Some drivers use the given source port, and others derive it from the flow label. Both differ between paths, so
+    // that ECMP spreads them.
     const unsigned step = config.roce_path_factor * index;
     path.udp_source_port = static_cast<std::uint16_t>(first_source_port | step);
     flow_label = ~step & 0xfffff;  // it has 20 bits

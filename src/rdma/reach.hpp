@@ -1,4 +1,4 @@
-// Whether a port reaches another, and the path that packets take there. Pure, but for the RouteCheck passed in.
+// Decides whether one port can reach another, and by which path. Pure functions, apart from the RouteCheck.
 #pragma once
 
 #include <compare>
@@ -66,6 +66,6 @@ struct PathAttributes {
 
 // Path number `index` of a route. `answering` is true at the end that was dialled. Throws Error.
 PathAttributes path_attributes(const PortPlan& plan, const Route& route, const Config& config, unsigned index,
-                               bool answering = false);
+                               bool passive = false);
 
 }  // namespace weft::rdma

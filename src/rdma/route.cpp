@@ -1,4 +1,4 @@
-// Asks the kernel's routing tables, over rtnetlink(7).
+// Implements kernel_has_route(): asks the kernel's routing tables over rtnetlink(7).
 #include <linux/rtnetlink.h>
 #include <sys/socket.h>
 

@@ -1,3 +1,4 @@
+// Implements survey.hpp. It only reads: from verbs, sysfs and the list of network interfaces.
 #include "rdma/survey.hpp"
 
 #include <endian.h>
@@ -70,7 +71,7 @@ std::vector<GidEntry> query_gids(ibv_context* context, const PortInfo& port, int
   return gids;
 }
 
-void add_ethernet_facts(PortInfo& port) {
+void query_ethernet(PortInfo& port) {
   match_interfaces(port.gids);
   port.traffic_class = read_number(
       fmt::format("/sys/class/infiniband/{}/tc/{}/traffic_class", port.device, port.number), "Global tclass=");
@@ -141,7 +142,7 @@ std::vector<PortInfo> query_ports(ibv_context* context) {
       port.pkeys.push_back(ibv_query_pkey(context, port.number, index, &pkey) == 0 ? be16toh(pkey) : 0);
     }
     port.gids = query_gids(context, port, attributes.gid_tbl_len);
-    if (port.roce()) add_ethernet_facts(port);
+    if (port.roce()) query_ethernet(port);
     ports.push_back(std::move(port));
   }
   return ports;

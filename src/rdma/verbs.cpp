@@ -1,3 +1,4 @@
+// Implements the error helpers of verbs.hpp.
 #include "rdma/verbs.hpp"
 
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-// Owners of verbs objects.
+// Owning pointers to verbs objects, and helpers that turn a failed verbs call into Error.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -13,8 +13,8 @@
 
 namespace weft::rdma {
 
-// A forked child leaves what it inherited alone: destroying it would destroy the parent's.
-struct Destroy {
+// Does nothing in a forked child: the kernel object is shared, so destroying it there would destroy the parent's.
+struct Deleter {
   template <class T>
   void operator()(T* object) const {
     if (generation == fork_generation()) destroy(object);
@@ -32,7 +32,7 @@ struct Destroy {
 };
 
 template <class T>
-using Owned = std::unique_ptr<T, Destroy>;
+using Owned = std::unique_ptr<T, Deleter>;
 
 // RLIMIT_MEMLOCK, in words.
 std::string locked_memory_limit();

@@ -66,7 +66,7 @@ void Lane::connect(const Terms& terms, unsigned path, LaneName peer) {
        .path_mtu = static_cast<ibv_mtu>(terms.route.mtu()),
        .rq_psn = peer.sequence & mask_24_bits,
        .dest_qp_num = peer.number & mask_24_bits,
-       .ah_attr = adapter_.port->path(terms.route, path, terms.answering),
+       .ah_attr = adapter_.port->path(terms.route, path, terms.passive),
        .max_dest_rd_atomic = terms.reads,
        .min_rnr_timer = not_ready_delay},
       IBV_QP_PATH_MTU | IBV_QP_RQ_PSN | IBV_QP_DEST_QPN | IBV_QP_AV | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);

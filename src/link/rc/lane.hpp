@@ -18,7 +18,7 @@ struct Job;
 // What both ends of a connection have settled on, for each of its lanes.
 struct Terms {
   rdma::Route route;
-  bool answering;
+  bool passive;
   std::uint8_t reads;  // RDMA reads and atomics in flight, each way
   std::uint8_t paths;
 };

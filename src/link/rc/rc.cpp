@@ -148,7 +148,7 @@ void RcChannel::accept(Offer theirs) {
 void RcChannel::connect(const rdma::Route& route, const End& peer) {
   const Adapter& adapter = connection_->adapter;
   const Terms terms{.route = route,
-                    .answering = !dialled_,
+                    .passive = !dialled_,
                     .reads = std::min(reads_in_flight(adapter), peer.reads),
                     .paths = std::min(static_cast<std::uint8_t>(adapter.port->plan().paths), peer.paths)};
   connection_->connect(terms, peer.lane, peer.window);

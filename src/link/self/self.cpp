@@ -1,3 +1,4 @@
+// Implements the self link. Each channel owns two buffers, and touches nothing else but the reactor.
 #include "link/self/self.hpp"
 
 #include "base/list.hpp"
@@ -5,7 +6,7 @@
 namespace weft {
 namespace {
 
-// Two buffers take turns, so that frames sent while others are being handled do not move them.
+// Double-buffered: frames that a handler sends go to one buffer while the other is being delivered.
 class SelfChannel final : public Channel, public Hook<> {
  public:
   explicit SelfChannel(Reactor& reactor) : reactor_(reactor) {}

@@ -1,3 +1,4 @@
+// Implements tcp::Stream.
 #include "link/tcp/stream.hpp"
 
 #include <sys/socket.h>
@@ -19,8 +20,8 @@ msghdr message_of(std::span<const iovec> pieces) {
 
 }  // namespace
 
-// These use syscall() because libc's wrappers are cancellation points, which cost two locked instructions a call in a
-// process with threads, and a thread must not be cancelled inside the guard anyway.
+// send_plain() and receive_plain() use syscall() because libc's wrappers are cancellation points. Those cost two locked
+// instructions per call in a threaded process, and a thread must not be cancelled while it holds the guard.
 std::size_t Stream::send_plain(std::span<const iovec> pieces) {
   const msghdr message = message_of(pieces);
   const long sent = pieces.size() == 1
@@ -29,7 +30,7 @@ std::size_t Stream::send_plain(std::span<const iovec> pieces) {
   if (sent >= 0) return static_cast<std::size_t>(sent);
   if (errno != EAGAIN && errno != ENOBUFS && errno != ENOMEM && send_error_ == 0) {
     send_error_ = errno;
-    shutdown(fd(), SHUT_RD);  // so that the reader finds an end, also after an error of this side's own
+    shutdown(fd(), SHUT_RD);  // makes receive() report the end, even if the error was local
   }
   return 0;
 }

@@ -1,4 +1,4 @@
-// A connected TCP socket that never blocks, in the clear or through TLS.
+// Owns a connected, non-blocking TCP socket, and its TLS state if it is encrypted. It knows nothing of records.
 #pragma once
 
 #include <sys/uio.h>
@@ -20,7 +20,7 @@ class Stream {
 
   // Returns how many bytes it took; 0 if there is no room. After an error it takes nothing, and receive() tells why.
   std::size_t send(std::span<const iovec> pieces);
-  // Sends the ciphertext that TLS has made of bytes that were taken. True if none is left.
+  // Sends ciphertext that an earlier send() could not write. Returns true if none is left.
   bool drain() { return !tls_ || drain_tls(); }
 
   // Returns how many bytes came; 0 if there are none yet, or if ended() is now true.
@@ -36,7 +36,7 @@ class Stream {
 
   Fd socket_;
   std::unique_ptr<Tls> tls_;
-  int send_error_ = 0;  // the kernel reports a reset only once
+  int send_error_ = 0;  // saved for receive(), since the kernel reports a reset only once
   std::string why_ended_;
 };
 

@@ -1,5 +1,6 @@
-// The tcp link. The stream holds records: frames, padded to 8 bytes, and bulk bytes, which go straight between user
-// buffers and the socket. A burst of frames leaves in one write, and busy sockets are read without asking epoll.
+// The tcp link. Each channel owns a socket and its two buffers. The byte stream holds records: frames, padded to 8
+// bytes, and bulk bytes, which go straight between user buffers and the socket. A burst of frames leaves in one write,
+// and busy ("hot") sockets are read without asking epoll.
 #include "link/tcp/tcp.hpp"
 
 #include <array>
@@ -11,28 +12,29 @@ namespace weft {
 namespace {
 
 struct RecordHeader {
-  std::uint32_t size;  // with `bulk_bit` for bulk bytes
+  std::uint32_t size : 31;
+  std::uint32_t bulk : 1;  // the top bit: bulk bytes of `stream` follow, not a frame
   StreamId stream;
 };
-constexpr std::uint32_t bulk_bit = 1U << 31;
+static_assert(sizeof(RecordHeader) == 8);
 constexpr std::size_t header_size = sizeof(RecordHeader);
 
 constexpr std::size_t buffer_size = 64 * 1024;
-// One bulk record. Frames wait behind it, and a cancelled send copies the rest of it.
+// The largest bulk record. Frames wait behind one, and cancelling its send copies what is left of it.
 constexpr std::size_t max_bulk = 1024 * 1024;
-// Fewer bulk bytes than this are cheaper to copy, and so to merge with their neighbours.
-constexpr std::size_t least_bulk = 4096;
+// Smaller payloads go in frames: copying them is cheaper, and lets them share a write.
+constexpr std::size_t min_bulk = 4096;
 constexpr std::size_t max_pieces = 64;
-// After bulk bytes more are likely, so only enough for the headers between them is read ahead.
+// A bulk record is usually followed by another. Reading only this far ahead keeps most of its bytes out of in_.
 constexpr std::size_t peek_after_bulk = 256;
 
-// Sockets that are read directly. Each costs a system call in every poll.
+// How many sockets may be hot, that is, read in every poll. Each costs a system call per poll.
 constexpr std::size_t max_hot = 3;
-constexpr std::uint32_t cool_after = 2048;  // empty polls
+constexpr std::uint32_t cool_after = 2048;  // empty reads after which a socket stops being hot
 // A socket that stays hot for this many reads leaves epoll, whose wake-up call costs every packet about 0.2 us.
 constexpr std::uint32_t unwatch_after = 16;
 constexpr std::uint32_t polls_per_epoll = 8;  // while some sockets are hot and others are not
-// Sends that are written at once after the keeper has had to write a tail.
+// When the keeper has had to flush a burst, this many following sends are written without batching.
 constexpr std::uint32_t write_through_sends = 256;
 
 struct Hot;
@@ -49,20 +51,20 @@ class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent> {
   void commit(std::size_t size, Push push) override;
   void flush() override;
   BulkResult write_bulk(StreamId stream, Cursor& source) override;
-  bool owes_bulk() const override { return owed_ != 0; }
+  bool owes_bulk() const override { return bulk_unsent_ != 0; }
   void settle_bulk(Cursor& source) override;
 
-  void write_tail();
+  void flush_from_poll();
   std::size_t read();
-  void watch_all();
+  void rewatch();
 
   std::uint32_t empty_reads = 0;
 
  private:
-  std::size_t sendable_end() const { return owed_ != 0 ? bulk_at_ : out_end_; }
+  std::size_t sendable_end() const { return bulk_unsent_ != 0 ? bulk_at_ : out_end_; }
   bool make_room(std::size_t size);
-  void note_refusal();
-  void note_sent(bool all);
+  void wait_for_room();
+  void after_write(bool all);
   void update_watch();
   std::size_t receive();
   bool parse(std::size_t& work);
@@ -72,19 +74,20 @@ class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent> {
   Sink* sink_ = nullptr;  // null before start() and after close()
   tcp::Stream stream_;
   std::optional<Watch> watch_;
-  std::uint32_t hot_reads_ = 0;  // since it was last armed or cooled
+  std::uint32_t hot_reads_ = 0;  // successful reads since the last rewatch(), up to unwatch_after
 
-  // Unsent bytes are out_[out_start_, out_end_). While bulk bytes are owed, they come between `bulk_at_` and the rest.
+  // Unsent bytes are out_[out_start_, out_end_). If a bulk record is partly sent, its header ends at bulk_at_, and
+  // bulk_unsent_ bytes from the user's buffer must be written before anything after that.
   std::unique_ptr<std::byte[]> out_;
   std::size_t out_size_ = buffer_size;
   std::size_t out_start_ = 0;
   std::size_t out_end_ = 0;  // a multiple of 8
   std::size_t bulk_at_ = 0;
-  std::size_t owed_ = 0;
-  bool full_ = false;           // the socket's last write was short
-  bool refused_ = false;        // the protocol was turned away, and waits to hear of room though nothing is unsent
-  std::uint32_t wrote_at_ = 0;  // the link's poll count
-  std::uint32_t write_through_ = 0;
+  std::size_t bulk_unsent_ = 0;
+  bool full_ = false;                  // the socket's last write was short
+  bool waiting_for_room_ = false;      // reserve() or write_bulk() failed, so EPOLLOUT is needed
+  std::uint32_t last_write_poll_ = 0;  // the link's poll count at the last immediate write
+  std::uint32_t write_through_ = 0;    // sends still to be written without batching
 
   std::unique_ptr<std::byte[]> in_;
   std::size_t in_start_ = 0;
@@ -105,22 +108,22 @@ class TcpLink final : public Link {
 
   std::size_t poll() override {
     ++polls;
-    for (auto next = unsent.begin(); next != unsent.end();) (next++)->write_tail();
+    for (auto next = unsent.begin(); next != unsent.end();) (next++)->flush_from_poll();
     std::size_t work = 0;
     std::size_t hot = 0;
     for (auto next = hot_.begin(); next != hot_.end(); ++hot) {
       TcpChannel& channel = *next++;
       const std::size_t did = channel.read();
       work += did;
-      // Only one that has just come up empty may cool: epoll knows nothing of bytes that were read ahead.
-      if (did == 0 && (++channel.empty_reads > cool_after || hot >= max_hot)) cool(channel);
+      // Cool a socket only after an empty read: epoll cannot report bytes that were read but not yet delivered.
+      if (did == 0 && (++channel.empty_reads > cool_after || hot >= max_hot)) make_cold(channel);
     }
     if (channels > hot && (hot == 0 || polls % polls_per_epoll == 0)) reactor.ask_attention();
     return work;
   }
 
   void arm() override {
-    for (TcpChannel& channel : hot_) channel.watch_all();
+    for (TcpChannel& channel : hot_) channel.rewatch();
   }
 
   std::string describe() const override {
@@ -132,7 +135,7 @@ class TcpLink final : public Link {
     return text.empty() ? "no interface has an address" : text;
   }
 
-  void heat(TcpChannel& channel) {
+  void make_hot(TcpChannel& channel) {
     channel.empty_reads = 0;
     if (!channel.Hook<Hot>::is_linked()) hot_.push_front(channel);
   }
@@ -143,9 +146,9 @@ class TcpLink final : public Link {
   std::size_t channels = 0;
 
  private:
-  static void cool(TcpChannel& channel) {
+  static void make_cold(TcpChannel& channel) {
     channel.Hook<Hot>::unlink();
-    channel.watch_all();
+    channel.rewatch();
   }
 
   List<TcpChannel, Hot> hot_;
@@ -165,11 +168,11 @@ void TcpChannel::start(Sink& sink, ControlSocket control) {
   in_ = std::make_unique_for_overwrite<std::byte[]>(buffer_size);
   watch_.emplace(link_.reactor, stream_.fd(), EPOLLIN, [this](std::uint32_t events) {
     if ((events & EPOLLOUT) != 0) {
-      full_ = refused_ = false;
+      full_ = waiting_for_room_ = false;
       flush();
       update_watch();
     }
-    if ((events & ~EPOLLOUT) != 0) link_.heat(*this);
+    if ((events & ~EPOLLOUT) != 0) link_.make_hot(*this);
   });
   sink_ = &sink;
   ++link_.channels;
@@ -190,32 +193,32 @@ bool TcpChannel::make_room(std::size_t size) {
     out_end_ -= shift;
     bulk_at_ -= shift;
   }
-  if (out_end_ + size > out_size_) note_refusal();
+  if (out_end_ + size > out_size_) wait_for_room();
   return out_end_ + size <= out_size_;
 }
 
-void TcpChannel::note_refusal() {
-  if (!std::exchange(refused_, true)) update_watch();
+void TcpChannel::wait_for_room() {
+  if (!std::exchange(waiting_for_room_, true)) update_watch();
 }
 
 void TcpChannel::commit(std::size_t size, Push push) {
   std::byte* const record = &out_[out_end_];
-  store(record, RecordHeader{static_cast<std::uint32_t>(size), 0});
+  store(record, RecordHeader{.size = static_cast<std::uint32_t>(size)});
   if (size % 8 != 0) std::memset(record + header_size + size, 0, 8 - (size % 8));
   out_end_ += header_size + round_up(size, 8);
   if (push == Push::flushed) return;
-  if (!full_ && (write_through_ != 0 || (push == Push::first && wrote_at_ != link_.polls))) {
+  if (!full_ && (write_through_ != 0 || (push == Push::first && last_write_poll_ != link_.polls))) {
     write_through_ -= write_through_ != 0 ? 1 : 0;
-    wrote_at_ = link_.polls;
+    last_write_poll_ = link_.polls;
     return flush();
   }
   if (!Hook<Unsent>::is_linked()) link_.unsent.push_back(*this);
   link_.reactor.left_tail();
 }
 
-void TcpChannel::write_tail() {
-  // This caller computes after a burst, so merging only delays it.
-  if (link_.reactor.standing_in() && !full_ && owed_ == 0) write_through_ = write_through_sends;
+void TcpChannel::flush_from_poll() {
+  // The keeper is flushing, so the application computes after its bursts, and batching only delays them.
+  if (link_.reactor.standing_in() && !full_ && bulk_unsent_ == 0) write_through_ = write_through_sends;
   flush();
 }
 
@@ -225,34 +228,35 @@ void TcpChannel::flush() {
     const iovec piece{&out_[out_start_], sendable_end() - out_start_};
     const std::size_t sent = stream_.send({&piece, 1});
     out_start_ += sent;
-    if (sent == 0) return note_sent(false);
+    if (sent == 0) return after_write(false);
   }
-  // With bulk bytes owed, the socket's state is as write_bulk() left it.
-  if (owed_ == 0) note_sent(true);
+  // In the middle of a bulk record, keep the state that write_bulk() recorded.
+  if (bulk_unsent_ == 0) after_write(true);
 }
 
-// Keeps the books after a write. What is left is tried again in each poll, and when epoll reports room.
-void TcpChannel::note_sent(bool all) {
+// Updates the unsent list and the epoll events after a write. What is left is retried in each poll and on EPOLLOUT.
+void TcpChannel::after_write(bool all) {
   const bool was_full = std::exchange(full_, !(all && stream_.drain()));
-  if (out_start_ == out_end_ && owed_ == 0) out_start_ = out_end_ = 0;
+  if (out_start_ == out_end_ && bulk_unsent_ == 0) out_start_ = out_end_ = 0;
   Hook<Unsent>::unlink();
-  if (owed_ == 0 && (full_ || out_end_ != 0)) link_.unsent.push_front(*this);
+  if (bulk_unsent_ == 0 && (full_ || out_end_ != 0)) link_.unsent.push_front(*this);
   if (full_ && !was_full) link_.reactor.nudge();
   if (full_ != was_full) update_watch();
 }
 
 BulkResult TcpChannel::write_bulk(StreamId stream, Cursor& source) {
-  if (owed_ == 0 && source.left() < least_bulk) return BulkResult::use_frames;
-  if (sink_ == nullptr || (owed_ == 0 && out_end_ + header_size > out_size_ && !make_room(header_size))) {
+  if (bulk_unsent_ == 0 && source.left() < min_bulk) return BulkResult::use_frames;
+  if (sink_ == nullptr || (bulk_unsent_ == 0 && out_end_ + header_size > out_size_ && !make_room(header_size))) {
     return BulkResult::blocked;
   }
   std::array<iovec, 1 + max_pieces> pieces;
-  const Cursor::Window window = source.window(std::span(pieces).subspan(1), owed_ != 0 ? owed_ : max_bulk);
-  const bool fresh = owed_ == 0;
-  if (fresh) {
-    store(&out_[out_end_], RecordHeader{static_cast<std::uint32_t>(window.size) | bulk_bit, stream});
+  const Cursor::Window window =
+      source.window(std::span(pieces).subspan(1), bulk_unsent_ != 0 ? bulk_unsent_ : max_bulk);
+  const bool new_record = bulk_unsent_ == 0;
+  if (new_record) {
+    store(&out_[out_end_], RecordHeader{.size = static_cast<std::uint32_t>(window.size), .bulk = 1, .stream = stream});
     bulk_at_ = out_end_ += header_size;
-    owed_ = window.size;
+    bulk_unsent_ = window.size;
   }
   const std::size_t ahead = bulk_at_ - out_start_;
   pieces[0] = {&out_[out_start_], ahead};
@@ -260,35 +264,36 @@ BulkResult TcpChannel::write_bulk(StreamId stream, Cursor& source) {
   const std::size_t moved = sent - std::min(sent, ahead);
   out_start_ += sent - moved;
   source.advance(moved);
-  owed_ -= moved;
-  if (fresh && sent + header_size <= ahead) {
-    // None of the record has left, so nothing has been promised.
+  bulk_unsent_ -= moved;
+  if (new_record && sent + header_size <= ahead) {
+    // No byte of the header was written, so the record can be withdrawn.
     out_end_ -= header_size;
-    owed_ = 0;
+    bulk_unsent_ = 0;
   }
-  note_sent(moved != 0);
-  if (moved == 0) note_refusal();
+  after_write(moved != 0);
+  if (moved == 0) wait_for_room();
   return moved != 0 ? BulkResult::moved : BulkResult::blocked;
 }
 
 void TcpChannel::settle_bulk(Cursor& source) {
   const std::size_t before = bulk_at_ - out_start_;
   const std::size_t behind = out_end_ - bulk_at_;
-  const std::size_t end = round_up(before + owed_ + behind, 8);
-  const std::size_t start = end - (before + owed_ + behind);
+  const std::size_t end = round_up(before + bulk_unsent_ + behind, 8);
+  const std::size_t start = end - (before + bulk_unsent_ + behind);
   out_size_ = std::max(buffer_size, end);
   auto merged = std::make_unique_for_overwrite<std::byte[]>(out_size_);
   std::memcpy(merged.get() + start, out_.get() + out_start_, before);
-  source.copy_out(merged.get() + start + before, owed_);
+  source.copy_out(merged.get() + start + before, bulk_unsent_);
   std::memcpy(merged.get() + end - behind, out_.get() + bulk_at_, behind);
   out_ = std::move(merged);
   out_start_ = start;
   out_end_ = end;
-  owed_ = 0;
+  bulk_unsent_ = 0;
   flush();
 }
 
-void TcpChannel::watch_all() {
+// Puts a hot socket back into epoll.
+void TcpChannel::rewatch() {
   hot_reads_ = 0;
   update_watch();
 }
@@ -296,11 +301,11 @@ void TcpChannel::watch_all() {
 void TcpChannel::update_watch() {
   if (sink_ == nullptr) return;
   try {
-    watch_->set(hot_reads_ >= unwatch_after ? 0 : EPOLLIN | (full_ || refused_ ? std::uint32_t{EPOLLOUT} : 0));
+    watch_->set(hot_reads_ >= unwatch_after ? 0 : EPOLLIN | (full_ || waiting_for_room_ ? std::uint32_t{EPOLLOUT} : 0));
   } catch (const Error&) {
-    // A socket that cannot be watched would hang its sleeper. Ending it fails the peer in the next poll.
+    // Without epoll a sleeping worker would hang. Shut the socket down, which fails the peer in the next poll.
     shutdown(stream_.fd(), SHUT_RDWR);
-    link_.heat(*this);
+    link_.make_hot(*this);
   }
 }
 
@@ -335,19 +340,19 @@ std::size_t TcpChannel::receive() {
     pieces[count++] = {&in_[in_end_], peek ? peek_after_bulk : buffer_size - in_end_};
   }
   const std::size_t got = stream_.receive(std::span(pieces).first(count));
-  const std::size_t landed = std::min(got, window.size);
-  in_end_ += got - landed;
-  if (landed != 0) {
-    target->advance(landed);
-    in_bulk_ -= landed;
-    sink_->on_bulk(in_stream_, landed);
+  const std::size_t direct = std::min(got, window.size);
+  in_end_ += got - direct;
+  if (direct != 0) {
+    target->advance(direct);
+    in_bulk_ -= direct;
+    sink_->on_bulk(in_stream_, direct);
   } else if (got == peek_after_bulk) {
     after_bulk_ = false;  // unless those bytes begin another bulk record
   }
   return got;
 }
 
-// Delivers the records in in_. False if it stopped before it needed more bytes.
+// Delivers the records in in_. Returns true if it needs more input, and false if the sink paused or the channel closed.
 bool TcpChannel::parse(std::size_t& work) {
   for (bool more = true; more; ++work) {
     const ConstSpan bytes(in_.get() + in_start_, in_end_ - in_start_);
@@ -361,12 +366,12 @@ bool TcpChannel::parse(std::size_t& work) {
     }
     if (bytes.size() < header_size) return true;
     const auto header = load<RecordHeader>(bytes.data());
-    const std::size_t size = header.size & ~bulk_bit;
-    if (size == 0 || size > (size == header.size ? max_frame : max_bulk)) {
+    const std::size_t size = header.size;
+    if (size == 0 || size > (header.bulk ? max_bulk : max_frame)) {
       close("it sent a record of an impossible size");
       return false;
     }
-    if (size != header.size) {
+    if (header.bulk) {
       in_start_ += header_size;
       in_stream_ = header.stream;
       in_bulk_ = size;

@@ -10,7 +10,7 @@ namespace {
 
 class UdRoute final : public Route {
  public:
-  UdRoute(rdma::Port& port, UdQueue& queue, bool answering) : port_(port), queue_(queue), answering_(answering) {}
+  UdRoute(rdma::Port& port, UdQueue& queue, bool passive) : port_(port), queue_(queue), passive_(passive) {}
 
   void offer(Writer& ours) override {
     ours.put(queue_.number()).put(queue_.key());
@@ -21,7 +21,7 @@ class UdRoute final : public Route {
     target_.number = theirs.get<std::uint32_t>();
     target_.key = theirs.get<std::uint32_t>();
     const rdma::Route route = port_.route_to(rdma::unpack_addresses(theirs));
-    target_.handle = port_.handle(route, 0, answering_);
+    target_.handle = port_.handle(route, 0, passive_);
     mtu_ = std::min(rdma::bytes_in(route.mtu()), queue_.mtu());
   }
 
@@ -33,7 +33,7 @@ class UdRoute final : public Route {
  private:
   rdma::Port& port_;
   UdQueue& queue_;
-  bool answering_;
+  bool passive_;
   UdTarget target_;
   std::size_t mtu_ = 0;
 };
