@@ -122,8 +122,9 @@ std::vector<std::unique_ptr<Port>> open_ports(const Settings& settings, const Lo
       std::ranges::move(query_ports(open_device(device).get()), std::back_inserter(found));
     } catch (const Error& error) {
       const auto names_it = [&](const std::string& name) { return name.substr(0, name.find(':')) == device; };
-      if (std::ranges::any_of(wanted, names_it))
+      if (std::ranges::any_of(wanted, names_it)) {
         fail(Errc::unreachable, "{} (WEFT_RDMA_DEVICES): {}", device, cause(error));
+      }
       refuse(device, error);
     }
   }
@@ -136,8 +137,9 @@ std::vector<std::unique_ptr<Port>> open_ports(const Settings& settings, const Lo
       refuse(info.name(), error);
     }
   }
-  if (ports.empty())
+  if (ports.empty()) {
     fail(Errc::unreachable, "no RDMA port can be used ({})", fmt::to_string(fmt::join(refusals, "; ")));
+  }
   return ports;
 }
 

@@ -1,7 +1,8 @@
-// What the connections through one port share: two completion queues, the receive queue, and the buffers.
+// Owns what the rc connections on one port share (two completion queues, the shared receive queue and the buffer
+// pools), and the connections themselves.
 //
-// Completions only change state and schedule their connection. Sinks are called from poll() alone, so the queues
-// can be drained at any moment.
+// Handling a completion only updates state and schedules its connection. Only poll() calls a Sink, so the completion
+// queues can be drained at any time.
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>
@@ -18,7 +19,24 @@
 namespace weft::rc {
 
 class Connection;
-class Lane;
+class QueuePair;
+
+// Counts the entries of the send completion queue that are reserved. A queue pair that fails completes all of its
+// requests, signalled or not, so the outstanding requests of all queue pairs together must fit.
+class CqBudget {
+ public:
+  explicit CqBudget(std::uint32_t capacity) : capacity_(capacity) {}
+
+  std::uint32_t capacity() const { return capacity_; }
+  std::uint32_t used() const { return used_; }
+  bool full() const { return used_ == capacity_; }
+  void acquire() { ++used_; }
+  void release(std::uint32_t count) { used_ -= count; }
+
+ private:
+  std::uint32_t capacity_;
+  std::uint32_t used_ = 0;
+};
 
 class Adapter {
  public:
@@ -30,77 +48,86 @@ class Adapter {
   Adapter(std::unique_ptr<rdma::Port> opened, const Tuning& tuning, const LinkContext& context);  // throws Error
   Adapter(const Adapter&) = delete;
   Adapter& operator=(const Adapter&) = delete;
-  ~Adapter();  // first lets parting connections finish
+  ~Adapter();  // first waits for closing connections to finish
 
-  // The adapter owns it. Its holder ends with Connection::part().
+  // The adapter owns the connection. Its channel releases it with Connection::close().
   Connection& add_connection();
-  // Posts the receives for one more peer, or for one fewer. Throws Error.
-  void join();
-  void leave() { --peers_; }
+  // Adjusts the number of posted receives for one more peer, or one fewer. add_peer() throws Error.
+  void add_peer();
+  void remove_peer() { --peers_; }
 
   std::size_t poll();
   void arm();
-  void disarm() { sleeping_ = false; }
+  void disarm() { armed_ = false; }
   void drain_sends();
   void drain_receives();
 
-  // Has poll() call the connection's serve().
+  // Makes poll() call the connection's progress().
   void schedule(Connection& connection);
   // Whether this is the first call with `mark` since the last poll.
   bool first_since_poll(std::uint64_t& mark) const { return std::exchange(mark, polls_) != polls_; }
   void report_failure(std::string_view what) const;
-  bool usable() const { return !broken_ && port->info().active; }
+  bool usable() const { return !failed_ && port->info().active; }
   std::string describe() const;
 
-  const std::shared_ptr<rdma::Port> port;  // pins share it
+  // ---- For its queue pairs
+
+  ibv_cq* send_cq() const { return send_cq_.queue.get(); }
+  ibv_cq* receive_cq() const { return receive_cq_.queue.get(); }
+  ibv_srq* srq() const { return srq_.get(); }
+  CqBudget& cq_budget() { return cq_budget_; }
+  // A number that no other queue pair of this adapter has had, unlike a QPN.
+  std::uint64_t next_serial() { return ++last_serial_; }
+  // Starts and stops passing the completions of a QPN to its queue pair.
+  void attach(std::uint32_t qpn, QueuePair& qp) { qps_.emplace(qpn, &qp); }
+  void detach(std::uint32_t qpn) { qps_.erase(qpn); }
+  // Fails the adapter unless `holds`. Every build checks, because Soft-RoCE tolerates an overfull queue and hardware
+  // does not.
+  void check_invariant(bool holds) {
+    if (!holds) fail_all("Weft has miscounted its queues");
+  }
+
+  const std::shared_ptr<rdma::Port> port;  // shared with registrations, which may outlive this
   const Tuning& tuning;
   const LinkContext& context;
   SegmentPool send_pool;
   SegmentPool receive_pool;
 
  private:
-  friend class Lane;
-
-  struct Completions {
+  struct CompletionQueue {
     rdma::Owned<ibv_cq> queue;
     std::vector<ibv_wc> batch;
     bool armed = false;
   };
 
-  void open(Completions& completions, std::uint32_t size, std::uint32_t batch);
-  std::span<const ibv_wc> take(Completions& completions);
+  void create_cq(CompletionQueue& cq, std::uint32_t size, std::uint32_t batch);
+  std::span<const ibv_wc> poll_cq(CompletionQueue& cq);
   std::size_t poll_sends();
   std::size_t poll_receives();
-  void refill();
-  void on_wakeup();
-  void on_event(const ibv_async_event& event);
-  void break_down(const std::string& why);
-  // An assertion that every build checks: Soft-RoCE forgives an overfull queue, and an adapter does not.
-  void audit(bool holds) {
-    if (!holds) break_down("Weft has miscounted its queues");
-  }
+  void post_receives();
+  void on_cq_event();
+  void on_async_event(const ibv_async_event& event);
+  void fail_all(const std::string& why);
 
-  rdma::Owned<ibv_comp_channel> wakeups_;
-  Completions sends_;
-  Completions receives_;
-  rdma::Owned<ibv_srq> receive_queue_;
+  rdma::Owned<ibv_comp_channel> comp_channel_;
+  CompletionQueue send_cq_;
+  CompletionQueue receive_cq_;
+  rdma::Owned<ibv_srq> srq_;
   std::vector<ibv_recv_wr> receive_chain_;
   std::vector<ibv_sge> receive_pieces_;
   std::size_t receives_posted_ = 0;
   std::size_t peers_ = 0;
-  // A queue pair that fails completes every request, so all of them together must fit the completion queue.
-  std::uint32_t send_limit_;
-  std::uint32_t sends_claimed_ = 0;
-  std::uint64_t lanes_made_ = 0;
+  CqBudget cq_budget_;
+  std::uint64_t last_serial_ = 0;
   std::uint64_t polls_ = 1;
-  bool sleeping_ = false;
-  bool broken_ = false;
+  bool armed_ = false;
+  bool failed_ = false;
   Counters counters_;
-  boost::unordered_flat_map<std::uint32_t, Lane*> lanes_;  // by queue pair number
+  boost::unordered_flat_map<std::uint32_t, QueuePair*> qps_;  // by queue pair number
   List<Connection> scheduled_;
   List<Connection, Adapter> connections_;  // owned
-  Watch wakeup_watch_;
-  Watch event_watch_;
+  Watch cq_watch_;
+  Watch async_watch_;
 };
 
 }  // namespace weft::rc

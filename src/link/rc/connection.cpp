@@ -1,3 +1,4 @@
+// Implements rc::Connection.
 #include "link/rc/connection.hpp"
 
 #include <endian.h>
@@ -6,48 +7,49 @@
 namespace weft::rc {
 namespace {
 
-// For the last sends, and again for the event that not every driver raises.
-constexpr Duration parting_limit = 1s;
+// How long closing waits for the last sends, and then again for IBV_EVENT_QP_LAST_WQE_REACHED, which not every driver
+// raises.
+constexpr Duration close_timeout = 1s;
 
 }  // namespace
 
 Connection::Connection(Adapter& owner)
     : adapter(owner),
-      lane_(owner, *this, Lane::Role::frames),
+      qp_(owner, *this, QueuePair::Role::frames),
       timer_(owner.context.reactor, [this] { adapter.schedule(*this); }) {}
 
 Connection::~Connection() {
-  while (!inbox_.empty()) release(inbox_.front());
+  while (!received_.empty()) release(received_.front());
 }
 
-// Whether neither end is known to have finished with the connection.
+// Whether neither Sink::on_closed() nor close() has been called.
 bool Connection::is_open() const {
   return stage_ == Stage::offered || stage_ == Stage::connected || stage_ == Stage::started;
 }
 
 // Whether the channel has called close().
 bool Connection::released() const {
-  return stage_ == Stage::parting || stage_ == Stage::draining || stage_ == Stage::finished;
+  return stage_ == Stage::closing || stage_ == Stage::draining || stage_ == Stage::finished;
 }
 
-void Connection::connect(const Terms& terms, LaneName peer, std::uint32_t peer_window) {
-  adapter.join();
+void Connection::connect(const QpParams& params, QpAddress peer, std::uint32_t peer_window) {
+  adapter.add_peer();
   stage_ = Stage::connected;
-  lane_.connect(terms, 0, peer);
+  qp_.connect(params, 0, peer);
   credits_ = peer_window;
-  transfers_.emplace(*this, terms);
+  transfers_.emplace(*this, params);
 }
 
 bool Connection::probe() {
-  if (ending_) weft::fail(Errc::unreachable, "{}", *ending_);
+  if (end_reason_) weft::fail(Errc::unreachable, "{}", *end_reason_);
   if (!probed_) probed_ = send_empty(IBV_SEND_SIGNALED);
-  return probed_ && lane_.idle();
+  return probed_ && qp_.idle();
 }
 
 void Connection::start(Sink& sink, Fd control) {
-  lifeline_ = std::move(control);
-  lifeline_watch_.emplace(adapter.context.reactor, lifeline_.get(), EPOLLIN,
-                          [this](std::uint32_t) { check_lifeline(); });
+  control_ = std::move(control);
+  control_watch_.emplace(adapter.context.reactor, control_.get(), EPOLLIN,
+                         [this](std::uint32_t) { check_control_socket(); });
   sink_ = &sink;
   stage_ = Stage::started;
   adapter.schedule(*this);
@@ -56,22 +58,22 @@ void Connection::start(Sink& sink, Fd control) {
 // ---- Sending
 
 std::byte* Connection::reserve(std::size_t size) {
-  if (open_ != nullptr && open_->used + sizeof(Prefix) + size > segment_size) seal();
+  if (open_ != nullptr && open_->used + sizeof(Prefix) + size > segment_size) finish_segment();
   if (open_ == nullptr && !open_segment()) return nullptr;
   return open_->data + open_->used + sizeof(Prefix);
 }
 
 bool Connection::open_segment() {
-  if (credits_ != 0 && !ending_ && lane_.claim()) {
+  if (credits_ != 0 && !end_reason_ && qp_.reserve_slot()) {
     open_ = adapter.send_pool.take();
     if (open_ != nullptr) {
       --credits_;
-      adapter.schedule(*this);  // even if the reservation lapses, serve() must give these back
+      adapter.schedule(*this);  // if nothing is committed, progress() must give these back
       return true;
     }
-    lane_.unclaim();
+    qp_.release_slot();
   }
-  lane_.post();  // room comes only from what has left
+  qp_.post();  // only posted requests can complete and make room
   return false;
 }
 
@@ -82,14 +84,14 @@ void Connection::append(Prefix prefix) {
 
 void Connection::commit(std::size_t size, Push push) {
   append({static_cast<std::uint32_t>(size), 0});
-  if (push == Push::first && adapter.first_since_poll(pushed_at_)) {
+  if (push == Push::first && adapter.first_since_poll(pushed_in_poll_)) {
     flush();
   } else if (push != Push::flushed) {
     adapter.context.reactor.left_tail();
   }
 }
 
-bool Connection::tell_transfers(ConstSpan record) {
+bool Connection::send_transfers_record(ConstSpan record) {
   std::byte* const room = reserve(record.size());
   if (room == nullptr) return false;
   std::ranges::copy(record, room);
@@ -98,61 +100,63 @@ bool Connection::tell_transfers(ConstSpan record) {
   return true;
 }
 
-void Connection::seal() {
+// Queues the open segment for sending. If it is empty, gives back its buffer, send slot and credit.
+void Connection::finish_segment() {
   Segment& segment = *std::exchange(open_, nullptr);
   if (segment.used != 0) {
-    return send(segment.piece(segment.used), lane_.fits_inline(segment.used) ? IBV_SEND_INLINE : 0, &segment);
+    return send(segment.piece(segment.used), qp_.fits_inline(segment.used) ? IBV_SEND_INLINE : 0, &segment);
   }
   adapter.send_pool.give(segment);
-  lane_.unclaim();
+  qp_.release_slot();
   ++credits_;
 }
 
 void Connection::send(ibv_sge piece, unsigned flags, Segment* segment) {
-  unreturned_ -= owed_;
-  lane_.add({.opcode = IBV_WR_SEND_WITH_IMM, .send_flags = flags, .imm_data = htobe32(std::exchange(owed_, 0))}, piece,
-            {.segment = segment});
+  credits_held_ -= credits_to_return_;
+  qp_.add(
+      {.opcode = IBV_WR_SEND_WITH_IMM, .send_flags = flags, .imm_data = htobe32(std::exchange(credits_to_return_, 0))},
+      piece, {.segment = segment});
 }
 
-// It needs no credit, since the receiver never keeps it.
+// An empty send needs no credit, because the receiver frees its buffer at once.
 bool Connection::send_empty(unsigned flags) {
-  if (!lane_.claim()) return false;
+  if (!qp_.reserve_slot()) return false;
   send({}, flags, nullptr);
-  lane_.post();
+  qp_.post();
   return true;
 }
 
 void Connection::flush() {
-  if (open_ != nullptr) seal();
-  lane_.post();
+  if (open_ != nullptr) finish_segment();
+  qp_.post();
 }
 
-void Connection::serve_later() {
+void Connection::progress_soon() {
   adapter.schedule(*this);
   adapter.context.reactor.left_tail();
 }
 
 void Connection::on_room() {
-  if (stage_ == Stage::parting) adapter.schedule(*this);
+  if (stage_ == Stage::closing) adapter.schedule(*this);
 }
 
 // ---- Receiving
 
 bool Connection::on_received(Segment& segment, const ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS) {
-    on_broken(completion.status, ibv_wc_status_str(completion.status));
+    on_error(completion.status, ibv_wc_status_str(completion.status));
     return false;
   }
   if (!is_open()) return false;
   if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) credits_ += be32toh(completion.imm_data);
   if (completion.byte_len == 0) return false;
-  if (unreturned_ == adapter.tuning.window) {
+  if (credits_held_ == adapter.tuning.window) {
     fail("the peer sent without credit");
     return false;
   }
-  ++unreturned_;
+  ++credits_held_;
   segment.used = completion.byte_len;
-  inbox_.push_back(segment);
+  received_.push_back(segment);
   adapter.schedule(*this);
   return true;
 }
@@ -160,20 +164,20 @@ bool Connection::on_received(Segment& segment, const ibv_wc& completion) {
 void Connection::release(Segment& segment) {
   segment.unlink();
   adapter.receive_pool.give(segment);
-  ++owed_;
+  ++credits_to_return_;
 }
 
 std::size_t Connection::deliver() {
   std::size_t frames = 0;
-  for (bool more = true; more && !inbox_.empty(); ++frames) {
-    Segment& segment = inbox_.front();
+  for (bool more = true; more && !received_.empty(); ++frames) {
+    Segment& segment = received_.front();
     const std::size_t left = segment.used - segment.read;
     const auto prefix = left > sizeof(Prefix) ? load<Prefix>(segment.data + segment.read) : Prefix{};
     const std::size_t length = sizeof prefix + round_up(prefix.size, 8);
     if (prefix.size == 0 || prefix.size > max_frame || length > left) {
       ++adapter.context.drops;
       fail("the peer sent a malformed segment");
-      while (!inbox_.empty()) release(inbox_.front());
+      while (!received_.empty()) release(received_.front());
       break;
     }
     const ConstSpan frame(segment.data + segment.read + sizeof prefix, prefix.size);
@@ -188,101 +192,102 @@ std::size_t Connection::deliver() {
   return frames;
 }
 
-std::size_t Connection::serve() try {
-  if (released()) advance_parting();
+std::size_t Connection::progress() try {
+  if (released()) progress_close();
   if (stage_ != Stage::started) return 0;
   // What arrived before the end may still be in the completion queue.
-  const bool ended = ending_.has_value();
-  if (ended) adapter.drain_receives();
-  std::size_t work = deliver() + transfers_->serve(*sink_);
+  const bool ending = end_reason_.has_value();
+  if (ending) adapter.drain_receives();
+  std::size_t work = deliver() + transfers_->progress(*sink_);
   flush();
-  if (ended && inbox_.empty()) {
-    stage_ = Stage::closed;
+  if (ending && received_.empty()) {
+    stage_ = Stage::ended;
     transfers_->close();
-    sink_->on_closed(*ending_);
+    sink_->on_closed(*end_reason_);
     return work + 1;
   }
-  const bool credit_due = owed_ >= (adapter.tuning.window + 1) / 2;
-  if ((credit_due && !send_empty(0)) || !inbox_.empty() || transfers_->waits_for_room()) adapter.schedule(*this);
-  return work + (ending_ ? 1 : 0);
+  const bool credit_due = credits_to_return_ >= (adapter.tuning.window + 1) / 2;
+  if ((credit_due && !send_empty(0)) || !received_.empty() || transfers_->waits_for_room()) adapter.schedule(*this);
+  return work + (end_reason_ ? 1 : 0);
 } catch (const std::bad_alloc&) {
   transfers_->close();
-  end("out of memory");  // short enough to need none
+  end("out of memory");  // fits the small-string buffer, so it allocates nothing
   return 1;
 }
 
 // ---- Ending
 
-void Connection::check_lifeline() {
+// The peer never writes to the control socket. Its end of file shows that the peer has closed or died.
+void Connection::check_control_socket() {
   char byte = 0;
-  const ssize_t count = recv(lifeline_.get(), &byte, 1, MSG_DONTWAIT);
+  const ssize_t count = recv(control_.get(), &byte, 1, MSG_DONTWAIT);
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
   if (count > 0) {
-    fail("the peer wrote to its control");
+    fail("the peer wrote to its control socket");
   } else {
     end(count == 0 ? "its process ended, or it closed the connection" : errno_text(errno));
   }
-  lifeline_watch_.reset();
+  control_watch_.reset();
 }
 
-void Connection::on_broken(ibv_wc_status status, std::string_view why) {
+void Connection::on_error(ibv_wc_status status, std::string_view why) {
   const bool silent = status == IBV_WC_RETRY_EXC_ERR;
   fail(silent ? fmt::format("its adapter does not answer ({})", why) : fmt::format("the queue pair failed: {}", why));
 }
 
-void Connection::on_last_receive() {
-  last_receive_ = true;
+void Connection::on_last_wqe() {
+  last_wqe_reached_ = true;
   adapter.schedule(*this);
 }
 
 void Connection::fail(const std::string& why) {
-  if (!ending_ && is_open()) adapter.report_failure(why);
+  if (!end_reason_ && is_open()) adapter.report_failure(why);
   end(why);
 }
 
 void Connection::end(const std::string& why) {
-  if (!ending_) ending_ = why;
-  serve_later();
+  if (!end_reason_) end_reason_ = why;
+  progress_soon();
 }
 
-void Connection::part() {
+void Connection::close() {
   if (stage_ == Stage::offered) {
     delete this;  // it has never taken a receive
     return;
   }
   if (transfers_) transfers_->close();
   flush();
-  while (!inbox_.empty()) release(inbox_.front());
-  // Only a peer that has been told of frames can miss them.
-  give_up_ = stage_ == Stage::started ? after(parting_limit) : Time();
-  stage_ = Stage::parting;
-  timer_.set(give_up_);
-  advance_parting();
-  serve_later();
+  while (!received_.empty()) release(received_.front());
+  // Only a started connection can have frames to wait for.
+  deadline_ = stage_ == Stage::started ? after(close_timeout) : Time();
+  stage_ = Stage::closing;
+  timer_.set(deadline_);
+  progress_close();
+  progress_soon();
 }
 
-bool Connection::advance_if_parting() {
-  if (stage_ != Stage::parting) return false;
-  check_lifeline();
-  advance_parting();
+bool Connection::progress_if_closing() {
+  if (stage_ != Stage::closing) return false;
+  check_control_socket();
+  progress_close();
   return true;
 }
 
-void Connection::advance_parting() {
-  const bool late = Clock::now() >= give_up_;
-  if (stage_ == Stage::parting) {
-    if (!lane_.idle() && !ending_ && !late) {
-      if (!lane_.signalled() && !send_empty(IBV_SEND_SIGNALED)) adapter.schedule(*this);
+void Connection::progress_close() {
+  const bool expired = Clock::now() >= deadline_;
+  if (stage_ == Stage::closing) {
+    if (!qp_.idle() && !end_reason_ && !expired) {
+      if (!qp_.signalled() && !send_empty(IBV_SEND_SIGNALED)) adapter.schedule(*this);
       return;
     }
-    lifeline_watch_.reset();
-    lifeline_ = {};
-    lane_.halt();
-    adapter.leave();
+    control_watch_.reset();
+    control_ = {};
+    qp_.move_to_error();
+    adapter.remove_peer();
     stage_ = Stage::draining;
-    give_up_ = after(parting_limit);
-    timer_.set(give_up_);
-  } else if (last_receive_ || late) {
+    deadline_ = after(close_timeout);
+    timer_.set(deadline_);
+  } else if (last_wqe_reached_ || expired) {
     adapter.drain_receives();
     stage_ = Stage::finished;
   }

@@ -1,4 +1,4 @@
-// Memory registered for peers to reach.
+// Owns one ibv_mr that peers may access. It keeps its port open, so it may outlive the link.
 #pragma once
 
 #include <cstdint>
@@ -12,12 +12,12 @@ namespace weft::rc {
 
 class MemoryRegion final : public Registration {
  public:
-  // As RemoteAccess::pin().
+  // Implements RemoteAccess::register_memory().
   static std::shared_ptr<MemoryRegion> make(const Adapter& adapter, Span memory, bool peers_read, bool peers_write,
                                             bool lasting);
 
-  AdapterKey key() const override { return grant_; }
-  // `bytes` as a request must name them, if they lie in here and the adapter has the right.
+  AdapterKey key() const override { return key_; }
+  // The scatter-gather entry for `bytes`, if they lie in this region and it allows the access.
   std::optional<ibv_sge> piece(Span bytes, bool to_write) const;
 
  private:
@@ -25,7 +25,7 @@ class MemoryRegion final : public Registration {
   rdma::Owned<ibv_mr> region_;
   Span memory_;
   bool writable_ = false;
-  AdapterKey grant_{};
+  AdapterKey key_{};
 };
 
 }  // namespace weft::rc

@@ -1,7 +1,8 @@
-// The link, and how two ends agree on a connection.
+// The rc link, which owns one Adapter for each port, and its channel, which negotiates a Connection and then forwards
+// to it.
 //
-// The dialling end offers a queue pair on each of its ports. The other end, which alone sees both lists of
-// addresses, picks the pair of ports and GIDs, and answers with just that.
+// The dialling end offers a queue pair on each of its ports. The passive end, which sees both lists of addresses, picks
+// the pair of ports and GIDs, and answers with only that.
 #include "link/rc/rc.hpp"
 
 #include <fmt/format.h>
@@ -16,15 +17,15 @@ namespace {
 
 constexpr std::size_t max_ports = 4;
 
-struct Part {
-  void operator()(Connection* connection) const { connection->part(); }
+struct CloseConnection {
+  void operator()(Connection* connection) const { connection->close(); }
 };
-using Held = std::unique_ptr<Connection, Part>;
+using ConnectionHandle = std::unique_ptr<Connection, CloseConnection>;
 
-// One port of one end, as the other hears of it.
-struct End {
+// One port, as described in an offer.
+struct PortOffer {
   std::vector<rdma::DeviceAddress> addresses;
-  LaneName lane;
+  QpAddress qp;
   std::uint32_t window;
   std::uint8_t reads;
   std::uint8_t paths;
@@ -35,18 +36,20 @@ std::uint8_t reads_in_flight(const Adapter& adapter) {
   return static_cast<std::uint8_t>(std::min({device.max_qp_rd_atom, device.max_qp_init_rd_atom, 255}));
 }
 
-void write_end(Writer& out, const Connection& connection, std::span<const rdma::Source> sources) {
+void write_port(Writer& out, const Connection& connection, std::span<const rdma::Source> sources) {
   const Adapter& adapter = connection.adapter;
   rdma::pack_addresses(sources, out);
-  out.put(connection.name()).put(adapter.tuning.window).put(reads_in_flight(adapter));
+  out.put(connection.address()).put(adapter.tuning.window).put(reads_in_flight(adapter));
   out.put(static_cast<std::uint8_t>(adapter.port->plan().paths));
 }
 
-End read_end(Reader& in) {
-  End end{rdma::unpack_addresses(in), in.get<LaneName>(), in.get<std::uint32_t>(), in.get<std::uint8_t>(),
-          in.get<std::uint8_t>()};
-  if (end.window == 0 || end.paths == 0) fail(Errc::invalid_argument, "the peer's offer has no window or no path");
-  return end;
+PortOffer read_port(Reader& in) {
+  PortOffer remote{rdma::unpack_addresses(in), in.get<QpAddress>(), in.get<std::uint32_t>(), in.get<std::uint8_t>(),
+                   in.get<std::uint8_t>()};
+  if (remote.window == 0 || remote.paths == 0) {
+    fail(Errc::invalid_argument, "the peer's offer has no window or no path");
+  }
+  return remote;
 }
 
 class RcChannel final : public Channel {
@@ -70,13 +73,13 @@ class RcChannel final : public Channel {
 
  private:
   struct Candidate {
-    Held connection;
+    ConnectionHandle connection;
     std::vector<rdma::Source> sources;  // as they were offered; the port's may change meanwhile
   };
 
-  void connect(const rdma::Route& route, const End& peer);
+  void connect(const rdma::Route& route, const PortOffer& peer);
 
-  Held connection_;
+  ConnectionHandle connection_;
   const std::vector<Adapter*> adapters_;
   const bool dialled_;
   std::size_t& count_;
@@ -86,22 +89,22 @@ class RcChannel final : public Channel {
 
 void RcChannel::preview(const Offer& theirs) {
   Reader in(theirs.bytes);
-  std::vector<End> ends(in.get<std::uint8_t>());
-  if (ends.empty() || ends.size() > max_ports) fail(Errc::invalid_argument, "the peer offers {} ports", ends.size());
-  for (End& end : ends) end = read_end(in);
+  std::vector<PortOffer> ports(in.get<std::uint8_t>());
+  if (ports.empty() || ports.size() > max_ports) fail(Errc::invalid_argument, "the peer offers {} ports", ports.size());
+  for (PortOffer& remote : ports) remote = read_port(in);
 
   struct Choice {
     Adapter* adapter;
-    std::uint8_t end;
+    std::uint8_t remote;
     rdma::Route route;
   };
   std::optional<Choice> best;
   std::vector<std::string> reasons;
   for (Adapter* adapter : adapters_) {
-    for (std::size_t end = 0; end < ends.size(); ++end) {
+    for (std::size_t remote = 0; remote < ports.size(); ++remote) {
       try {
-        const rdma::Route route = adapter->port->route_to(ends[end].addresses);
-        if (!best || route.cost() < best->route.cost()) best = {adapter, static_cast<std::uint8_t>(end), route};
+        const rdma::Route route = adapter->port->route_to(ports[remote].addresses);
+        if (!best || route.cost() < best->route.cost()) best = {adapter, static_cast<std::uint8_t>(remote), route};
       } catch (const Error& error) {
         reasons.push_back(fmt::format("{}: {}", adapter->port->info().name(), cause(error)));
       }
@@ -109,12 +112,12 @@ void RcChannel::preview(const Offer& theirs) {
   }
   if (!best) fail(Errc::unreachable, "{}", fmt::to_string(fmt::join(reasons, "; ")));
 
-  const End& end = ends[best->end];
+  const PortOffer& remote = ports[best->remote];
   connection_.reset(&best->adapter->add_connection());
-  connect(best->route, end);
-  const auto address = std::ranges::find(end.addresses, best->route.to) - end.addresses.begin();
-  answer_.put(best->end).put(static_cast<std::uint8_t>(address));
-  write_end(answer_, *connection_, {&best->route.from, 1});
+  connect(best->route, remote);
+  const auto address = std::ranges::find(remote.addresses, best->route.to) - remote.addresses.begin();
+  answer_.put(best->remote).put(static_cast<std::uint8_t>(address));
+  write_port(answer_, *connection_, {&best->route.from, 1});
 }
 
 Offer RcChannel::offer() {
@@ -122,8 +125,8 @@ Offer RcChannel::offer() {
   Writer out;
   out.put(static_cast<std::uint8_t>(adapters_.size()));
   for (Adapter* adapter : adapters_) {
-    candidates_.push_back({Held(&adapter->add_connection()), adapter->port->plan().sources});
-    write_end(out, *candidates_.back().connection, candidates_.back().sources);
+    candidates_.push_back({ConnectionHandle(&adapter->add_connection()), adapter->port->plan().sources});
+    write_port(out, *candidates_.back().connection, candidates_.back().sources);
   }
   return {out.take()};
 }
@@ -133,27 +136,27 @@ void RcChannel::accept(Offer theirs) {
   Reader in(theirs.bytes);
   const auto port = in.get<std::uint8_t>();
   const auto source = in.get<std::uint8_t>();
-  const End end = read_end(in);
+  const PortOffer remote = read_port(in);
   if (port >= candidates_.size() || source >= candidates_[port].sources.size()) {
     fail(Errc::invalid_argument, "the peer chose an address that was not offered");
   }
   connection_ = std::move(candidates_[port].connection);
   // This end's own rules and routes must agree.
-  const rdma::Route route =
-      rdma::choose_route({&candidates_[port].sources[source], 1}, end.addresses, connection_->adapter.port->config());
+  const rdma::Route route = rdma::choose_route({&candidates_[port].sources[source], 1}, remote.addresses,
+                                               connection_->adapter.port->config());
   candidates_.clear();
-  connect(route, end);
+  connect(route, remote);
 }
 
-void RcChannel::connect(const rdma::Route& route, const End& peer) {
+void RcChannel::connect(const rdma::Route& route, const PortOffer& peer) {
   const Adapter& adapter = connection_->adapter;
-  const Terms terms{.route = route,
-                    .passive = !dialled_,
-                    .reads = std::min(reads_in_flight(adapter), peer.reads),
-                    .paths = std::min(static_cast<std::uint8_t>(adapter.port->plan().paths), peer.paths)};
-  connection_->connect(terms, peer.lane, peer.window);
+  const QpParams params{.route = route,
+                        .passive = !dialled_,
+                        .reads = std::min(reads_in_flight(adapter), peer.reads),
+                        .paths = std::min(static_cast<std::uint8_t>(adapter.port->plan().paths), peer.paths)};
+  connection_->connect(params, peer.qp, peer.window);
   adapter.context.log.info("rc on {}: {}, MTU {}, {} path(s)", adapter.port->info().name(), route.str(),
-                           rdma::bytes_in(route.mtu()), terms.paths);
+                           rdma::bytes_in(route.mtu()), params.paths);
 }
 
 class RcLink final : public Link {

@@ -1,3 +1,4 @@
+// Implements SegmentPool.
 #include "link/rc/segments.hpp"
 
 #include <sys/mman.h>
@@ -31,14 +32,14 @@ void SegmentPool::grow(std::size_t count) {
   std::byte* next = chunk.memory.data();
   for (Segment& segment : chunk.segments) {
     segment.data = std::exchange(next, next + segment_size);
-    segment.key = chunk.region->lkey;
+    segment.lkey = chunk.region->lkey;
     free_.push_back(segment);
   }
   size_ += count;
   next_chunk_ = count * tuning_.factor;
 }
 
-void SegmentPool::prime() {
+void SegmentPool::preallocate() {
   if (chunks_.empty()) grow(tuning_.first_chunk);
 }
 

@@ -1,4 +1,4 @@
-// Registered buffers, each the size of one send.
+// Pools of registered buffers ("segments"), each the size of one send. A pool owns its memory and registrations.
 #pragma once
 
 #include <cstddef>
@@ -19,25 +19,25 @@ inline constexpr std::uint32_t segment_size = max_frame + 64;
 
 struct Segment : Hook<> {
   ibv_sge piece(std::size_t size) const {
-    return {reinterpret_cast<std::uintptr_t>(data), static_cast<std::uint32_t>(size), key};
+    return {reinterpret_cast<std::uintptr_t>(data), static_cast<std::uint32_t>(size), lkey};
   }
 
   std::byte* data;
-  std::uint32_t key;
+  std::uint32_t lkey;
   std::uint32_t used;  // bytes written, or received
   std::uint32_t read;  // of those received, the bytes delivered
 };
 
-// Starts empty and grows by chunks, since every byte counts against the locked-memory limit. It owns all of its
-// segments, also those that were taken.
+// Starts empty and grows in chunks, since every byte counts against the locked-memory limit. It owns all of its
+// segments, including those in use.
 class SegmentPool {
  public:
   SegmentPool(const rdma::Port& port, const PoolTuning& tuning, const Log& log)
       : port_(port), tuning_(tuning), log_(log) {}
 
   // Makes the first chunk, if there is none. Throws Error.
-  void prime();
-  // Null at the pool's limit, or the system's.
+  void preallocate();
+  // Null if the pool is empty and cannot grow.
   Segment* take() {
     if (free_.empty() && !try_to_grow()) return nullptr;
     Segment& segment = free_.front();

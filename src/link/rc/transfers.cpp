@@ -1,3 +1,4 @@
+// Implements Transfers.
 #include "link/rc/transfers.hpp"
 
 #include <algorithm>
@@ -11,12 +12,12 @@ namespace {
 
 using Kind = Transfer::Kind;
 
-// One request moves at most this much, so that pinning the next overlaps with moving it, and jobs take turns.
-constexpr std::size_t largest_piece = std::size_t{1} << 20;
-constexpr std::size_t smallest_stripe = std::size_t{64} << 10;
-// Bounds what is pinned for transfers, and what stop() waits for.
-constexpr std::size_t flight_limit = 4 * largest_piece;
-constexpr Duration stop_limit = 1s;  // as RemoteAccess::stop() promises
+// The most that one request moves, so that registering the next piece overlaps with it, and jobs take turns.
+constexpr std::size_t max_piece = std::size_t{1} << 20;
+constexpr std::size_t min_stripe = std::size_t{64} << 10;
+// Bounds the memory that is registered for transfers, and how much stop() may have to wait for.
+constexpr std::size_t max_bytes_in_flight = 4 * max_piece;
+constexpr Duration stop_timeout = 1s;  // as RemoteAccess::stop() promises
 constexpr std::size_t page = 4096;
 constexpr std::size_t bounce_size = max_frame / page * page;  // the whole pages that fit a segment
 
@@ -43,93 +44,95 @@ ibv_send_wr request_for(const Transfer& transfer, std::uint64_t offset) {
 
 }  // namespace
 
-Transfers::Transfers(Connection& connection, const Terms& terms)
-    : connection_(connection), adapter_(connection.adapter), terms_(terms) {}
+Transfers::Transfers(Connection& connection, const QpParams& params)
+    : connection_(connection), adapter_(connection.adapter), params_(params) {}
 
 std::shared_ptr<Registration> Transfers::register_memory(Span memory, bool peers_read, bool peers_write, bool lasting) {
-  return state_ == State::off ? nullptr : MemoryRegion::make(adapter_, memory, peers_read, peers_write, lasting);
+  return state_ == State::disabled ? nullptr : MemoryRegion::make(adapter_, memory, peers_read, peers_write, lasting);
 }
 
-// ---- Sets of lanes
+// ---- Generations of queue pairs
 
-void Transfers::renew(std::uint32_t set, bool wanted) {
+// Destroys the queue pairs and marks their jobs as lost. Creates new ones if `wanted`, and otherwise disables RDMA.
+void Transfers::recreate_qps(std::uint32_t generation, bool wanted) {
   adapter_.drain_sends();
-  // An atomic cannot be repeated unless it is known not to have run, as when it, or one before it on its lane, was
-  // refused. Only stripes leave the first lane.
-  const auto elsewhere = [this](const Job& job) {
-    return lanes_.size() > 1 && job.size > smallest_stripe && job.requests != 0;
+  // An atomic may be repeated only if it is known not to have run. That is so if it, or an earlier request on its queue
+  // pair, got a remote access error. Atomics use the first queue pair, and only striped jobs use the others.
+  const auto on_other_qp = [this](const Job& job) {
+    return qps_.size() > 1 && job.size > min_stripe && job.requests != 0;
   };
-  const bool refused_here = failure_ == IBV_WC_REM_ACCESS_ERR && std::ranges::none_of(flying_, elsewhere) &&
-                            std::ranges::none_of(waiting_, elsewhere);
-  const bool in_doubt = !refused_here && std::ranges::any_of(flying_, &Job::atomic);
+  const bool rejected_on_first_qp = failure_ == IBV_WC_REM_ACCESS_ERR &&
+                                    std::ranges::none_of(in_flight_, on_other_qp) &&
+                                    std::ranges::none_of(waiting_, on_other_qp);
+  const bool in_doubt = !rejected_on_first_qp && std::ranges::any_of(in_flight_, &Job::atomic);
   if (in_doubt) connection_.fail("the outcome of an adapter atomic is unknown");
-  for (const auto& lane : lanes_) lane->halt();
-  lanes_.clear();
-  for (Job& job : flying_) job.direct = 0;  // so that stop() does not wait for lanes that have gone
-  if (!in_doubt) lost_.splice(lost_.end(), flying_);
+  for (const auto& qp : qps_) qp->move_to_error();
+  qps_.clear();
+  for (Job& job : in_flight_) job.direct = 0;  // so that stop() does not wait for destroyed queue pairs
+  if (!in_doubt) lost_.splice(lost_.end(), in_flight_);
   lost_.splice(lost_.end(), waiting_);
   bytes_in_flight_ = 0;
   failure_ = IBV_WC_SUCCESS;
-  set_ = set;
-  state_ = wanted ? State::made : State::off;
+  generation_ = generation;
+  state_ = wanted ? State::created : State::disabled;
   try {
-    while (wanted && lanes_.size() < terms_.paths) {
-      lanes_.push_back(std::make_unique<Lane>(adapter_, static_cast<User&>(*this), Lane::Role::transfers));
+    while (wanted && qps_.size() < params_.paths) {
+      qps_.push_back(std::make_unique<QueuePair>(adapter_, static_cast<Handler&>(*this), QueuePair::Role::transfers));
     }
   } catch (const std::exception& error) {
-    lanes_.clear();
-    state_ = State::off;
-    report_off(cause(error));
+    qps_.clear();
+    state_ = State::disabled;
+    report_disabled(cause(error));
   }
-  must_tell_ = true;
-  connection_.serve_later();
+  state_unsent_ = true;
+  connection_.progress_soon();
 }
 
-void Transfers::report_off(std::string_view why) const {
+void Transfers::report_disabled(std::string_view why) const {
   adapter_.report_failure(fmt::format("no RDMA to a peer: {}", why));
 }
 
-void Transfers::tell() {
+void Transfers::send_state() {
   Writer record;
-  record.put(set_).put(state_);
-  for (const auto& lane : lanes_) record.put(lane->name());
-  must_tell_ = !connection_.tell_transfers(record.take());
+  record.put(generation_).put(state_);
+  for (const auto& qp : qps_) record.put(qp->address());
+  state_unsent_ = !connection_.send_transfers_record(record.take());
 }
 
 void Transfers::on_record(ConstSpan record) {
-  if (state_ == State::off) return;
+  if (state_ == State::disabled) return;
   try {
     Reader in(record);
-    const auto set = in.get<std::uint32_t>();
+    const auto generation = in.get<std::uint32_t>();
     const auto theirs = in.get<State>();
-    if (theirs == State::off) return renew(set, false);
-    if (set > set_) renew(set, true);
-    if (set < set_) return;
-    if (state_ == State::made) {
-      for (unsigned path = 0; path < lanes_.size(); ++path) lanes_[path]->connect(terms_, path, in.get<LaneName>());
+    if (theirs == State::disabled) return recreate_qps(generation, false);
+    if (generation > generation_) recreate_qps(generation, true);
+    if (generation < generation_) return;
+    if (state_ == State::created) {
+      for (unsigned path = 0; path < qps_.size(); ++path) qps_[path]->connect(params_, path, in.get<QpAddress>());
       state_ = State::connected;
-      must_tell_ = true;
+      state_unsent_ = true;
     }
-    if (state_ == State::connected && theirs != State::made) state_ = State::ready;
+    if (state_ == State::connected && theirs != State::created) state_ = State::ready;
   } catch (const Error& error) {
-    report_off(cause(error));
-    renew(set_ + 1, false);
+    report_disabled(cause(error));
+    recreate_qps(generation_ + 1, false);
   }
 }
 
-void Transfers::on_broken(ibv_wc_status status, std::string_view why) {
-  // A flush only follows from some other failure, which may be reported later.
+void Transfers::on_error(ibv_wc_status status, std::string_view why) {
+  // A flush error is only the result of another error, which may be reported later.
   if (failure_ == IBV_WC_SUCCESS || failure_ == IBV_WC_WR_FLUSH_ERR) failure_ = status;
-  adapter_.context.log.debug("rc renews its RDMA lanes to a peer: {}", why);
-  connection_.serve_later();
+  adapter_.context.log.debug("rc renews its RDMA queue pairs to a peer: {}", why);
+  connection_.progress_soon();
 }
 
 void Transfers::close() {
-  for (const auto& lane : lanes_) lane->halt();
-  lanes_.clear();
-  state_ = State::off;
-  must_tell_ = false;
-  for (List<Job>* list : {&waiting_, &flying_, &done_, &lost_}) {
+  for (const auto& qp : qps_) qp->move_to_error();
+  qps_.clear();
+  state_ = State::disabled;
+  state_unsent_ = false;
+  for (List<Job>* list : {&waiting_, &in_flight_, &done_, &lost_}) {
     while (!list->empty()) jobs_.destroy(&list->front());
   }
 }
@@ -137,48 +140,49 @@ void Transfers::close() {
 // ---- Jobs
 
 bool Transfers::start(const Transfer& transfer) {
-  if (state_ == State::none) renew(1, true);
+  if (state_ == State::none) recreate_qps(1, true);
   const bool lacks_atomics = adapter_.port->device().orig_attr.atomic_cap == IBV_ATOMIC_NONE;
-  if (state_ == State::off || (transfer.atomic() && lacks_atomics)) return false;
+  if (state_ == State::disabled || (transfer.atomic() && lacks_atomics)) return false;
   waiting_.push_back(*jobs_.make(transfer));
   // As with frames: the first goes at once, and the rest of a burst in one chain.
-  if (adapter_.first_since_poll(pumped_at_)) {
-    if (must_tell_) tell();
-    pump();
+  if (adapter_.first_since_poll(posted_in_poll_)) {
+    if (state_unsent_) send_state();
+    post_jobs();
   }
-  if (!waiting_.empty()) connection_.serve_later();
+  if (!waiting_.empty()) connection_.progress_soon();
   return true;
 }
 
 void Transfers::stop(std::uint32_t id) {
-  for (List<Job>* list : {&waiting_, &flying_, &done_, &lost_}) {
+  for (List<Job>* list : {&waiting_, &in_flight_, &done_, &lost_}) {
     const auto found = std::ranges::find_if(*list, [id](const Job& job) { return job.rest.id == id && !job.stopped; });
     if (found == list->end()) continue;
     Job& job = *found;
     job.stopped = true;
     if (list == &waiting_) {
-      job.posted = true;
+      job.nothing_to_post = true;
       job.unlink();
-      (job.requests == 0 ? done_ : flying_).push_back(job);
+      (job.requests == 0 ? done_ : in_flight_).push_back(job);
     }
     if (list == &lost_) return;
-    for (const Time limit = after(stop_limit); job.direct != 0; std::this_thread::yield()) {
-      if (failure_ != IBV_WC_SUCCESS || Clock::now() >= limit) return renew(set_ + 1, true);
+    for (const Time limit = after(stop_timeout); job.direct != 0; std::this_thread::yield()) {
+      if (failure_ != IBV_WC_SUCCESS || Clock::now() >= limit) return recreate_qps(generation_ + 1, true);
       adapter_.drain_sends();
     }
     return;
   }
 }
 
-std::size_t Transfers::serve(Sink& sink) {
-  if (failure_ != IBV_WC_SUCCESS && state_ != State::off) {
-    // Withdrawn memory is no fault of the path. After anything else, new lanes would only fail again.
-    const bool withdrawn =
+std::size_t Transfers::progress(Sink& sink) {
+  if (failure_ != IBV_WC_SUCCESS && state_ != State::disabled) {
+    // Errors from deregistered memory do not mean that the path is bad. After any other, new queue pairs would fail
+    // too.
+    const bool deregistered =
         failure_ == IBV_WC_REM_ACCESS_ERR || failure_ == IBV_WC_LOC_PROT_ERR || failure_ == IBV_WC_WR_FLUSH_ERR;
-    if (!withdrawn) report_off(ibv_wc_status_str(failure_));
-    renew(set_ + 1, withdrawn);
+    if (!deregistered) report_disabled(ibv_wc_status_str(failure_));
+    recreate_qps(generation_ + 1, deregistered);
   }
-  if (must_tell_) tell();
+  if (state_unsent_) send_state();
   std::size_t work = 0;
   for (List<Job>* list : {&done_, &lost_}) {
     for (; !list->empty(); ++work) {
@@ -189,65 +193,67 @@ std::size_t Transfers::serve(Sink& sink) {
       if (wanted) sink.on_transferred(id, list == &done_);
     }
   }
-  return work + pump();
+  return work + post_jobs();
 }
 
-std::size_t Transfers::pump() {
+std::size_t Transfers::post_jobs() {
   if (state_ != State::ready) return 0;
   std::size_t requests = 0;
-  for (; !waiting_.empty() && bytes_in_flight_ < flight_limit && post_next(waiting_.front()); ++requests) {
+  for (; !waiting_.empty() && bytes_in_flight_ < max_bytes_in_flight && post_next(waiting_.front()); ++requests) {
     Job& job = waiting_.front();
     job.unlink();
-    (job.posted ? flying_ : waiting_).push_back(job);
+    (job.nothing_to_post ? in_flight_ : waiting_).push_back(job);
   }
-  for (const auto& lane : lanes_) lane->post();
+  for (const auto& qp : qps_) qp->post();
   return requests;
 }
 
 bool Transfers::post_next(Job& job) {
   Transfer& rest = job.rest;
-  const bool striped = job.size > smallest_stripe;
-  Lane& lane = *lanes_[striped ? next_lane_++ % lanes_.size() : 0];
-  if (!lane.claim()) return false;
-  while (job.into_extent == rest.extents.front().size) {
+  const bool striped = job.size > min_stripe;
+  QueuePair& qp = *qps_[striped ? next_qp_++ % qps_.size() : 0];
+  if (!qp.reserve_slot()) return false;
+  while (job.extent_offset == rest.extents.front().size) {
     rest.extents = rest.extents.subspan(1);
-    job.into_extent = 0;
+    job.extent_offset = 0;
   }
   const Extent& extent = rest.extents.front();
-  const std::size_t stripe = std::clamp(round_up(job.size / lanes_.size(), page), smallest_stripe, largest_piece);
+  const std::size_t stripe = std::clamp(round_up(job.size / qps_.size(), page), min_stripe, max_piece);
   const std::size_t size = std::min<std::size_t>(
-      {rest.local.run().size(), extent.size - job.into_extent, stripe, adapter_.port->info().max_message});
-  ibv_send_wr request = request_for(rest, extent.offset + job.into_extent);
+      {rest.local.run().size(), extent.size - job.extent_offset, stripe, adapter_.port->info().max_message});
+  ibv_send_wr request = request_for(rest, extent.offset + job.extent_offset);
   ibv_sge piece{};
   Work work{.job = &job, .local = rest.local.run().first(size)};
-  if (!place(job, lane, request, piece, work)) {
-    lane.unclaim();
+  if (!choose_buffer(job, qp, request, piece, work)) {
+    qp.release_slot();
     return false;
   }
   rest.local.advance(work.local.size());
-  job.into_extent += work.local.size();
-  job.posted = rest.local.left() == 0;
+  job.extent_offset += work.local.size();
+  job.nothing_to_post = rest.local.left() == 0;
   ++job.requests;
   job.direct += work.direct ? 1 : 0;
   bytes_in_flight_ += work.local.size();
-  if (work.local.size() >= smallest_stripe) request.send_flags |= IBV_SEND_SIGNALED;
-  const bool pinned = work.region != nullptr;
-  lane.add(request, piece, std::move(work));
-  if (pinned) lane.post();  // so that it moves while the next piece is pinned
+  if (work.local.size() >= min_stripe) request.send_flags |= IBV_SEND_SIGNALED;
+  const bool registered = work.region != nullptr;
+  qp.add(request, piece, std::move(work));
+  if (registered) qp.post();  // so that it moves while the next piece is being registered
   return true;
 }
 
-// Decides how the adapter reaches `work.local`, which it may shorten.
-bool Transfers::place(const Job& job, const Lane& lane, ibv_send_wr& request, ibv_sge& piece, Work& work) {
+// Chooses how the adapter accesses `work.local`: inline, through an existing or a temporary registration, or through a
+// bounce buffer, which may shorten it. False if no bounce buffer is free.
+bool Transfers::choose_buffer(const Job& job, const QueuePair& qp, ibv_send_wr& request, ibv_sge& piece, Work& work) {
   const bool inbound = job.rest.kind != Kind::write;
   piece = {reinterpret_cast<std::uintptr_t>(work.local.data()), static_cast<std::uint32_t>(work.local.size()), 0};
-  if (!inbound && lane.fits_inline(piece.length)) {
+  if (!inbound && qp.fits_inline(piece.length)) {
     request.send_flags = IBV_SEND_INLINE;
     return true;
   }
   if (!job.atomic()) {
-    const std::shared_ptr<Registration> pin = job.rest.local_registration.lock();
-    const auto within = pin ? static_cast<MemoryRegion&>(*pin).piece(work.local, inbound) : std::nullopt;
+    const std::shared_ptr<Registration> registration = job.rest.local_registration.lock();
+    const auto within =
+        registration ? static_cast<MemoryRegion&>(*registration).piece(work.local, inbound) : std::nullopt;
     if (!within && job.size >= worth_pinning() && piece.length > segment_size) {
       work.region.reset(ibv_reg_mr(adapter_.port->domain(), work.local.data(), work.local.size(),
                                    inbound ? IBV_ACCESS_LOCAL_WRITE : 0));
@@ -272,7 +278,7 @@ void Transfers::on_retired(Work& work) {
   if (work.segment != nullptr && job.rest.kind != Kind::write && !job.stopped) {
     copy_bytes(work.local.data(), work.segment->data, work.local.size());
   }
-  if (--job.requests != 0 || !job.posted) return;
+  if (--job.requests != 0 || !job.nothing_to_post) return;
   job.unlink();
   done_.push_back(job);
 }

@@ -1,8 +1,9 @@
-// RDMA to one peer, on lanes of its own: one for each path, made at the first transfer.
+// RDMA reads, writes and atomics to one peer. It owns one queue pair for each path, created at the first transfer.
 //
-// An access to memory that the peer has just withdrawn ruins a queue pair at both ends. Since frames use another,
-// that costs no more than a new set of lanes; the transfers that were lost with the old set are reported as not done,
-// and the protocol repeats them by frames. Sets are numbered, and each end follows the highest number it hears of.
+// An access to memory that the peer has just deregistered puts the queue pair into the error state at both ends. Frames
+// use another queue pair, so the connection survives: both ends create a new generation of queue pairs, the lost
+// transfers are reported as not done, and the protocol repeats them by frames. Each end follows the highest generation
+// number that it has seen.
 #pragma once
 
 #include <cstdint>
@@ -10,28 +11,29 @@
 #include <vector>
 
 #include "base/pool.hpp"
-#include "link/rc/lane.hpp"
+#include "link/rc/queue_pair.hpp"
 #include "link/remote.hpp"
 
 namespace weft::rc {
 
+// The state of one Transfer, which may take many work requests.
 struct Job : Hook<> {
   explicit Job(const Transfer& transfer) : rest(transfer), size(transfer.local.left()) {}
 
   bool atomic() const { return rest.atomic(); }
 
-  Transfer rest;  // `local` and `extents` lose what has been posted
+  Transfer rest;  // `local` and `extents` advance as requests are posted
   std::size_t size;
-  std::uint64_t into_extent = 0;  // bytes of the first extent that have been posted
-  unsigned requests = 0;          // in flight
-  unsigned direct = 0;            // those of them on which the adapter uses the job's own buffers
-  bool posted = false;            // all of it
+  std::uint64_t extent_offset = 0;  // bytes of the first extent that have been posted
+  unsigned requests = 0;            // in flight
+  unsigned direct = 0;              // those of them that access the job's buffers directly
+  bool nothing_to_post = false;     // all of it has been posted, or it was stopped
   bool stopped = false;
 };
 
-class Transfers final : public RemoteAccess, private Lane::User {
+class Transfers final : public RemoteAccess, private QueuePair::Handler {
  public:
-  Transfers(Connection& connection, const Terms& terms);
+  Transfers(Connection& connection, const QpParams& params);
   Transfers(const Transfers&) = delete;
   Transfers& operator=(const Transfers&) = delete;
   ~Transfers() { close(); }
@@ -44,45 +46,46 @@ class Transfers final : public RemoteAccess, private Lane::User {
   void close() override;
 
   void on_record(ConstSpan record);
-  std::size_t serve(Sink& sink);
-  // It lacks a slot or a buffer, which any lane's completion may bring.
-  bool waits_for_room() const { return must_tell_ || (state_ == State::ready && !waiting_.empty()); }
+  std::size_t progress(Sink& sink);
+  // Whether it needs a send slot or a buffer, which a completion on any queue pair may free.
+  bool waits_for_room() const { return state_unsent_ || (state_ == State::ready && !waiting_.empty()); }
 
  private:
+  // Of this generation of queue pairs. The values are sent to the peer.
   enum class State : std::uint8_t {
     none = 0,
-    made = 1,       // the peer's lanes are not known
-    connected = 2,  // but the peer's may not be
+    created = 1,    // the peer's QPNs are not known yet
+    connected = 2,  // this end's queue pairs are connected; the peer's may not be
     ready = 3,
-    off = 4,  // for good
+    disabled = 4,  // permanently
   };
 
   void on_retired(Work& work) override;
   void on_room() override;
-  void on_broken(ibv_wc_status status, std::string_view why) override;
+  void on_error(ibv_wc_status status, std::string_view why) override;
 
-  void renew(std::uint32_t set, bool wanted);
-  void report_off(std::string_view why) const;
-  void tell();
-  std::size_t pump();
+  void recreate_qps(std::uint32_t generation, bool wanted);
+  void report_disabled(std::string_view why) const;
+  void send_state();
+  std::size_t post_jobs();
   bool post_next(Job& job);
-  bool place(const Job& job, const Lane& lane, ibv_send_wr& request, ibv_sge& piece, Work& work);
+  bool choose_buffer(const Job& job, const QueuePair& qp, ibv_send_wr& request, ibv_sge& piece, Work& work);
 
   Connection& connection_;
   Adapter& adapter_;
-  const Terms terms_;
+  const QpParams params_;
   State state_ = State::none;
-  std::uint32_t set_ = 0;
-  bool must_tell_ = false;
-  ibv_wc_status failure_ = IBV_WC_SUCCESS;  // the first, of this set
-  std::vector<std::unique_ptr<Lane>> lanes_;
-  std::size_t next_lane_ = 0;
+  std::uint32_t generation_ = 0;
+  bool state_unsent_ = false;               // the peer has not been sent the current state
+  ibv_wc_status failure_ = IBV_WC_SUCCESS;  // the first error of this generation
+  std::vector<std::unique_ptr<QueuePair>> qps_;
+  std::size_t next_qp_ = 0;
   std::size_t bytes_in_flight_ = 0;
-  std::uint64_t pumped_at_ = 0;
+  std::uint64_t posted_in_poll_ = 0;
   Pool<Job> jobs_;
-  List<Job> waiting_;  // with more to post
-  List<Job> flying_;
-  List<Job> done_;  // these two have yet to be reported
+  List<Job> waiting_;    // with more to post
+  List<Job> in_flight_;  // fully posted
+  List<Job> done_;       // these two lists are still to be reported to the sink
   List<Job> lost_;
 };
 

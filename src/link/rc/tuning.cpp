@@ -1,3 +1,4 @@
+// Implements Tuning and PoolTuning.
 #include "link/rc/tuning.hpp"
 
 #include <algorithm>

@@ -21,7 +21,7 @@ struct PoolTuning {
 };
 
 struct Tuning {
-  explicit Tuning(const Settings& settings);  // throws Error for what the settings table alone cannot refuse
+  explicit Tuning(const Settings& settings);  // throws Error for an unknown allocator or conflicting limits
 
   PoolTuning send_pool;
   PoolTuning receive_pool;
