@@ -14,11 +14,11 @@ namespace {
 using datagram::Header;
 
 constexpr std::size_t endless = ~std::size_t{0};
-constexpr Duration patience = 10s;
+constexpr Duration peer_timeout = 10s;
 
 // Two nodes and a channel between them.
 struct Duo : Simulation {
-  Duo(std::uint64_t seed, const Weather& initial, const Script& forth, const Script& back, bool encrypt = false)
+  Duo(std::uint64_t seed, const Conditions& initial, const Script& forth, const Script& back, bool encrypt = false)
       : Simulation(seed, initial), ends(join(a, forth, b, back, encrypt)) {}
 
   bool delivered() const { return near.heard_all() && far.heard_all(); }
@@ -27,7 +27,7 @@ struct Duo : Simulation {
   }
   std::string wrong() const { return near.wrong + far.wrong; }
 
-  Options options{.settings = {{"peer_timeout", duration_text(patience)}}};
+  Options options{.settings = {{"peer_timeout", duration_text(peer_timeout)}}};
   Node& a = add_node(options);
   Node& b = add_node(options);
   std::pair<Talker&, Talker&> ends;
@@ -40,19 +40,19 @@ Duo random_duo(std::uint64_t seed) {
   const auto pick = [&]<class T>(std::initializer_list<T> choices) {
     return choices.begin()[random() % choices.size()];
   };
-  const Weather weather{.loss = pick({0.0, 0.01, 0.1, 0.3}),
-                        .duplication = pick({0.0, 0.02, 0.3}),
-                        .delay = pick({5us, 200us, 20'000us}),
-                        .jitter = pick({0us, 10us, 3000us}),
-                        .mtu = pick({120UL, 1232UL, 4096UL, 65'507UL}),
-                        .capacity = pick({0UL, 1UL << 17, 1UL << 22})};
+  const Conditions conditions{.loss = pick({0.0, 0.01, 0.1, 0.3}),
+                              .duplication = pick({0.0, 0.02, 0.3}),
+                              .delay = pick({5us, 200us, 20'000us}),
+                              .jitter = pick({0us, 10us, 3000us}),
+                              .mtu = pick({120UL, 1232UL, 4096UL, 65'507UL}),
+                              .capacity = pick({0UL, 1UL << 17, 1UL << 22})};
   const auto script = [&] {
-    const std::size_t max_size = pick({2UL, 8UL, 30UL}) * std::min<std::size_t>(weather.mtu, 8192);
+    const std::size_t max_size = pick({2UL, 8UL, 30UL}) * std::min<std::size_t>(conditions.mtu, 8192);
     return Script{random(), 1 + random() % 40, max_size, pick({0UL, 1UL, 7UL})};
   };
   const Script forth = script();
   const Script back = script();
-  return {seed, weather, forth, back, seed % 8 == 0};
+  return {seed, conditions, forth, back, seed % 8 == 0};
 }
 
 TEST(Reliability, DeliversOnceAndInOrderInAnyWeather) {
@@ -60,9 +60,9 @@ TEST(Reliability, DeliversOnceAndInOrderInAnyWeather) {
     Duo duo = random_duo(seed);
     ASSERT_TRUE(duo.finish()) << "seed " << seed << ": " << duo.near.closed.value_or("") << duo.far.closed.value_or("");
     // Afterwards nothing more is delivered, and the channel falls silent.
-    duo.run(patience);
+    duo.run(peer_timeout);
     const std::size_t sent = duo.packets_sent;
-    duo.run(patience);
+    duo.run(peer_timeout);
     ASSERT_EQ(duo.packets_sent, sent) << "seed " << seed;
     ASSERT_EQ(duo.wrong(), "") << "seed " << seed;
     ASSERT_FALSE(duo.near.closed || duo.far.closed) << "seed " << seed;
@@ -72,10 +72,10 @@ TEST(Reliability, DeliversOnceAndInOrderInAnyWeather) {
 TEST(Reliability, OutlastsAShortPartition) {
   for (std::uint64_t seed = 0; seed < scaled(1000); ++seed) {
     Duo duo = random_duo(seed);
-    duo.run(duo.weather.delay * duo.up_to(8));
+    duo.run(duo.conditions.delay * duo.up_to(8));
     duo.a.mute = duo.chance(0.7);
     duo.b.mute = !duo.a.mute || duo.chance(0.5);
-    duo.run(patience / (4 + duo.up_to(1000)));
+    duo.run(peer_timeout / (4 + duo.up_to(1000)));
     duo.a.mute = duo.b.mute = false;
     ASSERT_TRUE(duo.finish()) << "seed " << seed;
     ASSERT_EQ(duo.wrong(), "") << "seed " << seed;
@@ -87,9 +87,9 @@ TEST(Reliability, FailsThePeerAfterALongPartition) {
     Duo duo(seed, {.jitter = 30us}, {seed, endless}, {seed, endless});
     duo.run(Duration(duo.up_to(100'000)));
     (seed % 2 == 0 ? duo.a : duo.b).mute = true;
-    duo.run(patience * 9 / 10);
+    duo.run(peer_timeout * 9 / 10);
     ASSERT_FALSE(duo.near.closed || duo.far.closed) << "seed " << seed;
-    duo.run(patience * 2 / 10);
+    duo.run(peer_timeout * 2 / 10);
     ASSERT_TRUE(duo.near.closed && duo.far.closed) << "seed " << seed;
     ASSERT_EQ(duo.wrong(), "") << "seed " << seed;
   }
@@ -98,14 +98,14 @@ TEST(Reliability, FailsThePeerAfterALongPartition) {
 TEST(Reliability, ARestartedPeerIsANewPeer) {
   for (std::uint64_t seed = 0; seed < scaled(1000); ++seed) {
     Duo duo = random_duo(seed);
-    duo.run(duo.weather.delay * duo.up_to(8));
+    duo.run(duo.conditions.delay * duo.up_to(8));
     duo.b.restart();
     const auto fresh = duo.join(duo.a, {~seed, 10, 4000}, duo.b, {~seed, 10, 4000});
     const auto settled = [&] {
       return fresh.first.heard_all() && fresh.second.heard_all() && (duo.near.closed || duo.far.heard_all());
     };
     // The old receiver may have acknowledged all, and died before it delivered all. Then nothing is left to fail.
-    if (!duo.run(2 * patience, settled) && !duo.near.closed && duo.near.channel->reserve(1) != nullptr) {
+    if (!duo.run(2 * peer_timeout, settled) && !duo.near.closed && duo.near.channel->reserve(1) != nullptr) {
       duo.near.channel->commit(1, Push::first);
       duo.a.busy = true;
     }
@@ -164,7 +164,7 @@ TEST(Reliability, FramesWaitForTheStartAndALostWindowUpdateIsAskedFor) {
 TEST(Reliability, FollowsAShrinkingMtu) {
   Duo duo(1, {.loss = 0.1, .mtu = 9000}, {1, 300}, {2, 300});
   duo.run(300us);
-  duo.weather.mtu = 576;
+  duo.conditions.mtu = 576;
   EXPECT_TRUE(duo.finish());
   EXPECT_EQ(duo.wrong(), "");
 }
@@ -287,13 +287,14 @@ TEST(Sealing, AlteredReplayedAndReflectedPacketsAreDroppedAndCounted) {
 }
 
 TEST(Sealing, TheKeyChangesWithTheRunOfNumbersAndTheConnection) {
-  datagram::Seal out({});
-  datagram::Seal in({});
+  datagram::PacketCipher out({});
+  datagram::PacketCipher in({});
   std::set<Buffer> bodies;
   for (const std::uint64_t connection : {2, 4}) {
-    for (const std::uint64_t number : {datagram::Seal::packets_per_key, 1UL, datagram::Seal::packets_per_key + 1}) {
+    for (const std::uint64_t number :
+         {datagram::PacketCipher::packets_per_key, 1UL, datagram::PacketCipher::packets_per_key + 1}) {
       Buffer packet = Writer().put(Header{.connection = connection, .number = number}).raw(Buffer(48)).take();
-      ASSERT_TRUE(out.close(packet));
+      ASSERT_TRUE(out.seal(packet));
       EXPECT_TRUE(bodies.emplace(packet.begin() + 32, packet.begin() + 64).second);
       EXPECT_TRUE(in.open(packet));
       EXPECT_TRUE(all_zero(std::span(packet).subspan(32, 32)));
@@ -314,7 +315,7 @@ TEST(Reliability, MangledPacketsHarmOnlyTheirOwnChannel) {
       return true;
     };
     ASSERT_TRUE(duo.run(1h, [&] { return bystander.first.heard_all() && bystander.second.heard_all(); })) << seed;
-    duo.run(100 * duo.weather.delay);
+    duo.run(100 * duo.conditions.delay);
     ASSERT_EQ(bystander.first.wrong + bystander.second.wrong, "") << "seed " << seed;
     drops += duo.b.owner.drops;
   }

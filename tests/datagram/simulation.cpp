@@ -1,3 +1,4 @@
+// Implements Simulation, with a Wire and a Route that put packets on the simulated network.
 #include "datagram/simulation.hpp"
 
 namespace weft::test {
@@ -17,13 +18,13 @@ class Simulation::Route final : public datagram::Route {
 
   void offer(Writer& ours) override { ours.put(node_.address); }
   void accept(Reader& theirs) override { peer_ = theirs.get<std::size_t>(); }
-  std::size_t capacity() const override { return node_.simulation.weather.capacity; }
-  std::size_t mtu() const override { return node_.simulation.weather.mtu; }
-  std::size_t room() override { return datagram::Train::max_packets; }
+  std::size_t capacity() const override { return node_.simulation.conditions.capacity; }
+  std::size_t mtu() const override { return node_.simulation.conditions.mtu; }
+  std::size_t room() override { return datagram::PacketBatch::max_packets; }
 
-  void send(const datagram::Train& train) override {
-    train.for_each([&](ConstSpan packet) {
-      node_.simulation.carry(node_.address, peer_, Writer().raw(packet).raw(train.tail).take());
+  void send(const datagram::PacketBatch& packets) override {
+    packets.for_each([&](ConstSpan packet) {
+      node_.simulation.carry(node_.address, peer_, Writer().raw(packet).raw(packets.tail).take());
     });
   }
 
@@ -44,12 +45,12 @@ class Simulation::Wire final : public datagram::Wire {
   }
   std::string describe() const override { return "simulated"; }
 
-  std::size_t poll(datagram::Inbox& inbox) override {
+  std::size_t poll(datagram::PacketSink& sink) override {
     std::size_t count = 0;
     for (bool more = true; more && !node_.arrived.empty(); node_.arrived.pop_front(), ++count) {
       auto& [from, packet] = node_.arrived.front();
       origin_ = from;
-      more = inbox.on_packets(packet, packet.size());
+      more = sink.on_packets(packet, packet.size());
     }
     return count;
   }
@@ -94,18 +95,19 @@ void Simulation::inject(std::size_t from, std::size_t to, Buffer packet, Duratio
 
 void Simulation::carry(std::size_t from, std::size_t to, Buffer packet) {
   ++packets_sent;
-  if (nodes_[from].mute || (tap && !tap(from, packet)) || packet.size() > weather.mtu || chance(weather.loss)) return;
-  Duration wait = weather.delay;
-  if (to == 0 && weather.bytes_per_second != 0) {
+  if (nodes_[from].mute || (tap && !tap(from, packet)) || packet.size() > conditions.mtu || chance(conditions.loss))
+    return;
+  Duration wait = conditions.delay;
+  if (to == 0 && conditions.bytes_per_second != 0) {
     const auto time_for = [&](std::size_t bytes) {
-      return Duration(static_cast<Duration::rep>(1e9 * static_cast<double>(bytes) / weather.bytes_per_second));
+      return Duration(static_cast<Duration::rep>(1e9 * static_cast<double>(bytes) / conditions.bytes_per_second));
     };
-    if (queue_empties_ - now > time_for(weather.queue_bytes)) return;
+    if (queue_empties_ - now > time_for(conditions.queue_bytes)) return;
     queue_empties_ = std::max(queue_empties_, now) + time_for(packet.size());
     wait += queue_empties_ - now;
   }
-  const auto jitter = [&] { return Duration(up_to(weather.jitter.count())); };
-  if (chance(weather.duplication)) inject(from, to, packet, wait + 2 * jitter());
+  const auto jitter = [&] { return Duration(up_to(conditions.jitter.count())); };
+  if (chance(conditions.duplication)) inject(from, to, packet, wait + 2 * jitter());
   inject(from, to, std::move(packet), wait + jitter());
 }
 

@@ -10,7 +10,7 @@
 
 namespace weft::test {
 
-struct Weather {
+struct Conditions {
   double loss = 0;
   double duplication = 0;
   Duration delay = 20us;
@@ -39,7 +39,7 @@ class Simulation {
     bool busy = true;   // its last poll did something
   };
 
-  Simulation(std::uint64_t seed, const Weather& initial) : weather(initial), random(seed) {}
+  Simulation(std::uint64_t seed, const Conditions& initial) : conditions(initial), random(seed) {}
   ~Simulation();
 
   Node& add_node(const Options& options = {}) { return nodes_.emplace_back(*this, options); }
@@ -48,16 +48,16 @@ class Simulation {
   // Polls a node only when a sleeper would be woken, so that a missing deadline shows as a hang. Returns done().
   bool run(Duration limit, const std::function<bool()>& done = [] { return false; });
 
-  // Puts a packet on its way, untouched by the weather.
+  // Puts a packet on its way, unaffected by the conditions.
   void inject(std::size_t from, std::size_t to, Buffer packet, Duration delay = {});
   bool chance(double probability) { return std::bernoulli_distribution(probability)(random); }
   std::size_t up_to(std::size_t most) { return std::uniform_int_distribution<std::size_t>(0, most)(random); }
 
-  Weather weather;
+  Conditions conditions;
   std::mt19937_64 random;
   Time now = Time() + 1h;
   std::size_t packets_sent = 0;
-  // Sees each packet before the weather does, and may change it. False drops it.
+  // Sees each packet before the conditions apply, and may change it. False drops it.
   std::function<bool(std::size_t from, Buffer& packet)> tap;
 
  private:

@@ -1,3 +1,4 @@
+// Implements Talker and introduce().
 #include "datagram/talker.hpp"
 
 #include <fmt/core.h>

@@ -24,7 +24,7 @@ void run_command(const Host& host, const std::string& command) {
   ASSERT_EQ(std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()), 0) << command;
 }
 
-// With `segments` at 1, a train is cut up before it crosses, and its packets are dropped singly.
+// With `segments` at 1, a GSO batch is split before it crosses, and its packets are dropped singly.
 void drop_arriving_udp(const Host& host, int percent, int segments) {
   host.ip("link set eth0 gso_max_segs " + std::to_string(segments));
   run_command(host,

@@ -3,8 +3,8 @@
 #include <gtest/gtest.h>
 
 #include "connect/address.hpp"
+#include "link/datagram/cipher.hpp"
 #include "link/datagram/packet.hpp"
-#include "link/datagram/seal.hpp"
 #include "link/shm/ring.hpp"
 #include "support/hex.hpp"
 
@@ -52,7 +52,7 @@ TEST(VersionOne, APacketKeepsItsMeaning) {
 
 TEST(VersionOne, APacketIsSealedTheSameWay) {
   std::string bytes = packet_header + packet_body + std::string(16, 0);
-  ASSERT_TRUE(datagram::Seal(stored_key()).close(bytes_in(bytes)));
+  ASSERT_TRUE(datagram::PacketCipher(stored_key()).seal(bytes_in(bytes)));
   EXPECT_EQ(bytes, packet_header + hex("3685207208f004dc820b78c1fc3b4e02d263bf322661e88bda514522921019d6"));
 }
 

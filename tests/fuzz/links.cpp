@@ -11,9 +11,9 @@ namespace weft::fuzz {
 namespace {
 
 // Reads every byte that it is given, and holds its channel to the rules of the seam.
-class Judge final : public Sink {
+class CheckingSink final : public Sink {
  public:
-  Judge() : context{defaults(), log_, reactor, drops_} {}
+  CheckingSink() : context{defaults(), log_, reactor, drops_} {}
 
   bool on_frame(ConstSpan frame) override {
     require(!closed_, "nothing follows on_closed()");
@@ -77,9 +77,9 @@ class ScriptedWire final : public datagram::Wire {
   std::unique_ptr<datagram::Route> open(const HandshakeInfo& /*handshake*/) override {
     return std::make_unique<Nowhere>();
   }
-  std::size_t poll(datagram::Inbox& inbox) override {
+  std::size_t poll(datagram::PacketSink& sink) override {
     if (!packet) return 0;
-    inbox.on_packets(*packet, std::max<std::size_t>(packet->size(), 1));
+    sink.on_packets(*packet, std::max<std::size_t>(packet->size(), 1));
     packet.reset();
     return 1;
   }
@@ -94,8 +94,9 @@ class ScriptedWire final : public datagram::Wire {
     std::size_t capacity() const override { return 0; }
     std::size_t mtu() const override { return 1200; }
     std::size_t room() override { return 8; }
-    void send(const datagram::Train& train) override {
-      train.for_each([](ConstSpan sent) { require(datagram::parse_packet(sent).has_value(), "what is sent parses"); });
+    void send(const datagram::PacketBatch& packets) override {
+      packets.for_each(
+          [](ConstSpan sent) { require(datagram::parse_packet(sent).has_value(), "what is sent parses"); });
     }
   };
 };
@@ -104,28 +105,28 @@ class ScriptedWire final : public datagram::Wire {
 
 // Pieces of the stream. An empty one stands for 32 KiB of zeros.
 void tcp_records(ConstSpan bytes) {
-  Judge judge;
-  const std::unique_ptr<Link> link = make_tcp_link(judge.context);
+  CheckingSink checker;
+  const std::unique_ptr<Link> link = make_tcp_link(checker.context);
   const std::unique_ptr<Channel> channel = link->open({});
-  Fd far = start_on_socket(*channel, judge);
+  Fd far = start_on_socket(*channel, checker);
   for (Input input(bytes); !input.empty();) {
     Buffer piece = input.piece();
     if (piece.empty()) piece.resize(32 * 1024);
     send(far.get(), piece.data(), piece.size(), MSG_NOSIGNAL);
-    judge.drive(*link);
+    checker.drive(*link);
   }
   far = {};
   link->arm();
-  judge.drive(*link);
-  judge.require_closed();
+  checker.drive(*link);
+  checker.require_closed();
 }
 
 // Steps: 0 and a piece, which is a record but for its mark; 1 and a piece, for the start of the control page of the
 // opposite ring; or 2 and an amount to send.
 void ring(ConstSpan bytes) {
   constexpr std::size_t ring_size = 32 * 1024;
-  Judge judge;
-  const std::unique_ptr<Link> link = make_shm_link(judge.context);
+  CheckingSink checker;
+  const std::unique_ptr<Link> link = make_shm_link(checker.context);
   const std::unique_ptr<Channel> channel = link->open({});
   SharedMemory theirs("fuzz", shm::control_size + ring_size, true);
   Offer ours = channel->offer();
@@ -134,10 +135,10 @@ void ring(ConstSpan bytes) {
   offer.fds.push_back(std::move(theirs.fd));
   offer.fds.push_back(std::move(ours.fds[1]));  // any chunks will do
   channel->accept(std::move(offer));
-  Fd far = start_on_socket(*channel, judge);
+  Fd far = start_on_socket(*channel, checker);
 
   std::uint64_t position = 0;
-  for (Input input(bytes); !input.empty(); judge.drive(*link)) {
+  for (Input input(bytes); !input.empty(); checker.drive(*link)) {
     const std::uint8_t step = input.byte() % 3;
     if (step == 2) {
       send_something(*channel, input.byte());
@@ -157,22 +158,22 @@ void ring(ConstSpan bytes) {
                                                                            : std::min(span, ring_size - offset);
   }
   far = {};
-  judge.drive(*link);
-  judge.require_closed();
+  checker.drive(*link);
+  checker.require_closed();
 }
 
 // Steps: 0 and a piece, which is a packet but for its connection id; 1 and a whole packet; 2 and an amount to send; or
 // 3 and a time to let pass.
 void packets(ConstSpan bytes) {
-  Judge judge;
+  CheckingSink checker;
   Time now = Time() + 1h;
   auto wire = std::make_unique<ScriptedWire>();
   std::optional<Buffer>& arriving = wire->packet;
-  datagram::Mux link(judge.context, std::move(wire), [&now] { return now; });
+  datagram::Mux link(checker.context, std::move(wire), [&now] { return now; });
   const std::unique_ptr<Channel> channel = link.open({});
   channel->accept(channel->offer());  // the same half twice makes the id 0
-  channel->start(judge, {});
-  for (Input input(bytes); !input.empty(); judge.drive(link)) {
+  channel->start(checker, {});
+  for (Input input(bytes); !input.empty(); checker.drive(link)) {
     switch (input.byte() % 4) {
       case 0: arriving = Writer().put<std::uint64_t>(0).raw(input.piece()).take(); break;
       case 1: arriving = input.piece(); break;

@@ -1,3 +1,4 @@
+// Implements RttEstimator and CongestionControl.
 #include "link/datagram/congestion.hpp"
 
 #include <algorithm>
@@ -7,18 +8,19 @@
 namespace weft::datagram {
 namespace {
 
-// A timeout only sends one packet and leaves the window alone, so an early one costs little.
-constexpr Duration least_margin = 200us;
-// Batching at the two ends explains a round trip up to this.
-constexpr Duration clear_round_trip = 300us;
+// The least that the timeout exceeds the round trip by. It can be small, because a spurious timeout only resends one
+// packet and leaves the window alone.
+constexpr Duration min_margin = 200us;
+// Batching at the two ends can cause a round trip this long, so a shorter one is no sign of queueing.
+constexpr Duration uncongested_rtt = 300us;
 
-constexpr double least_packets = 2;
-constexpr double deepest_cut = 0.3;
-constexpr double loss_memory = 8;  // windows
+constexpr double min_cwnd = 2;
+constexpr double max_cut = 0.3;
+constexpr double loss_memory = 8;  // the loss rate is averaged over this many windows
 
 }  // namespace
 
-void RoundTrip::sample(Duration measured) {
+void RttEstimator::sample(Duration measured) {
   if (!std::exchange(measured_, true)) {
     smoothed_ = measured;
     variation_ = measured / 2;
@@ -28,33 +30,34 @@ void RoundTrip::sample(Duration measured) {
   latest_ = measured;
 }
 
-Duration RoundTrip::timeout() const { return smoothed_ + std::max(4 * variation_, least_margin) + ack_delay; }
+Duration RttEstimator::timeout() const { return smoothed_ + std::max(4 * variation_, min_margin) + ack_delay; }
 
-Duration RoundTrip::overdue() const { return std::max(smoothed_, latest_) * 9 / 8; }
+Duration RttEstimator::loss_delay() const { return std::max(smoothed_, latest_) * 9 / 8; }
 
-bool RoundTrip::clear() const { return std::min(smoothed_, latest_) < clear_round_trip; }
+bool RttEstimator::uncongested() const { return std::min(smoothed_, latest_) < uncongested_rtt; }
 
-void Congestion::note(std::size_t count, double outcome) {
-  loss_rate_ += (outcome - loss_rate_) * std::min(1.0, static_cast<double>(count) / (loss_memory * window_));
-  if (loss_rate_ < 1e-9) loss_rate_ = 0;  // or it would decay into the slow subnormal numbers
+void CongestionControl::update_loss_rate(std::size_t count, double sample) {
+  loss_rate_ += (sample - loss_rate_) * std::min(1.0, static_cast<double>(count) / (loss_memory * window_));
+  if (loss_rate_ < 1e-9) loss_rate_ = 0;  // avoids subnormal numbers, which are slow
 }
 
-void Congestion::on_arrived(std::size_t count, std::size_t flying) {
-  note(count, 0);
-  if (2 * flying < window()) return;  // a window that was not used has not been tested
-  // A large window gains more than one packet in a round trip, but less in proportion, so that shares converge.
-  const double gain = window_ < threshold_ ? 1 : std::max(1.0, std::sqrt(window_) / 3) / window_;
+void CongestionControl::on_acked(std::size_t count, std::size_t in_flight) {
+  update_loss_rate(count, 0);
+  if (2 * in_flight < window()) return;  // do not grow a window that is not being used
+  // Beyond slow start, a round trip adds sqrt(window) / 3 packets, and at least one. That is less than proportional, so
+  // competing senders converge to equal shares.
+  const double gain = window_ < ssthresh_ ? 1 : std::max(1.0, std::sqrt(window_) / 3) / window_;
   window_ = std::min(ceiling_, window_ + gain * static_cast<double>(count));
 }
 
-void Congestion::on_lost(std::size_t count, std::uint64_t newest, std::uint64_t next, bool clear_path) {
-  note(count, 1);
-  if (newest < cut_before_) return;
-  cut_before_ = next;
-  const double cut = clear_path ? std::min(deepest_cut, 3 * loss_rate_) : deepest_cut;
-  window_ = threshold_ = std::max(least_packets, window_ * (1 - cut));
+void CongestionControl::on_lost(std::size_t count, std::uint64_t newest, std::uint64_t next, bool uncongested) {
+  update_loss_rate(count, 1);
+  if (newest < recovery_start_) return;
+  recovery_start_ = next;
+  const double cut = uncongested ? std::min(max_cut, 3 * loss_rate_) : max_cut;
+  window_ = ssthresh_ = std::max(min_cwnd, window_ * (1 - cut));
 }
 
-void Congestion::restart() { window_ = least_packets; }
+void CongestionControl::restart() { window_ = min_cwnd; }
 
 }  // namespace weft::datagram

@@ -1,4 +1,4 @@
-// What a sender believes about its path: how long an answer takes, and how many packets may be on their way.
+// A sender's round-trip estimate and congestion window. Arithmetic only: no clock and no I/O.
 #pragma once
 
 #include <cstddef>
@@ -8,19 +8,19 @@
 
 namespace weft::datagram {
 
-// How long a receiver waits for traffic that can carry its acknowledgement.
+// How long a receiver delays an ack, in the hope of piggybacking it on data.
 inline constexpr Duration ack_delay = 50us;
 
 // Smoothed as in RFC 6298.
-class RoundTrip {
+class RttEstimator {
  public:
   void sample(Duration measured);
 
   Duration timeout() const;
-  // A packet that a later one has overtaken counts as lost at this age.
-  Duration overdue() const;
-  // Whether answers come so fast that no queue of any length lies on the way.
-  bool clear() const;
+  // The age at which a packet counts as lost if a later one has been acknowledged (RFC 9002, 6.1.2).
+  Duration loss_delay() const;
+  // Whether the round trip is too short for a queue to have built up on the path.
+  bool uncongested() const;
 
  private:
   Duration smoothed_ = 2ms;
@@ -29,29 +29,29 @@ class RoundTrip {
   bool measured_ = false;
 };
 
-// Additive increase and multiplicative decrease, in packets. Loss cuts the window as CUBIC would, except on a
-// clear path, where it may be noise and cuts in proportion to its rate. (Comparing the round trip with the least one
-// seen would favour whoever starts while a queue stands.)
-class Congestion {
+// Additive increase and multiplicative decrease, in packets. Loss cuts the window by 30%, as in CUBIC. On an
+// uncongested path loss may be random, so the cut is proportional to the loss rate. "Uncongested" is a fixed bound on
+// the round trip: comparing with the minimum seen would favour a sender that starts while a queue exists.
+class CongestionControl {
  public:
   std::size_t window() const { return static_cast<std::size_t>(window_); }
   void set_ceiling(std::size_t packets) { ceiling_ = static_cast<double>(packets); }
 
-  // `flying` packets were on their way before `count` of them arrived.
-  void on_arrived(std::size_t count, std::size_t flying);
+  // `count` packets were acknowledged, out of `in_flight`.
+  void on_acked(std::size_t count, std::size_t in_flight);
   // `newest` is the highest number among the lost packets, and `next` the one that will be sent next.
-  void on_lost(std::size_t count, std::uint64_t newest, std::uint64_t next, bool clear_path);
-  // The path was dead for a while, so that nothing is known of it.
+  void on_lost(std::size_t count, std::uint64_t newest, std::uint64_t next, bool uncongested);
+  // Goes back to the minimum window, after an outage.
   void restart();
 
  private:
-  void note(std::size_t count, double outcome);
+  void update_loss_rate(std::size_t count, double sample);
 
   double window_ = 16;
   double ceiling_ = 16;
-  double threshold_ = 1e9;  // below it, the window doubles in each round trip
+  double ssthresh_ = 1e9;  // slow start: below it, the window doubles in each round trip
   double loss_rate_ = 0;
-  std::uint64_t cut_before_ = 0;  // packets with lower numbers were sent before the last cut
+  std::uint64_t recovery_start_ = 0;  // losing a packet with a lower number causes no further cut
 };
 
 }  // namespace weft::datagram

@@ -1,3 +1,4 @@
+// Implements datagram::Connection.
 #include "link/datagram/connection.hpp"
 
 #include <algorithm>
@@ -8,74 +9,78 @@
 namespace weft::datagram {
 namespace {
 
-constexpr std::size_t least_window = 32 << 10;
-constexpr std::size_t most_window = 4 << 20;
-static_assert(least_window > 2 * (sizeof(Record) + max_frame) && most_window / room_unit <= 0xffff);
-static_assert(Route::least_mtu > sizeof(Header) + Seal::tag_size && Train::max_bytes <= Store::floor);
+constexpr std::size_t min_window = 32 << 10;
+constexpr std::size_t max_window = 4 << 20;
+static_assert(min_window > 2 * (sizeof(Record) + max_frame) && max_window / room_unit <= 0xffff);
+static_assert(Route::min_mtu > sizeof(Header) + PacketCipher::tag_size &&
+              PacketBatch::max_bytes <= BlockPool::guaranteed);
 
 constexpr Duration probe_interval = 20ms;
-// After the keeper had to send the tail of a burst, this many frames that would have been held are not.
-constexpr unsigned write_through = 64;
+// When the keeper has had to flush a burst, this many following frames are sent without batching.
+constexpr unsigned write_through_frames = 64;
 
 constexpr std::string_view no_memory = "this process has no memory left for its packets";
 
 }  // namespace
 
-Connection::Connection(Mux& mux, std::unique_ptr<Route> route, const HandshakeInfo& handshake)
+Connection::Connection(Mux& mux, std::unique_ptr<Route> route, const HandshakeInfo& handshake, BlockPool& pool,
+                       Duration peer_timeout)
     : mux_(mux),
       route_(std::move(route)),
-      id_(random_value<std::uint64_t>()),
-      sender_(mux.store_, mux.patience_),
-      receiver_(mux.store_),
+      offered_id_(random_value<std::uint64_t>()),
+      sender_(pool, peer_timeout),
+      receiver_(pool),
       dialled_(handshake.dialled) {
   if (!handshake.encrypt) return;
-  const auto seal_of = [&](bool dialler) {
-    return Seal(handshake.tls->export_key(dialler ? "EXPORTER-weft-dialler" : "EXPORTER-weft-acceptor"));
+  const auto cipher_of = [&](bool dialler) {
+    return PacketCipher(handshake.tls->export_key(dialler ? "EXPORTER-weft-dialler" : "EXPORTER-weft-acceptor"));
   };
-  seals_ = std::make_unique<Seals>(Seals{seal_of(dialled_), seal_of(!dialled_)});
+  ciphers_ = std::make_unique<Ciphers>(Ciphers{cipher_of(dialled_), cipher_of(!dialled_)});
 }
 
 Connection::~Connection() {
   if (!accepted_) return;
-  mux_.connections_.erase(id_);
-  transmit(mux_.clock_(), false);
-  if (const ConstSpan reset = make_control(Kind::reset); !reset.empty()) mux_.bury(id_, std::move(route_), reset);
+  mux_.remove(id_);
+  transmit(mux_.now(), false);
+  if (const ConstSpan reset = make_control(Kind::reset); !reset.empty()) {
+    mux_.enter_time_wait(id_, std::move(route_), reset);
+  }
 }
 
 std::size_t Connection::window() const {
-  return std::bit_floor(std::clamp(route_->capacity(), least_window, most_window));
+  return std::bit_floor(std::clamp(route_->capacity(), min_window, max_window));
 }
 
 std::size_t Connection::max_body() const {
-  return (std::min(route_->mtu(), Train::max_bytes) - overhead()) / grain * grain;
+  return (std::min(route_->mtu(), PacketBatch::max_bytes) - overhead()) / alignment * alignment;
 }
 
 Offer Connection::offer() {
   Writer ours;
-  ours.put(id_).put(static_cast<std::uint32_t>(window()));
+  ours.put(offered_id_).put(static_cast<std::uint32_t>(window()));
   route_->offer(ours);
   return {.bytes = ours.take()};
 }
 
 void Connection::accept(Offer theirs) {
   Reader reader(theirs.bytes);
-  id_ = ((id_ ^ reader.get<std::uint64_t>()) & ~std::uint64_t{1}) | (dialled_ ? 1 : 0);
+  id_ = ((offered_id_ ^ reader.get<std::uint64_t>()) & ~std::uint64_t{1}) | (dialled_ ? 1 : 0);
   const std::size_t their_window = reader.get<std::uint32_t>();
-  if (their_window < least_window || their_window > most_window || !std::has_single_bit(their_window)) {
+  if (their_window < min_window || their_window > max_window || !std::has_single_bit(their_window)) {
     fail(Errc::peer_failed, "it offers a window of {} bytes", their_window);
   }
   route_->accept(reader);
   sender_.open(their_window, max_body());
   receiver_.open(window());
-  accepted_ = mux_.connections_.emplace(id_, this).second;
+  accepted_ = mux_.add(id_, *this);
   if (!accepted_) fail(Errc::peer_failed, "its connection id is in use");
 }
 
-// The ping is as long as any packet will be, so that a path which swallows those is not taken.
+// The ping has the full packet size, so that a path which drops large packets fails the probe.
 bool Connection::probe() {
-  if (!ending_.empty()) fail(Errc::unreachable, "{}", ending_);
-  if (sender_.answered()) return true;
-  if (const Time now = mux_.clock_(); now >= next_probe_ && send_control(Kind::ping, max_body())) {
+  if (!close_reason_.empty()) fail(Errc::unreachable, "{}", close_reason_);
+  if (sender_.has_ack()) return true;
+  if (const Time now = mux_.now(); now >= next_probe_ && send_control(Kind::ping, max_body())) {
     next_probe_ = now + probe_interval;
   }
   return false;
@@ -83,152 +88,157 @@ bool Connection::probe() {
 
 void Connection::start(Sink& sink, ControlSocket /*closed on return*/) {
   sink_ = &sink;
-  mux_.enlist(*this);
+  mux_.schedule(*this);
 }
 
 std::byte* Connection::reserve(std::size_t size) { return sender_.reserve(size); }
 
 void Connection::commit(std::size_t size, Push push) {
   sender_.commit(size);
-  queued(push);
+  after_commit(push);
 }
 
 BulkResult Connection::write_bulk(StreamId stream, Cursor& source) {
   if (!sender_.write_bulk(stream, source)) return BulkResult::blocked;
-  queued(Push::flushed);
+  after_commit(Push::flushed);
   return BulkResult::moved;
 }
 
-void Connection::queued(Push push) {
-  if (mux_.polling_) return mux_.enlist(*this);
-  if (push == Push::first && (pushed_in_ != mux_.round_ || through_ != 0)) {
-    if (std::exchange(pushed_in_, mux_.round_) == mux_.round_) --through_;
+// Decides whether what was just queued is sent now or batched.
+void Connection::after_commit(Push push) {
+  if (mux_.polling()) return mux_.schedule(*this);
+  if (push == Push::first && (pushed_in_poll_ != mux_.poll_count() || write_through_ != 0)) {
+    if (std::exchange(pushed_in_poll_, mux_.poll_count()) == mux_.poll_count()) --write_through_;
     return flush();
   }
-  if (sender_.unsent() >= Train::max_bytes) transmit(mux_.clock_(), true);
-  if (push == Push::flushed || std::exchange(holding_, true)) return;
-  mux_.enlist(*this);
-  mux_.context_.reactor.left_tail();
+  if (sender_.unsent() >= PacketBatch::max_bytes) transmit(mux_.now(), true);
+  if (push == Push::flushed || std::exchange(batching_, true)) return;
+  mux_.schedule(*this);
+  mux_.reactor().left_tail();
 }
 
 void Connection::flush() {
-  if (mux_.polling_ || sender_.unsent() == 0) return;
-  transmit(mux_.clock_(), false);
-  // What the windows or the wire kept back needs a poll to leave.
-  if (sender_.unsent() != 0) mux_.context_.reactor.left_tail();
+  if (mux_.polling() || sender_.unsent() == 0) return;
+  transmit(mux_.now(), false);
+  // Whatever the windows or the wire held back is sent by a later poll.
+  if (sender_.unsent() != 0) mux_.reactor().left_tail();
 }
 
-void Connection::end(std::string_view why) {
-  if (ending_.empty()) ending_ = why;
-  mux_.enlist(*this);
+void Connection::close(std::string_view why) {
+  if (close_reason_.empty()) close_reason_ = why;
+  mux_.schedule(*this);
 }
 
-// Anyone on the path could forge the report, so a sealed channel waits for its timeout.
-void Connection::refused() {
-  if (!seals_) end("nothing listens at its address any more");
+// Anyone on the path can forge ICMP, so an encrypted connection ignores it and relies on its timeout.
+void Connection::on_refused() {
+  if (!ciphers_) close("nothing listens at its address any more");
 }
 
-void Connection::begin_round() {
-  if (std::exchange(delivered_in_, mux_.round_) != mux_.round_) receiver_.resume();
+// A sink that asked for a pause gets input again in the next poll.
+void Connection::resume_delivery() {
+  if (std::exchange(resumed_in_poll_, mux_.poll_count()) != mux_.poll_count()) receiver_.resume();
 }
 
 bool Connection::receive(Span bytes, Time now) try {
-  if (seals_) {
-    if (!seals_->in.open(bytes)) return false;
-    bytes = bytes.first(bytes.size() - Seal::tag_size);
+  if (ciphers_) {
+    if (!ciphers_->in.open(bytes)) return false;
+    bytes = bytes.first(bytes.size() - PacketCipher::tag_size);
   }
   const std::optional<Packet> packet = parse_packet(bytes);
-  if (!packet || !ending_.empty() || !replays_.admit(packet->header.number)) return false;
+  if (!packet || !close_reason_.empty() || !replays_.admit(packet->header.number)) return false;
   if (packet->header.kind == Kind::reset) {
-    end("it has closed the connection");
+    close("it has closed the connection");
     return true;
   }
-  if (!sender_.acknowledge(*packet, next_number_, now)) return false;
-  begin_round();
-  return packet->header.kind == Kind::ack || receiver_.take(*packet, sink_, now);
+  if (!sender_.on_ack(*packet, next_number_, now)) return false;
+  resume_delivery();
+  return packet->header.kind == Kind::ack || receiver_.on_packet(*packet, sink_, now);
 } catch (const std::bad_alloc&) {
-  end(no_memory);
+  close(no_memory);
   return false;
 }
 
-std::size_t Connection::serve(Time now) {
+std::size_t Connection::progress(Time now) {
   std::size_t work = 0;
   if (sink_ != nullptr && receiver_.has_backlog()) {
-    begin_round();
+    resume_delivery();
     receiver_.deliver_backlog(*sink_, now);
     ++work;
   }
-  const bool broken = receiver_.status() == RecordReader::Status::broken;
-  if (broken) end("it sent a malformed record");
-  if (ending_.empty() && sender_.deadline() <= now) {
-    const Sender::Remedy remedy = sender_.expire(now);
-    if (remedy == Sender::Remedy::give_up) end("it has acknowledged nothing for the length of WEFT_PEER_TIMEOUT");
-    ping_due_ = remedy == Sender::Remedy::ping;
+  const bool malformed = receiver_.status() == RecordReader::Status::malformed;
+  if (malformed) close("it sent a malformed record");
+  if (close_reason_.empty() && sender_.deadline() <= now) {
+    const Sender::TimeoutAction action = sender_.on_timeout(now);
+    if (action == Sender::TimeoutAction::give_up) {
+      close("it has acknowledged nothing for the length of WEFT_PEER_TIMEOUT");
+    }
+    ping_due_ = action == Sender::TimeoutAction::ping;
   }
-  if (holding_ && mux_.context_.reactor.standing_in()) through_ = write_through;
+  if (batching_ && mux_.reactor().standing_in()) write_through_ = write_through_frames;
   work += transmit(now, false);
   if (sink_ == nullptr) return work;
-  if (receiver_.has_backlog() && !broken) {
-    mux_.enlist(*this);
-  } else if (!ending_.empty()) {
-    std::exchange(sink_, nullptr)->on_closed(ending_);
+  if (receiver_.has_backlog() && !malformed) {
+    mux_.schedule(*this);
+  } else if (!close_reason_.empty()) {
+    std::exchange(sink_, nullptr)->on_closed(close_reason_);
     ++work;
   }
   return work;
 }
 
-void Connection::refile(Time when) {
-  AgendaHook::unlink();
-  filed_ = when;
+void Connection::set_deadline(Time when) {
+  DeadlineHook::unlink();
+  deadline_ = when;
 }
 
-// Returns how many packets left.
+// Sends data, then any ping or ack that is due, and returns the number of packets. With `only_full`, data that does not
+// fill a batch is held back.
 std::size_t Connection::transmit(Time now, bool only_full) try {
-  if (!ending_.empty()) return 0;
+  if (!close_reason_.empty()) return 0;
   const std::uint64_t first = next_number_;
-  while (sender_.ready() && send_train(now, only_full) != 0) {
+  while (sender_.ready() && send_batch(now, only_full) != 0) {
   }
   if (ping_due_ && send_control(Kind::ping)) ping_due_ = false;
   if (receiver_.ack_due() <= now) send_control(Kind::ack);
-  if (!only_full) holding_ = false;
-  sender_.await_answer(now);
-  // Whatever is still due found no room on the wire. It is tried at each poll, not by the clock.
+  if (!only_full) batching_ = false;
+  sender_.start_timer(now);
+  // Anything still due found no room on the wire. Retry it in each poll instead of setting a deadline.
   const bool ack_blocked = receiver_.ack_due() <= now;
-  if (sender_.ready() || ping_due_ || ack_blocked) mux_.enlist(*this);
-  mux_.file(*this, std::min(sender_.deadline(), ack_blocked ? never : receiver_.ack_due()));
+  if (sender_.ready() || ping_due_ || ack_blocked) mux_.schedule(*this);
+  mux_.schedule_at(*this, std::min(sender_.deadline(), ack_blocked ? never : receiver_.ack_due()));
   return next_number_ - first;
 } catch (const std::bad_alloc&) {
-  end(no_memory);
+  close(no_memory);
   return 0;
 }
 
 Header Connection::next_header(Kind kind) { return {.connection = id_ ^ 1, .number = next_number_++, .kind = kind}; }
 
 bool Connection::seal(Span packet) {
-  if (!seals_ || seals_->out.close(packet)) return true;
-  end("OpenSSL failed to encrypt a packet");
+  if (!ciphers_ || ciphers_->out.seal(packet)) return true;
+  close("OpenSSL failed to encrypt a packet");
   return false;
 }
 
-std::size_t Connection::send_train(Time now, bool only_full) {
+std::size_t Connection::send_batch(Time now, bool only_full) {
   const std::size_t body = max_body();
   const std::size_t stride = body + overhead();
-  const std::size_t most = std::min({route_->room(), Train::max_packets, Train::max_bytes / stride});
-  if (only_full && sender_.unsent() < most * body) return 0;
-  std::byte* const begin = mux_.train_.get();
+  const std::size_t max_packets = std::min({route_->room(), PacketBatch::max_packets, PacketBatch::max_bytes / stride});
+  if (only_full && sender_.unsent() < max_packets * body) return 0;
+  std::byte* const begin = mux_.send_buffer();
   std::byte* at = begin;
   ConstSpan tail;
   std::size_t count = 0;
-  while (count < most) {
+  while (count < max_packets) {
     const std::optional<Sender::Slice> slice = sender_.next(body, next_number_, now);
     if (!slice) break;
     Header header = next_header(Kind::data);
     header.offset = static_cast<std::uint32_t>(slice->offset);
     header.flags = slice->urgent ? flag_urgent : 0;
-    receiver_.stamp(header, {});
+    receiver_.write_ack(header, {});
     store(at, header);
     auto [front, back] = sender_.bytes(*slice);
-    if (!seals_ && slice->size > Train::max_bytes / 2) tail = std::exchange(back.empty() ? front : back, {});
+    if (!ciphers_ && slice->size > PacketBatch::max_bytes / 2) tail = std::exchange(back.empty() ? front : back, {});
     std::ranges::copy(back, std::ranges::copy(front, at + sizeof(Header)).out);
     const Span packet(at, front.size() + back.size() + overhead());
     if (!seal(packet)) return 0;
@@ -240,13 +250,13 @@ std::size_t Connection::send_train(Time now, bool only_full) {
   return count;
 }
 
-// Empty if it could not be sealed.
+// Builds an ack, ping or reset in the mux's send buffer. Empty if it could not be encrypted.
 ConstSpan Connection::make_control(Kind kind, std::size_t padding) {
-  std::byte* const begin = mux_.train_.get();
+  std::byte* const begin = mux_.send_buffer();
   Header header = next_header(kind);
   std::memset(begin + sizeof(Header), 0, padding);
   const Span ranges(begin + sizeof(Header), kind == Kind::ack ? max_body() : 0);
-  const Span packet(begin, overhead() + padding + receiver_.stamp(header, ranges));
+  const Span packet(begin, overhead() + padding + receiver_.write_ack(header, ranges));
   if (kind == Kind::ping) header.flags |= flag_urgent;
   store(begin, header);
   return seal(packet) ? packet : Span();

@@ -1,4 +1,5 @@
-// One peer's channel over a wire: a Sender and a Receiver, and the packets that carry both.
+// The reliable channel to one peer. It owns a Sender, a Receiver and the Route, and builds and checks the packets. Its
+// Mux decides when it runs.
 #pragma once
 
 #include <boost/intrusive/set_hook.hpp>
@@ -6,8 +7,8 @@
 #include <string_view>
 
 #include "base/list.hpp"
+#include "link/datagram/cipher.hpp"
 #include "link/datagram/receiver.hpp"
-#include "link/datagram/seal.hpp"
 #include "link/datagram/sender.hpp"
 #include "link/datagram/wire.hpp"
 
@@ -15,11 +16,12 @@ namespace weft::datagram {
 
 class Mux;
 
-using AgendaHook = boost::intrusive::set_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+using DeadlineHook = boost::intrusive::set_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
-class Connection final : public Channel, public Hook<>, public AgendaHook {
+class Connection final : public Channel, public Hook<>, public DeadlineHook {
  public:
-  Connection(Mux& mux, std::unique_ptr<Route> route, const HandshakeInfo& handshake);
+  Connection(Mux& mux, std::unique_ptr<Route> route, const HandshakeInfo& handshake, BlockPool& pool,
+             Duration peer_timeout);
   ~Connection() override;
 
   Offer offer() override;
@@ -31,34 +33,36 @@ class Connection final : public Channel, public Hook<>, public AgendaHook {
   void flush() override;
   BulkResult write_bulk(StreamId stream, Cursor& source) override;
 
-  // The rest is for the mux, inside its poll.
-  // False if the packet was dropped as altered, repeated or out of bounds.
+  // ---- For the mux, inside its poll
+
+  // False if the packet was dropped as altered, duplicated or out of bounds.
   bool receive(Span bytes, Time now);
-  void refused();
-  // Delivers, sends and does what is due. Returns how much it did, and enlists itself again if it could do more.
-  std::size_t serve(Time now);
+  // ICMP reports that nothing listens at the peer's address.
+  void on_refused();
+  // Delivers, sends and handles timeouts. Returns how much it did, and schedules itself again if there is more.
+  std::size_t progress(Time now);
   bool paused() const { return receiver_.status() == RecordReader::Status::paused; }
 
-  // Its place in the mux's agenda; `never` while it has none. refile() takes it out.
-  Time filed() const { return filed_; }
-  void refile(Time when);
-  bool operator<(const Connection& other) const { return filed_ < other.filed_; }
+  // Its key in the mux's deadline queue; `never` if it is not queued. Setting it unlinks it from that queue.
+  Time deadline() const { return deadline_; }
+  void set_deadline(Time when);
+  bool operator<(const Connection& other) const { return deadline_ < other.deadline_; }
 
  private:
-  struct Seals {
-    Seal out;
-    Seal in;
+  struct Ciphers {
+    PacketCipher out;
+    PacketCipher in;
   };
 
   std::size_t window() const;
-  std::size_t overhead() const { return sizeof(Header) + (seals_ ? Seal::tag_size : 0); }
+  std::size_t overhead() const { return sizeof(Header) + (ciphers_ ? PacketCipher::tag_size : 0); }
   std::size_t max_body() const;
-  void begin_round();
-  void end(std::string_view why);
-  void queued(Push push);
+  void resume_delivery();
+  void close(std::string_view why);
+  void after_commit(Push push);
 
   std::size_t transmit(Time now, bool only_full);
-  std::size_t send_train(Time now, bool only_full);
+  std::size_t send_batch(Time now, bool only_full);
   ConstSpan make_control(Kind kind, std::size_t padding = 0);
   bool send_control(Kind kind, std::size_t padding = 0);
   Header next_header(Kind kind);
@@ -67,22 +71,23 @@ class Connection final : public Channel, public Hook<>, public AgendaHook {
   Mux& mux_;
   std::unique_ptr<Route> route_;
   Sink* sink_ = nullptr;  // from start() until on_closed()
-  std::unique_ptr<Seals> seals_;
-  std::uint64_t id_;  // this end's half of it, until accept()
+  std::unique_ptr<Ciphers> ciphers_;
+  std::uint64_t offered_id_;  // random; the id is derived from both ends' offers
+  std::uint64_t id_ = 0;      // in incoming packets, from accept() on; outgoing ones carry id_ ^ 1
   std::uint64_t next_number_ = 1;
   Sender sender_;
   Receiver receiver_;
   ReplayFilter replays_;
 
-  Time filed_ = never;
+  Time deadline_ = never;
   Time next_probe_{};
-  std::uint64_t delivered_in_ = 0;  // the mux's round in which the sink was last called,
-  std::uint64_t pushed_in_ = 0;     // and the one after which a frame last left at once
-  unsigned through_ = 0;            // so many more frames of a burst leave at once
-  std::string_view ending_;         // why the channel is over; a literal
+  std::uint64_t resumed_in_poll_ = 0;  // the mux's poll count when delivery was last resumed
+  std::uint64_t pushed_in_poll_ = 0;   // the mux's poll count at the last immediate send
+  unsigned write_through_ = 0;         // frames still to be sent without batching
+  std::string_view close_reason_;      // a string literal; empty while the connection is open
   bool dialled_;
   bool accepted_ = false;
-  bool holding_ = false;  // frames wait for a poll
+  bool batching_ = false;  // batched frames are waiting for a poll
   bool ping_due_ = false;
 };
 

@@ -1,3 +1,4 @@
+// Implements Mux.
 #include "link/datagram/mux.hpp"
 
 #include <algorithm>
@@ -5,7 +6,7 @@
 namespace weft::datagram {
 namespace {
 
-constexpr std::size_t max_graves = 64;
+constexpr std::size_t max_time_wait = 64;
 
 }  // namespace
 
@@ -13,12 +14,12 @@ Mux::Mux(const LinkContext& context, std::unique_ptr<Wire> wire, std::function<T
     : context_(context),
       wire_(std::move(wire)),
       clock_(std::move(clock)),
-      patience_(context.settings.duration("peer_timeout")),
-      train_(std::make_unique_for_overwrite<std::byte[]>(Train::max_bytes)),
-      alarm_(context.reactor, [this] { alarm_at_ = never; }) {}  // the poll that follows does the work
+      peer_timeout_(context.settings.duration("peer_timeout")),
+      send_buffer_(std::make_unique_for_overwrite<std::byte[]>(PacketBatch::max_bytes)),
+      timer_(context.reactor, [this] { timer_due_ = never; }) {}  // only wakes the worker; its poll does the work
 
 std::unique_ptr<Channel> Mux::open(const HandshakeInfo& handshake) {
-  return std::make_unique<Connection>(*this, wire_->open(handshake), handshake);
+  return std::make_unique<Connection>(*this, wire_->open(handshake), handshake, pool_, peer_timeout_);
 }
 
 Connection* Mux::find(ConstSpan packet) {
@@ -27,24 +28,25 @@ Connection* Mux::find(ConstSpan packet) {
   return found == connections_.end() ? nullptr : found->second;
 }
 
-void Mux::Grave::tell() const {
+void Mux::TimeWait::send_reset() const {
   if (route->room() != 0) route->send({reset, reset.size(), {}});
 }
 
-void Mux::bury(std::uint64_t id, std::unique_ptr<Route> route, ConstSpan reset) {
-  if (graves_.size() == max_graves) graves_.pop_front();
-  graves_.push_back({id, std::move(route), {reset.begin(), reset.end()}});
-  graves_.back().tell();
+void Mux::enter_time_wait(std::uint64_t id, std::unique_ptr<Route> route, ConstSpan reset) {
+  if (time_wait_.size() == max_time_wait) time_wait_.pop_front();
+  time_wait_.push_back({id, std::move(route), {reset.begin(), reset.end()}});
+  time_wait_.back().send_reset();
 }
 
-// A grave's reset is sealed if its channel was. Any other is no longer than what it answers. None is answered in turn.
-void Mux::turn_away(ConstSpan packet) {
+// Drops a packet with an unknown id, and answers with a reset. A connection in time-wait has its own, encrypted if the
+// connection was. Otherwise it is a bare header, so it cannot amplify traffic. A reset is never answered.
+void Mux::reject_unknown(ConstSpan packet) {
   ++context_.drops;
   if (packet.size() < sizeof(Header)) return;
   const auto stale = load<Header>(packet.data());
   if (stale.kind == Kind::reset) return;
-  const auto grave = std::ranges::find(graves_, stale.connection, &Grave::id);
-  if (grave != graves_.end()) return grave->tell();
+  const auto entry = std::ranges::find(time_wait_, stale.connection, &TimeWait::id);
+  if (entry != time_wait_.end()) return entry->send_reset();
   if (!parse_packet(packet)) return;
   const Header reset{.connection = stale.connection ^ 1, .number = ~std::uint64_t{0}, .kind = Kind::reset};
   wire_->answer(bytes_of(reset));
@@ -58,12 +60,12 @@ bool Mux::on_packets(Span bytes, std::size_t stride) {
     const Span packet = bytes.subspan(at, std::min(stride, bytes.size() - at));
     Connection* const connection = find(packet);
     if (connection == nullptr) {
-      turn_away(packet);
+      reject_unknown(packet);
       continue;
     }
     if (!connection->receive(packet, now)) ++context_.drops;
     more = more && !connection->paused();
-    enlist(*connection);
+    schedule(*connection);
   }
   return more;
 }
@@ -72,63 +74,64 @@ void Mux::on_refused(ConstSpan packet) {
   if (packet.size() < sizeof(Header)) return;
   Header ours = load<Header>(packet.data());
   ours.connection ^= 1;
-  if (Connection* const connection = find(bytes_of(ours))) connection->refused();
+  if (Connection* const connection = find(bytes_of(ours))) connection->on_refused();
 }
 
-void Mux::enlist(Connection& connection) {
-  if (!connection.Hook<>::is_linked()) enlisted_.push_back(connection);
+void Mux::schedule(Connection& connection) {
+  if (!connection.Hook<>::is_linked()) scheduled_.push_back(connection);
 }
 
-// A deadline that moves away is left where it was filed, which costs one needless visit and no work per packet.
-void Mux::file(Connection& connection, Time when) {
-  if (when >= connection.filed()) return;
-  connection.refile(when);
-  agenda_.insert(connection);
-  if (armed_ && !polling_ && when < alarm_at_) alarm_.set(alarm_at_ = when);
+// A deadline is only ever moved earlier. Keeping a stale one costs one needless progress() call, but saves updating the
+// tree for each packet.
+void Mux::schedule_at(Connection& connection, Time when) {
+  if (when >= connection.deadline()) return;
+  connection.set_deadline(when);
+  deadlines_.insert(connection);
+  if (armed_ && !polling_ && when < timer_due_) timer_.set(timer_due_ = when);
 }
 
-std::size_t Mux::serve_enlisted(Time now) {
+std::size_t Mux::run_scheduled(Time now) {
   std::size_t work = 0;
-  List<Connection> turn;
-  turn.swap(enlisted_);
-  while (!turn.empty()) {
-    Connection& connection = turn.front();
-    turn.pop_front();
-    work += connection.serve(now);
+  List<Connection> due;
+  due.swap(scheduled_);
+  while (!due.empty()) {
+    Connection& connection = due.front();
+    due.pop_front();
+    work += connection.progress(now);
   }
   return work;
 }
 
 std::size_t Mux::poll() {
-  ++round_;
+  ++poll_count_;
   polling_ = true;
-  std::size_t work = enlisted_.empty() ? 0 : serve_enlisted(clock_());
+  std::size_t work = scheduled_.empty() ? 0 : run_scheduled(clock_());
   work += wire_->poll(*this);
-  if (!agenda_.empty() || !enlisted_.empty()) {
+  if (!deadlines_.empty() || !scheduled_.empty()) {
     const Time now = clock_();
     while (deadline() <= now) {
-      Connection& connection = *agenda_.begin();
-      connection.refile(never);
-      enlist(connection);
+      Connection& connection = *deadlines_.begin();
+      connection.set_deadline(never);
+      schedule(connection);
     }
-    work += serve_enlisted(now);
-    // One channel's sink may have sent on another, whose turn had passed.
-    if (!enlisted_.empty()) work += serve_enlisted(now);
+    work += run_scheduled(now);
+    // One connection's sink may have sent on another that had already run.
+    if (!scheduled_.empty()) work += run_scheduled(now);
   }
   polling_ = false;
-  if (armed_ && deadline() != alarm_at_) alarm_.set(alarm_at_ = deadline());
+  if (armed_ && deadline() != timer_due_) timer_.set(timer_due_ = deadline());
   return work;
 }
 
 void Mux::arm() {
   armed_ = true;
-  if (deadline() != alarm_at_) alarm_.set(alarm_at_ = deadline());
+  if (deadline() != timer_due_) timer_.set(timer_due_ = deadline());
   wire_->arm();
 }
 
 void Mux::disarm() {
   armed_ = false;
-  alarm_.set(alarm_at_ = never);
+  timer_.set(timer_due_ = never);
   wire_->disarm();
 }
 

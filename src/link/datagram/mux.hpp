@@ -1,5 +1,6 @@
-// Makes a link of a wire: it finds the channel for each packet, and serves the channels that have work or a deadline.
-// Neither it nor its channels make a system call of their own, and it is told the time.
+// Turns a Wire into a Link. It owns the wire and the buffers that its connections share, passes each packet to its
+// connection, and runs those that have work or a due deadline. All I/O goes through the wire and all time comes from
+// the clock passed in, so tests can simulate both.
 #pragma once
 
 #include <boost/intrusive/set.hpp>
@@ -14,7 +15,7 @@
 
 namespace weft::datagram {
 
-class Mux final : public Link, Inbox {
+class Mux final : public Link, PacketSink {
  public:
   Mux(const LinkContext& context, std::unique_ptr<Wire> wire, std::function<Time()> clock = Clock::now);
 
@@ -24,49 +25,62 @@ class Mux final : public Link, Inbox {
   void disarm() override;
   std::string describe() const override { return wire_->describe(); }
 
-  // When poll() must be called though nothing has arrived. It may be early.
-  Time deadline() const { return agenda_.empty() ? never : agenda_.begin()->filed(); }
+  // When poll() must be called even if nothing has arrived. It may be early.
+  Time deadline() const { return deadlines_.empty() ? never : deadlines_.begin()->deadline(); }
+
+  // ---- For its connections
+
+  // Starts passing packets with this id to `connection`. False if the id is in use.
+  bool add(std::uint64_t id, Connection& connection) { return connections_.emplace(id, &connection).second; }
+  void remove(std::uint64_t id) { connections_.erase(id); }
+  // Sends the reset of a destroyed connection, and keeps it to answer further packets with that id.
+  void enter_time_wait(std::uint64_t id, std::unique_ptr<Route> route, ConstSpan reset);
+
+  // These make a poll call the connection's progress(): as soon as possible, or no later than `when`.
+  void schedule(Connection& connection);
+  void schedule_at(Connection& connection, Time when);
+
+  Time now() const { return clock_(); }
+  bool polling() const { return polling_; }
+  std::uint64_t poll_count() const { return poll_count_; }
+  Reactor& reactor() const { return context_.reactor; }
+  // PacketBatch::max_bytes of scratch space for building packets. Any connection may overwrite it.
+  std::byte* send_buffer() const { return send_buffer_.get(); }
 
  private:
-  friend class Connection;
-
-  // What remains of a destroyed channel, in case its peer has not heard of that.
-  struct Grave {
+  // A destroyed connection, remembered in case its reset was lost.
+  struct TimeWait {
     std::uint64_t id;
     std::unique_ptr<Route> route;
     Buffer reset;
 
-    void tell() const;
+    void send_reset() const;
   };
 
   bool on_packets(Span bytes, std::size_t stride) override;
   void on_refused(ConstSpan packet) override;
   Connection* find(ConstSpan packet);
-  void turn_away(ConstSpan packet);
-  void bury(std::uint64_t id, std::unique_ptr<Route> route, ConstSpan reset);
-
-  void enlist(Connection& connection);
-  void file(Connection& connection, Time when);
-  std::size_t serve_enlisted(Time now);
+  void reject_unknown(ConstSpan packet);
+  std::size_t run_scheduled(Time now);
 
   LinkContext context_;
   std::unique_ptr<Wire> wire_;
   std::function<Time()> clock_;
-  Duration patience_;
-  Store store_;
-  std::unique_ptr<std::byte[]> train_;  // where packets are put together
+  Duration peer_timeout_;
+  BlockPool pool_;
+  std::unique_ptr<std::byte[]> send_buffer_;
 
-  boost::unordered_flat_map<std::uint64_t, Connection*> connections_;  // by the id that their peers write
-  List<Connection> enlisted_;                                          // those with something to deliver or send
-  boost::intrusive::multiset<Connection, boost::intrusive::constant_time_size<false>> agenda_;
+  boost::unordered_flat_map<std::uint64_t, Connection*> connections_;  // by the id in incoming packets
+  List<Connection> scheduled_;                                         // those with something to deliver or send
+  boost::intrusive::multiset<Connection, boost::intrusive::constant_time_size<false>> deadlines_;
 
-  std::deque<Grave> graves_;  // oldest first
+  std::deque<TimeWait> time_wait_;  // oldest first
 
-  std::uint64_t round_ = 1;  // counts the polls
-  bool polling_ = false;     // what a sink sends meanwhile leaves at the end of the poll
+  std::uint64_t poll_count_ = 1;
+  bool polling_ = false;  // while true, sends are batched until the end of the poll
   bool armed_ = false;
-  Timer alarm_;
-  Time alarm_at_ = never;
+  Timer timer_;
+  Time timer_due_ = never;
 };
 
 }  // namespace weft::datagram

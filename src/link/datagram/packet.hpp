@@ -1,4 +1,5 @@
-// The packets of the datagram links, and the records in the stream that they carry. See docs/datagram.md.
+// The wire format of the datagram links: packets, and the records of the byte stream that they carry. See
+// docs/datagram.md.
 #pragma once
 
 #include <cstddef>
@@ -9,15 +10,15 @@
 
 namespace weft::datagram {
 
-// Records, packets and so all offsets in a stream are multiples of this: a record's head is never split.
-inline constexpr std::size_t grain = 8;
+// Records and packets are padded to a multiple of this, so a record header never spans two packets.
+inline constexpr std::size_t alignment = 8;
 inline constexpr std::size_t room_unit = 256;
 
 enum class Kind : std::uint8_t {
   data = 1,   // the body is the stream from `offset` on
   ack = 2,    // the body lists Ranges
   ping = 3,   // asks for an ack; the body is padding
-  reset = 4,  // the sender has no such connection, or has it no longer
+  reset = 4,  // the sender does not know this connection, or has closed it
 };
 
 inline constexpr std::uint8_t flag_urgent = 1;    // acknowledge this without delay
@@ -36,7 +37,7 @@ struct Header {
 };
 static_assert(sizeof(Header) == 32 && std::has_unique_object_representations_v<Header>);
 
-// Bytes that arrived after a gap, counted from Header::received.
+// A selective acknowledgement: bytes that arrived after a gap, as offsets from Header::received.
 struct Range {
   std::uint32_t begin;
   std::uint32_t end;
@@ -53,18 +54,18 @@ struct Packet {
 // Checks all that can be checked without a connection's state. The result points into `bytes`.
 std::optional<Packet> parse_packet(ConstSpan bytes);
 
-// The count that has these low bits and lies closest to `near`. Below zero it wraps, and so is out of any window.
+// Expands a truncated counter to the value closest to `near` that has these low bits. A negative result wraps around,
+// and so lies outside any window.
 constexpr std::uint64_t widen(std::uint32_t low, std::uint64_t near) {
   return near + static_cast<std::int32_t>(low - static_cast<std::uint32_t>(near));
 }
 
 // In the stream, this precedes `size` bytes and their padding.
 struct Record {
-  static constexpr std::uint32_t bulk = 1U << 31;  // in `size`: these are bulk bytes of `stream`, not a frame
-
-  std::uint32_t size;
+  std::uint32_t size : 31;
+  std::uint32_t bulk : 1;  // the top bit: bulk bytes of `stream` follow, not a frame
   std::uint32_t stream;
 };
-static_assert(sizeof(Record) == grain);
+static_assert(sizeof(Record) == alignment);
 
 }  // namespace weft::datagram

@@ -1,4 +1,5 @@
-// The receiving half of a channel: it puts the stream in order, cuts it into records, and says what has arrived.
+// The receiving half of a connection. It reorders the byte stream, splits it into records for the Sink, and fills in
+// acknowledgements. It owns the bytes that are not yet delivered, and does no I/O.
 #pragma once
 
 #include <bitset>
@@ -11,10 +12,11 @@
 
 namespace weft::datagram {
 
-// Which of the latest packet numbers have been seen.
+// A sliding anti-replay window over packet numbers, as in IPsec.
 class ReplayFilter {
  public:
-  // False for a number that came before, or is too old to tell. So no packet is old enough to be widened wrongly.
+  // False for a duplicate, or a number that is older than the window. That also keeps out packets so old that widen()
+  // would misread their offsets.
   bool admit(std::uint64_t number);
 
  private:
@@ -25,54 +27,54 @@ class ReplayFilter {
 // Turns the bytes of a stream into calls of a Sink. Only a frame that spans packets is copied.
 class RecordReader {
  public:
-  enum class Status : std::uint8_t { hungry, paused, broken };
+  enum class Status : std::uint8_t { ready, paused, malformed };
 
-  // Consumes the front of `bytes`: all of them if it is still hungry.
+  // Consumes the front of `bytes`; all of them if it returns `ready`.
   Status feed(ConstSpan& bytes, Sink& sink);
 
  private:
   Record record_{};
-  std::size_t left_ = 0;  // of that record's bytes
-  Buffer frame_;          // its start
+  std::size_t left_ = 0;  // bytes of record_ still to come
+  Buffer frame_;          // the part so far of a frame that spans packets
 };
 
 class Receiver {
  public:
-  explicit Receiver(Store& store) : ring_(store) {}
+  explicit Receiver(BlockPool& pool) : ring_(pool) {}
   void open(std::size_t window) { window_ = window; }
 
-  // Takes a data packet or a ping. With a sink, bytes that are next in line go to it straight from the packet.
-  // False if they lie beyond the window.
-  bool take(const Packet& packet, Sink* sink, Time now);
+  // Handles a data packet or a ping. If there is a sink, in-order bytes are delivered straight from the packet. False
+  // if they lie beyond the window.
+  bool on_packet(const Packet& packet, Sink* sink, Time now);
   bool has_backlog() const { return delivered_ != received_; }
   void deliver_backlog(Sink& sink, Time now);
-  // While this is not `hungry`, nothing is delivered.
+  // Nothing is delivered unless this is `ready`.
   RecordReader::Status status() const { return status_; }
   void resume();
 
-  // When an acknowledgement must leave, on a packet of its own if need be.
+  // When an ack must be sent, in a packet of its own if there is no data to carry it.
   Time ack_due() const { return ack_due_; }
   // Writes the acknowledgement into a header. An ack's ranges go into `body`, and their size is returned.
-  std::size_t stamp(Header& header, Span body);
+  std::size_t write_ack(Header& header, Span body);
 
  private:
-  struct Island {
+  struct Interval {
     std::uint64_t begin;
     std::uint64_t end;
   };
 
   void feed(ConstSpan bytes, Sink& sink);
-  void keep(std::uint64_t begin, ConstSpan bytes);
+  void buffer(std::uint64_t begin, ConstSpan bytes);
 
   std::uint64_t delivered_ = 0;
   std::uint64_t received_ = 0;  // all before this has arrived; the ring has it from delivered_ on
-  std::uint64_t echo_ = 0;
+  std::uint64_t largest_received_ = 0;
   std::size_t window_ = 0;
   Time ack_due_ = never;
   Ring ring_;
-  std::vector<Island> islands_;  // what the ring has beyond received_: in order, and not touching
+  std::vector<Interval> out_of_order_;  // buffered beyond received_; sorted, with gaps between them
   RecordReader reader_;
-  RecordReader::Status status_ = RecordReader::Status::hungry;
+  RecordReader::Status status_ = RecordReader::Status::ready;
 };
 
 }  // namespace weft::datagram

@@ -1,3 +1,4 @@
+// Implements BlockPool and Ring.
 #include "link/datagram/ring.hpp"
 
 #include <algorithm>
@@ -14,12 +15,12 @@ constexpr std::size_t max_spares = 4;
 
 }  // namespace
 
-Store::Block Store::take(std::size_t size) {
+BlockPool::Block BlockPool::acquire(std::size_t size) {
   size = std::bit_ceil(std::max(size, smallest_block));
-  const auto affordable = [&](std::size_t bytes) { return bytes <= floor || lent_ + bytes <= budget; };
+  const auto affordable = [&](std::size_t bytes) { return bytes <= guaranteed || lent_ + bytes <= budget; };
   if (!affordable(size)) return {};
   Block block;
-  // The largest spare, so that a stream which pauses need not grow its ring again.
+  // Reuse the largest spare block, so that a stream that resumes need not grow its ring again.
   if (!spares_.empty() && spares_.back().size >= size && affordable(spares_.back().size)) {
     block = std::move(spares_.back());
     spares_.pop_back();
@@ -31,14 +32,14 @@ Store::Block Store::take(std::size_t size) {
   return block;
 }
 
-void Store::give(Block block) {
+void BlockPool::release(Block block) {
   lent_ -= block.size;
   spares_.insert(std::ranges::upper_bound(spares_, block.size, {}, &Block::size), std::move(block));
   if (spares_.size() > max_spares) spares_.erase(spares_.begin());
 }
 
 void Ring::release() {
-  if (block_.size != 0) store_.give(std::exchange(block_, {}));
+  if (block_.size != 0) pool_.release(std::exchange(block_, {}));
 }
 
 std::array<Span, 2> Ring::pieces(std::uint64_t offset, std::size_t size) const {
@@ -53,7 +54,7 @@ void Ring::write(std::uint64_t offset, ConstSpan bytes) {
 }
 
 bool Ring::grow(std::uint64_t begin, std::uint64_t end) {
-  Store::Block larger = store_.take(end - begin);
+  BlockPool::Block larger = pool_.acquire(end - begin);
   if (larger.size == 0) return false;
   if (block_.size != 0) {
     std::byte* to = larger.bytes.get();

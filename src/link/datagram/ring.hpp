@@ -1,4 +1,5 @@
-// The part of a stream that a channel must keep, in memory that it holds only while there is such a part.
+// Buffers for unacknowledged or undelivered stream bytes. A Ring borrows a block from its link's BlockPool only while
+// it holds data, so idle connections use none.
 #pragma once
 
 #include <array>
@@ -11,39 +12,40 @@
 
 namespace weft::datagram {
 
-// Lends memory to the rings of one link.
-class Store {
+// Lends memory to the rings of one link, within a budget, and caches a few returned blocks.
+class BlockPool {
  public:
-  static constexpr std::size_t floor = 64 << 10;    // any ring may have this much, which holds the largest packet
-  static constexpr std::size_t budget = 128 << 20;  // for all rings, beyond which none grows past the floor
+  static constexpr std::size_t guaranteed = 64 << 10;  // any ring may have this much; it holds the largest packet
+  static constexpr std::size_t budget = 128 << 20;     // for all rings; beyond it, none grows past `guaranteed`
 
   struct Block {
     std::unique_ptr<std::byte[]> bytes;
-    std::size_t size = 0;  // a power of two; room for a frame follows it
+    std::size_t size = 0;  // a power of two; the allocation has extra room for Ring::at()
   };
 
   // At least `size` bytes, or an empty block if that would break the budget or there is no memory.
-  Block take(std::size_t size);
-  void give(Block block);
+  Block acquire(std::size_t size);
+  void release(Block block);
 
  private:
   std::vector<Block> spares_;  // by rising size
   std::size_t lent_ = 0;
 };
 
-// Addressed by offsets in the stream.
+// A growable ring buffer, addressed by stream offset.
 class Ring {
  public:
-  explicit Ring(Store& store) : store_(store) {}
+  explicit Ring(BlockPool& pool) : pool_(pool) {}
   Ring(const Ring&) = delete;
   Ring& operator=(const Ring&) = delete;
   ~Ring() { release(); }
 
-  // Makes room for the bytes from `begin` to `end`, if the store allows. What is there from `begin` on stays.
+  // Makes room for the bytes from `begin` to `end`, if the pool allows. Existing bytes from `begin` on are kept.
   bool cover(std::uint64_t begin, std::uint64_t end) { return end - begin <= block_.size || grow(begin, end); }
   void release();
 
-  // Where a record of up to a frame's size can be written in one piece. wrap() then puts it in its place.
+  // A record of up to a frame's size can be written here contiguously, even past the ring's end. wrap() then moves the
+  // overhang to the start.
   std::byte* at(std::uint64_t offset) const { return block_.bytes.get() + index(offset); }
   void wrap(std::uint64_t offset, std::size_t size) {
     if (const std::size_t end = index(offset) + size; end > block_.size) [[unlikely]] {
@@ -59,8 +61,8 @@ class Ring {
   std::size_t index(std::uint64_t offset) const { return (offset - origin_) & (block_.size - 1); }
   bool grow(std::uint64_t begin, std::uint64_t end);
 
-  Store& store_;
-  Store::Block block_;
+  BlockPool& pool_;
+  BlockPool::Block block_;
   std::uint64_t origin_ = 0;  // an offset that lies at the block's start
 };
 

@@ -1,4 +1,5 @@
-// The sending half of a channel: it queues records, cuts the stream into packets, and repeats what was lost.
+// The sending half of a connection. It queues records, splits the byte stream into packets, and retransmits lost ones.
+// It owns the bytes that are not yet acknowledged, and does no I/O.
 #pragma once
 
 #include <deque>
@@ -20,9 +21,9 @@ class Sender {
     bool urgent;
   };
 
-  // It gives up on a peer that has acknowledged nothing for `patience`.
-  Sender(Store& store, Duration patience) : ring_(store), patience_(patience) {}
-  // The peer keeps up to `window` bytes, and a packet carries up to `body`.
+  // It gives up on a peer that has acknowledged nothing for `peer_timeout`.
+  Sender(BlockPool& pool, Duration peer_timeout) : ring_(pool), peer_timeout_(peer_timeout) {}
+  // `window` is the peer's receive window, and `body` the largest payload of a packet.
   void open(std::size_t window, std::size_t body);
 
   // As in Channel.
@@ -37,29 +38,29 @@ class Sender {
   // Whether next() has something.
   bool ready() const;
   // What the packet with this number should carry, up to `most` bytes.
-  std::optional<Slice> next(std::size_t most, std::uint64_t number, Time now);
+  std::optional<Slice> next(std::size_t max_size, std::uint64_t number, Time now);
   std::array<Span, 2> bytes(const Slice& slice) const { return ring_.pieces(slice.offset, slice.size); }
 
-  // Takes the acknowledgement that every packet carries. False if it speaks of bytes that were never sent.
-  bool acknowledge(const Packet& packet, std::uint64_t next_number, Time now);
-  bool answered() const { return echo_ != 0; }
+  // Processes the acknowledgement that every packet carries. False if it covers bytes or packets that were never sent.
+  bool on_ack(const Packet& packet, std::uint64_t next_number, Time now);
+  bool has_ack() const { return largest_acked_ != 0; }
 
-  // Starts the timeout, if anything is queued and it is not running.
-  void await_answer(Time now);
+  // Starts the retransmission timer, if there is unacknowledged data and it is not running.
+  void start_timer(Time now);
   Time deadline() const { return deadline_; }
-  enum class Remedy : std::uint8_t { resend, ping, give_up };
+  enum class TimeoutAction : std::uint8_t { resend, ping, give_up };
   // Call it when the deadline has come.
-  Remedy expire(Time now);
+  TimeoutAction on_timeout(Time now);
 
  private:
-  enum class State : std::uint8_t { flying, lost, arrived };
+  enum class State : std::uint8_t { in_flight, lost, acked };
   struct Segment {
     std::uint64_t offset;
-    std::uint64_t number;  // of the packet that carried it last,
-    Time sent;             // and when
+    std::uint64_t number;  // of the last packet that carried it
+    Time sent;             // when that packet was sent
     std::uint32_t size;
     State state;
-    bool repeated;
+    bool retransmitted;
 
     std::uint64_t end() const { return offset + size; }
   };
@@ -67,12 +68,12 @@ class Sender {
   std::size_t room() const { return unsent() >= max_unsent_ ? 0 : window_ - (end_ - acked_); }
   Duration timeout() const;
   void set_state(Segment& segment, State state);
-  Segment& next_lost(std::size_t most);
-  void note_arrival(Segment& segment, Time now);
-  void judge_gaps(const Packet& packet, std::uint64_t received, std::uint64_t echo, std::uint64_t next_number,
-                  Time now);
+  Segment& next_lost(std::size_t max_size);
+  void mark_acked(Segment& segment, Time now);
+  void detect_losses(const Packet& packet, std::uint64_t received, std::uint64_t echo, std::uint64_t next_number,
+                     Time now);
 
-  // Offsets in the stream: acked_ <= sent_ <= end_, and sent_ <= limit_.
+  // Offsets in the stream: acked_ <= sent_ <= end_. The peer's flow control keeps sent_ <= limit_.
   std::uint64_t acked_ = 0;
   std::uint64_t sent_ = 0;
   std::uint64_t end_ = 0;
@@ -82,19 +83,19 @@ class Sender {
   Ring ring_;
 
   std::deque<Segment> segments_;  // from acked_ to sent_
-  std::size_t flying_ = 0;
+  std::size_t in_flight_ = 0;
   std::size_t lost_ = 0;
-  std::size_t arrivals_ = 0;    // counted during acknowledge()
-  std::size_t first_lost_ = 0;  // no segment before this index is lost
-  std::uint64_t echo_ = 0;
-  bool forced_ = false;  // a timeout lets one packet pass the congestion window
+  std::size_t newly_acked_ = 0;  // counted during acknowledge()
+  std::size_t first_lost_ = 0;   // no segment before this index is lost
+  std::uint64_t largest_acked_ = 0;
+  bool probe_due_ = false;  // after a timeout, one packet may exceed the congestion window
 
-  RoundTrip round_trip_;
-  Congestion congestion_;
+  RttEstimator rtt_;
+  CongestionControl congestion_;
   Time deadline_ = never;
   unsigned backoff_ = 0;
-  Duration patience_;
-  Duration waited_{};  // the sum of the timeouts since the last answer; a pause of this process does not count
+  Duration peer_timeout_;
+  Duration waited_{};  // sum of the timeouts since the last ack, so time spent suspended does not count
 };
 
 }  // namespace weft::datagram

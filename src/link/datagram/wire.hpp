@@ -1,6 +1,5 @@
-// The thinner seam under the datagram links. A wire moves packets, and may lose, repeat, delay or reorder them.
-//
-// As in link.hpp, only setting up may throw.
+// The interface under the datagram links. A wire only moves packets, and may lose, duplicate, delay or reorder them. As
+// in link.hpp, only setup may throw.
 #pragma once
 
 #include <memory>
@@ -11,14 +10,15 @@
 
 namespace weft::datagram {
 
-// Packets that lie end to end, each `stride` bytes long except perhaps the last.
-struct Train {
-  static constexpr std::size_t max_bytes = 65'504;  // what one call of UDP takes, rounded down to the grain
+// Consecutive packets in one buffer, as for UDP GSO. Each is `stride` bytes long, except perhaps the last.
+struct PacketBatch {
+  static constexpr std::size_t max_bytes = 65'504;  // the largest UDP payload, rounded down to the alignment
   static constexpr std::size_t max_packets = 64;
 
   ConstSpan bytes;
   std::size_t stride;
-  ConstSpan tail;  // the rest of a single packet, to save a copy; empty unless that is longer than half of max_bytes
+  // The rest of a single packet, left in place to save a copy. Used only for packets over half of max_bytes.
+  ConstSpan tail;
 
   template <class Call>
   void for_each(Call call) const {
@@ -28,10 +28,10 @@ struct Train {
   }
 };
 
-// The way to one peer. Each end calls offer(), then accept() with what the other wrote.
+// The path to one peer. Each end calls offer(), then accept() with what the other wrote.
 class Route {
  public:
-  static constexpr std::size_t least_mtu = 120;
+  static constexpr std::size_t min_mtu = 120;
 
   Route() = default;
   Route(const Route&) = delete;
@@ -40,30 +40,31 @@ class Route {
 
   virtual void offer(Writer& ours) = 0;
   virtual void accept(Reader& theirs) = 0;
-  // How many bytes this end can take in while its worker is not looking.
+  // How many bytes this end can buffer between polls.
   virtual std::size_t capacity() const = 0;
 
-  // The longest packet, from accept() on. It may shrink, but not below least_mtu.
+  // The longest packet, from accept() on. It may shrink, but not below min_mtu.
   virtual std::size_t mtu() const = 0;
-  // How many packets the next send() may have. After 0, an armed wire wakes its sleeper when that changes.
+  // How many packets the next send() may have. After a 0, an armed wire wakes the worker when there is room.
   virtual std::size_t room() = 0;
-  // What was taken should leave even if the route is destroyed straight afterwards.
-  virtual void send(const Train& train) = 0;
+  // The packets should be sent even if the route is destroyed straight afterwards.
+  virtual void send(const PacketBatch& packets) = 0;
 };
 
-// Where a wire delivers, from inside Wire::poll(). These calls may send, but destroy no route.
-class Inbox {
+// Receives a wire's input, from inside Wire::poll(). It may send, but must not destroy a route.
+class PacketSink {
  public:
-  // The bytes are as in a Train, and may be overwritten. False asks the wire to leave the rest for its next poll.
+  // `bytes` is laid out as in a PacketBatch, and may be overwritten. Returning false asks the wire to keep further
+  // input for its next poll.
   virtual bool on_packets(Span bytes, std::size_t stride) = 0;
-  // A packet that began with these bytes found nobody at its address, and all that came before has been delivered.
+  // The packet that began with these bytes was refused (ICMP port unreachable). All earlier input has been delivered.
   virtual void on_refused(ConstSpan packet) = 0;
 
  protected:
-  ~Inbox() = default;
+  ~PacketSink() = default;
 };
 
-// The members mean what those of Link mean. It outlives its routes.
+// One worker's packet transport. Its members work like those of Link. It outlives its routes.
 class Wire {
  public:
   Wire() = default;
@@ -72,8 +73,8 @@ class Wire {
   virtual ~Wire() = default;
 
   virtual std::unique_ptr<Route> open(const HandshakeInfo& handshake) = 0;
-  virtual std::size_t poll(Inbox& inbox) = 0;
-  // Optional, during Inbox::on_packets(): sends one packet to where those came from.
+  virtual std::size_t poll(PacketSink& sink) = 0;
+  // Optional, during PacketSink::on_packets(): sends one packet back to the source of those packets.
   virtual void answer(ConstSpan /*packet*/) {}
   virtual void arm() {}
   virtual void disarm() {}

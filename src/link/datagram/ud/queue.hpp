@@ -1,4 +1,4 @@
-// A verbs queue pair for unreliable datagrams, with its registered buffers and its completions.
+// Owns one UD queue pair, its two completion queues and its registered buffers. It borrows the port.
 #pragma once
 
 #include <array>
@@ -9,11 +9,11 @@
 
 namespace weft::datagram {
 
-// Whom a datagram is for. The handle belongs to the port.
+// The destination of a datagram. The address handle belongs to the port.
 struct UdTarget {
   ibv_ah* handle = nullptr;
-  std::uint32_t number = 0;
-  std::uint32_t key = 0;
+  std::uint32_t qpn = 0;
+  std::uint32_t qkey = 0;
 };
 
 class UdQueue {
@@ -26,13 +26,13 @@ class UdQueue {
   UdQueue& operator=(const UdQueue&) = delete;
   ~UdQueue();
 
-  std::uint32_t number() const { return pair_->qp_num; }
-  std::uint32_t key() const { return key_; }
+  std::uint32_t qpn() const { return qp_->qp_num; }
+  std::uint32_t qkey() const { return qkey_; }
   std::size_t mtu() const { return mtu_; }
 
   std::size_t room();
-  void send(const UdTarget& target, const Train& train);
-  std::size_t poll(Inbox& inbox);
+  void send(const UdTarget& target, const PacketBatch& packets);
+  std::size_t poll(PacketSink& sink);
   void arm();
   void disarm() { armed_ = false; }
 
@@ -40,29 +40,29 @@ class UdQueue {
   static constexpr std::size_t batch = 16;
 
   std::byte* slot(std::size_t index) const { return buffers_.data() + index * slot_size_; }
-  void bring_up();
+  void move_to_rts();
   int post_receives(std::span<const std::uint64_t> slots);
   void reap_sends();
-  void on_notice();
-  void complain(std::string_view what, std::string_view why);
+  void on_cq_event();
+  void warn_once(std::string_view what, std::string_view why);
 
   const Log& log_;
   rdma::Port& port_;
-  std::uint32_t key_;
+  std::uint32_t qkey_;
   std::size_t mtu_;
   std::size_t slot_size_;
   Mapping buffers_;  // the slots for receiving, then a ring of those for sending
   rdma::Owned<ibv_mr> region_;
-  rdma::Owned<ibv_comp_channel> notices_;
-  rdma::Owned<ibv_cq> sends_;
-  rdma::Owned<ibv_cq> receives_;
-  rdma::Owned<ibv_qp> pair_;
+  rdma::Owned<ibv_comp_channel> comp_channel_;
+  rdma::Owned<ibv_cq> send_cq_;
+  rdma::Owned<ibv_cq> receive_cq_;
+  rdma::Owned<ibv_qp> qp_;
   Watch watch_;
   std::uint32_t max_inline_ = 0;
-  std::uint64_t posted_ = 0;  // sends so far,
-  std::uint64_t reaped_ = 0;  // and how many of their slots are free again
+  std::uint64_t posted_ = 0;  // sends posted so far
+  std::uint64_t reaped_ = 0;  // how many of them have completed, which frees their slots
   bool armed_ = false;
-  bool complained_ = false;
+  bool warned_ = false;
 };
 
 }  // namespace weft::datagram

@@ -13,13 +13,13 @@ class UdRoute final : public Route {
   UdRoute(rdma::Port& port, UdQueue& queue, bool passive) : port_(port), queue_(queue), passive_(passive) {}
 
   void offer(Writer& ours) override {
-    ours.put(queue_.number()).put(queue_.key());
+    ours.put(queue_.qpn()).put(queue_.qkey());
     rdma::pack_addresses(port_.plan().sources, ours);
   }
 
   void accept(Reader& theirs) override {
-    target_.number = theirs.get<std::uint32_t>();
-    target_.key = theirs.get<std::uint32_t>();
+    target_.qpn = theirs.get<std::uint32_t>();
+    target_.qkey = theirs.get<std::uint32_t>();
     const rdma::Route route = port_.route_to(rdma::unpack_addresses(theirs));
     target_.handle = port_.handle(route, 0, passive_);
     mtu_ = std::min(rdma::bytes_in(route.mtu()), queue_.mtu());
@@ -28,7 +28,7 @@ class UdRoute final : public Route {
   std::size_t capacity() const override { return UdQueue::receive_depth / 2 * queue_.mtu(); }
   std::size_t mtu() const override { return mtu_; }
   std::size_t room() override { return queue_.room(); }
-  void send(const Train& train) override { queue_.send(target_, train); }
+  void send(const PacketBatch& packets) override { queue_.send(target_, packets); }
 
  private:
   rdma::Port& port_;
@@ -52,7 +52,7 @@ class UdWire final : public Wire {
   std::unique_ptr<Route> open(const HandshakeInfo& handshake) override {
     return std::make_unique<UdRoute>(*port_, queue_, !handshake.dialled);
   }
-  std::size_t poll(Inbox& inbox) override { return queue_.poll(inbox); }
+  std::size_t poll(PacketSink& sink) override { return queue_.poll(sink); }
   void arm() override { queue_.arm(); }
   void disarm() override { queue_.disarm(); }
 

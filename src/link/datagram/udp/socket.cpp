@@ -1,3 +1,4 @@
+// Implements UdpSocket.
 #include "link/datagram/udp/socket.hpp"
 
 #include <linux/errqueue.h>
@@ -14,10 +15,11 @@ namespace {
 
 constexpr int buffer_size = 4 << 20;    // asked for; the kernel grants at most net.core.rmem_max and wmem_max
 constexpr std::size_t safe_mtu = 1232;  // what every IPv6 path carries
-constexpr std::size_t max_batch = 32;   // datagrams in one poll,
-constexpr std::size_t max_batch_bytes = 2 * Train::max_bytes;
+constexpr std::size_t max_batch = 32;   // datagrams in one poll
+constexpr std::size_t max_batch_bytes = 2 * PacketBatch::max_bytes;
 constexpr std::size_t max_refused = 64;
-// Being in an epoll set slows each delivery, but leaving it is a system call: it is left after this many datagrams.
+// Being in an epoll set slows each delivery, but leaving it costs a system call. So the socket leaves only after this
+// many datagrams without a sleep.
 constexpr unsigned reads_before_unwatching = 16;
 
 template <class T>
@@ -40,7 +42,7 @@ UdpSocket::UdpSocket(const LinkContext& context, const SocketAddress& local)
       fd_(open_socket(local.family(), SOCK_DGRAM)),
       watch_(context.reactor, fd_.get(), EPOLLIN,
              [this](std::uint32_t events) { has_errors_ = has_errors_ || (events & EPOLLERR) != 0; }),
-      segments_(context.settings.flag("udp_offload") && try_option(fd_.get(), SOL_UDP, UDP_SEGMENT, 0)) {
+      gso_(context.settings.flag("udp_offload") && try_option(fd_.get(), SOL_UDP, UDP_SEGMENT, 0)) {
   const int fd = fd_.get();
   const bool v4 = local.family() == AF_INET;
   const int level = v4 ? IPPROTO_IP : IPPROTO_IPV6;
@@ -58,30 +60,30 @@ UdpSocket::UdpSocket(const LinkContext& context, const SocketAddress& local)
   local_ = SocketAddress::local_end(fd);
 }
 
-// Only a connected socket can be asked.
+// The kernel reports the path MTU only for a connected socket, so this connects a temporary one.
 std::size_t UdpSocket::path_mtu(const SocketAddress& remote) const {
-  const Fd ruler([&] { return socket(remote.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  const Fd probe([&] { return socket(remote.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
   const SocketAddress from = local_.with_port(0);
-  if (!ruler || bind(ruler.get(), from.raw(), from.raw_size()) != 0 ||
-      connect(ruler.get(), remote.raw(), remote.raw_size()) != 0) {
+  if (!probe || bind(probe.get(), from.raw(), from.raw_size()) != 0 ||
+      connect(probe.get(), remote.raw(), remote.raw_size()) != 0) {
     return safe_mtu;
   }
   const bool v4 = remote.family() == AF_INET;
-  const int mtu = option_value(ruler.get(), v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_MTU : IPV6_MTU);
+  const int mtu = option_value(probe.get(), v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_MTU : IPV6_MTU);
   const int payload = mtu - (v4 ? 20 : 40) - static_cast<int>(sizeof(udphdr));
-  return payload >= static_cast<int>(Route::least_mtu) ? static_cast<std::size_t>(payload) : safe_mtu;
+  return payload >= static_cast<int>(Route::min_mtu) ? static_cast<std::size_t>(payload) : safe_mtu;
 }
 
 // Returns 0 or the errno. As in the tcp link, syscall() avoids libc's cancellation points.
-int UdpSocket::send_once(const SocketAddress& remote, const Train& train) {
-  const bool single = train.bytes.size() <= train.stride;
-  if (single && train.tail.empty()) {
+int UdpSocket::send_once(const SocketAddress& remote, const PacketBatch& packets) {
+  const bool single = packets.bytes.size() <= packets.stride;
+  if (single && packets.tail.empty()) {
     const long sent =
-        syscall(SYS_sendto, fd_.get(), train.bytes.data(), train.bytes.size(), 0, remote.raw(), remote.raw_size());
+        syscall(SYS_sendto, fd_.get(), packets.bytes.data(), packets.bytes.size(), 0, remote.raw(), remote.raw_size());
     return sent < 0 ? errno : 0;
   }
-  std::array<iovec, 2> pieces{{{const_cast<std::byte*>(train.bytes.data()), train.bytes.size()},
-                               {const_cast<std::byte*>(train.tail.data()), train.tail.size()}}};
+  std::array<iovec, 2> pieces{{{const_cast<std::byte*>(packets.bytes.data()), packets.bytes.size()},
+                               {const_cast<std::byte*>(packets.tail.data()), packets.tail.size()}}};
   msghdr message{.msg_name = const_cast<sockaddr*>(remote.raw()),
                  .msg_namelen = remote.raw_size(),
                  .msg_iov = pieces.data(),
@@ -89,56 +91,57 @@ int UdpSocket::send_once(const SocketAddress& remote, const Train& train) {
   Control<std::uint16_t> control{};
   if (!single) {
     control[0] = {.cmsg_len = CMSG_LEN(sizeof(std::uint16_t)), .cmsg_level = SOL_UDP, .cmsg_type = UDP_SEGMENT};
-    store(reinterpret_cast<std::byte*>(&control[1]), static_cast<std::uint16_t>(train.stride));
+    store(reinterpret_cast<std::byte*>(&control[1]), static_cast<std::uint16_t>(packets.stride));
     message.msg_control = control.data();
     message.msg_controllen = CMSG_SPACE(sizeof(std::uint16_t));
   }
   return syscall(SYS_sendmsg, fd_.get(), &message, 0) < 0 ? errno : 0;
 }
 
-int UdpSocket::send_somehow(const SocketAddress& remote, const Train& train) {
-  const bool single = train.bytes.size() <= train.stride;
+int UdpSocket::send_with_fallback(const SocketAddress& remote, const PacketBatch& packets) {
+  const bool single = packets.bytes.size() <= packets.stride;
   int error = 0;
-  if (single || segments_) {
-    error = send_once(remote, train);
-    // A call also fails, once, with what ICMP last said about any peer. EPERM and ENOBUFS are drops on this host.
+  if (single || gso_) {
+    error = send_once(remote, packets);
+    // A send also fails, once, with a pending ICMP error about any peer, so retry. EPERM and ENOBUFS mean that this
+    // host dropped the packet.
     if (error != 0 && error != EAGAIN && error != EPERM && error != ENOBUFS) {
       has_errors_ = true;
-      error = send_once(remote, train);
+      error = send_once(remote, packets);
     }
-    // A device or tunnel that cannot segment gives EIO. Some kernels give EINVAL for EMSGSIZE, which a single
-    // packet then shows.
+    // A device or tunnel without GSO gives EIO. Some kernels give EINVAL in place of EMSGSIZE; sending the packets
+    // singly reveals that.
     if (single || (error != EIO && error != EINVAL)) return error;
     if (error == EIO) {
-      segments_ = false;
+      gso_ = false;
       log_.info("udp: the route to {} has no segmentation offload; sending packets singly", remote.str());
     }
   }
   error = 0;
-  train.for_each([&](ConstSpan packet) {
-    if (error != EAGAIN && error != EMSGSIZE) error = send_somehow(remote, {packet, packet.size(), {}});
+  packets.for_each([&](ConstSpan packet) {
+    if (error != EAGAIN && error != EMSGSIZE) error = send_with_fallback(remote, {packet, packet.size(), {}});
   });
   return error;
 }
 
-bool UdpSocket::send(const SocketAddress& remote, const Train& train) {
-  const int error = send_somehow(remote, train);
+bool UdpSocket::send(const SocketAddress& remote, const PacketBatch& packets) {
+  const int error = send_with_fallback(remote, packets);
   if (error == EAGAIN) {
-    stalled_ = {remote, Writer().raw(train.bytes).raw(train.tail).take(), train.stride};
+    stalled_ = {remote, Writer().raw(packets.bytes).raw(packets.tail).take(), packets.stride};
     if (armed_) arm();
   }
   return error != EMSGSIZE;  // anything else is a loss
 }
 
 bool UdpSocket::send_stalled() {
-  if (send_somehow(stalled_.remote, {stalled_.bytes, stalled_.stride, {}}) == EAGAIN) return false;
+  if (send_with_fallback(stalled_.remote, {stalled_.bytes, stalled_.stride, {}}) == EAGAIN) return false;
   stalled_ = {};
   watch_.set(EPOLLIN);
   return true;
 }
 
 void UdpSocket::answer(ConstSpan packet) {
-  send_somehow(SocketAddress(reinterpret_cast<const sockaddr*>(&origin_)), {packet, packet.size(), {}});
+  send_with_fallback(SocketAddress(reinterpret_cast<const sockaddr*>(&origin_)), {packet, packet.size(), {}});
 }
 
 void UdpSocket::arm() {
@@ -183,18 +186,18 @@ std::size_t UdpSocket::collect_errors() {
   return count;
 }
 
-std::size_t UdpSocket::poll(Inbox& inbox, Span buffer) {
+std::size_t UdpSocket::poll(PacketSink& sink, Span buffer) {
   std::size_t work = !stalled_.bytes.empty() && send_stalled() ? 1 : 0;
   if (has_errors_) work += collect_errors();
-  // After an empty poll one datagram is enough: looking for a second would delay the answer to the first.
-  const std::size_t most = std::exchange(batch_, max_batch);
+  // After an empty poll, read only one datagram: looking for a second would delay the reply to the first.
+  const std::size_t most = std::exchange(read_limit_, max_batch);
   for (std::size_t count = 0, bytes = 0; count < most && bytes < max_batch_bytes; ++count) {
     std::size_t stride = 0;
     const ssize_t size = receive(buffer, stride);
     if (size < 0 && errno == EAGAIN) {
-      batch_ = 1;
-      // Only now has everything been read that a peer sent before it vanished.
-      for (const Buffer& start : refused_) inbox.on_refused(start);
+      read_limit_ = 1;
+      // Report refusals only now, when everything that the peer sent before it went away has been read.
+      for (const Buffer& start : refused_) sink.on_refused(start);
       work += refused_.size();
       refused_.clear();
       break;
@@ -206,7 +209,7 @@ std::size_t UdpSocket::poll(Inbox& inbox, Span buffer) {
     }
     if (!armed_ && ++unarmed_reads_ % reads_before_unwatching == 0) watch_.set(0);
     bytes += static_cast<std::size_t>(size);
-    if (!inbox.on_packets(buffer.first(static_cast<std::size_t>(size)), stride)) break;
+    if (!sink.on_packets(buffer.first(static_cast<std::size_t>(size)), stride)) break;
   }
   return work;
 }

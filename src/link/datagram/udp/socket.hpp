@@ -1,4 +1,4 @@
-// A UDP socket that is shared by all peers who met this worker at one of its addresses.
+// Owns one UDP socket, shared by all peers whose handshake used its local address. It handles GSO, GRO and ICMP errors.
 #pragma once
 
 #include <vector>
@@ -19,23 +19,23 @@ class UdpSocket {
 
   bool writable() { return stalled_.bytes.empty() || send_stalled(); }
   // Call it only when writable. False if the packets were too long for the path.
-  bool send(const SocketAddress& remote, const Train& train);
+  bool send(const SocketAddress& remote, const PacketBatch& packets);
 
-  std::size_t poll(Inbox& inbox, Span buffer);
+  std::size_t poll(PacketSink& sink, Span buffer);
   void answer(ConstSpan packet);
   void arm();
   void disarm() { armed_ = false; }
 
  private:
-  // What the kernel had no room for.
+  // A batch that got EAGAIN, kept until the socket is writable.
   struct Stalled {
     SocketAddress remote;
     Buffer bytes;
     std::size_t stride = 0;
   };
 
-  int send_once(const SocketAddress& remote, const Train& train);
-  int send_somehow(const SocketAddress& remote, const Train& train);
+  int send_once(const SocketAddress& remote, const PacketBatch& packets);
+  int send_with_fallback(const SocketAddress& remote, const PacketBatch& packets);
   bool send_stalled();
   ssize_t receive(Span buffer, std::size_t& stride);
   std::size_t collect_errors();
@@ -45,14 +45,14 @@ class UdpSocket {
   Watch watch_;
   SocketAddress local_;
   std::size_t capacity_ = 0;
-  bool segments_;  // the kernel cuts a train into packets
+  bool gso_;  // the kernel splits a batch into packets (UDP_SEGMENT)
   bool armed_ = false;
   bool has_errors_ = false;
   unsigned unarmed_reads_ = 0;
-  std::size_t batch_ = 1;
+  std::size_t read_limit_ = 1;
   sockaddr_in6 origin_{};  // of the latest datagram
   Stalled stalled_;
-  std::vector<Buffer> refused_;  // the starts of packets that ICMP sent back
+  std::vector<Buffer> refused_;  // headers of packets that drew "port unreachable"
 };
 
 }  // namespace weft::datagram

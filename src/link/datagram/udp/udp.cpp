@@ -1,4 +1,5 @@
-// The udp link: packets go between the two addresses at which the handshake succeeded.
+// The udp link: a Wire that owns one UdpSocket for each local address in use. Packets go between the two addresses of
+// the handshake.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -22,15 +23,15 @@ class UdpRoute final : public Route {
   void accept(Reader& theirs) override {
     remote_ = remote_.with_port(theirs.get<std::uint16_t>());
     mtu_ = std::min<std::size_t>(mtu_, theirs.get<std::uint16_t>());
-    if (mtu_ < least_mtu) fail(Errc::peer_failed, "it offers an MTU of {} bytes", mtu_);
+    if (mtu_ < min_mtu) fail(Errc::peer_failed, "it offers an MTU of {} bytes", mtu_);
   }
 
   std::size_t capacity() const override { return socket_.capacity(); }
   std::size_t mtu() const override { return mtu_; }
-  std::size_t room() override { return socket_.writable() ? Train::max_packets : 0; }
+  std::size_t room() override { return socket_.writable() ? PacketBatch::max_packets : 0; }
 
-  void send(const Train& train) override {
-    if (!socket_.send(remote_, train)) mtu_ = std::min(mtu_, socket_.path_mtu(remote_));
+  void send(const PacketBatch& packets) override {
+    if (!socket_.send(remote_, packets)) mtu_ = std::min(mtu_, socket_.path_mtu(remote_));
   }
 
  private:
@@ -39,7 +40,7 @@ class UdpRoute final : public Route {
   std::size_t mtu_;
 };
 
-// The port of the `listen` setting, or 0. Whoever opened it in a firewall need not learn a second number.
+// The port of the `listen` setting, or 0. Using the same number for UDP keeps firewall rules simple.
 std::uint16_t listening_port(std::string_view listen) {
   std::uint16_t port = 0;
   std::from_chars(listen.data() + (listen.rfind(':') + 1), listen.data() + listen.size(), port);
@@ -54,11 +55,11 @@ class UdpWire final : public Wire {
     return std::make_unique<UdpRoute>(socket_at(handshake.local), handshake.remote, max_mtu());
   }
 
-  std::size_t poll(Inbox& inbox) override {
+  std::size_t poll(PacketSink& sink) override {
     std::size_t work = 0;
     for (UdpSocket& socket : sockets_) {
       reading_ = &socket;
-      work += socket.poll(inbox, buffer_);
+      work += socket.poll(sink, buffer_);
     }
     return work;
   }
@@ -79,7 +80,9 @@ class UdpWire final : public Wire {
   }
 
  private:
-  std::size_t max_mtu() const { return std::min<std::size_t>(context_.settings.number("udp_mtu"), Train::max_bytes); }
+  std::size_t max_mtu() const {
+    return std::min<std::size_t>(context_.settings.number("udp_mtu"), PacketBatch::max_bytes);
+  }
 
   UdpSocket& socket_at(const SocketAddress& local) {
     for (UdpSocket& socket : sockets_) {
@@ -89,7 +92,7 @@ class UdpWire final : public Wire {
   }
 
   LinkContext context_;
-  std::list<UdpSocket> sockets_;  // one for each local address that has met a peer
+  std::list<UdpSocket> sockets_;  // one for each local address that a handshake has used
   UdpSocket* reading_ = nullptr;
   Buffer buffer_ = Buffer(1 << 16);
 };

@@ -1,3 +1,4 @@
+// Implements api.hpp: loads libugni, and reads the credentials from the environment.
 #include "link/datagram/ugni/api.hpp"
 
 #include <dlfcn.h>

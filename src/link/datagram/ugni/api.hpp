@@ -9,7 +9,7 @@ namespace weft::ugni {
 
 struct Domain;
 struct Nic;
-struct SocketAddress;
+struct Endpoint;
 
 // The values of this enum and the next are libugni's.
 enum class Result : std::uint32_t {
@@ -44,8 +44,8 @@ inline constexpr std::uint32_t nearest_device = 0xffff'ffff;
 // Partial copy on fork, errors do not kill the process, fast datagram polling, shared FMA with a small window.
 inline constexpr std::uint32_t domain_modes = 0x4 | 0x8 | 0x20 | 0x2'0000 | 0x20'0000;
 
-// Each member is the function whose name is GNI_ and its own. None is taken to be safe beside another, except
-// PostdataProbeWaitById.
+// Each member is the libugni function of that name with the prefix GNI_. Only PostdataProbeWaitById is assumed to be
+// safe to call concurrently with the others.
 struct Api {
   // Throws Error. The library stays loaded.
   explicit Api(const std::string& path);
@@ -53,18 +53,17 @@ struct Api {
   Result (*CdmCreate)(std::uint32_t instance, std::uint8_t ptag, std::uint32_t cookie, std::uint32_t modes, Domain**);
   Result (*CdmAttach)(Domain*, std::uint32_t device, std::uint32_t* address, Nic**);
   Result (*CdmDestroy)(Domain*);
-  Result (*EpCreate)(Nic*, void* completion_queue, SocketAddress**);
-  Result (*EpBind)(SocketAddress*, std::uint32_t address, std::uint32_t instance);
-  Result (*EpDestroy)(SocketAddress*);
-  Result (*EpPostDataWId)(SocketAddress*, void* out, std::uint16_t length, void* in, std::uint16_t size,
-                          std::uint64_t id);
+  Result (*EpCreate)(Nic*, void* completion_queue, Endpoint**);
+  Result (*EpBind)(Endpoint*, std::uint32_t address, std::uint32_t instance);
+  Result (*EpDestroy)(Endpoint*);
+  Result (*EpPostDataWId)(Endpoint*, void* out, std::uint16_t length, void* in, std::uint16_t size, std::uint64_t id);
   Result (*PostDataProbeById)(Nic*, std::uint64_t* id);
   Result (*PostdataProbeWaitById)(Nic*, std::uint32_t milliseconds, std::uint64_t* id);
-  Result (*EpPostDataTestById)(SocketAddress*, std::uint64_t id, PostState*, std::uint32_t* address,
+  Result (*EpPostDataTestById)(Endpoint*, std::uint64_t id, PostState*, std::uint32_t* address,
                                std::uint32_t* instance);
-  Result (*EpPostDataWaitById)(SocketAddress*, std::uint64_t id, std::uint32_t milliseconds, PostState*,
+  Result (*EpPostDataWaitById)(Endpoint*, std::uint64_t id, std::uint32_t milliseconds, PostState*,
                                std::uint32_t* address, std::uint32_t* instance);
-  Result (*EpPostDataCancelById)(SocketAddress*, std::uint64_t id);
+  Result (*EpPostDataCancelById)(Endpoint*, std::uint64_t id);
 };
 
 // Throws Error that names the call and the result, unless that is success.

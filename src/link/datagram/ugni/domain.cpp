@@ -1,3 +1,4 @@
+// Implements Attachment and PostSlot.
 #include "link/datagram/ugni/domain.hpp"
 
 #include <unistd.h>
@@ -11,7 +12,7 @@ constexpr int attach_tries = 16;
 constexpr std::uint32_t waiter_timeout_ms = 50;  // bounds how long closing waits for the thread
 constexpr std::uint32_t cancel_timeout_ms = 100;
 
-// Unique on a node, short of PID namespaces. A pid has 22 bits; the top bit keeps clear of the ranks that MPI uses.
+// Unique on a node, unless PID namespaces are in use. A pid has 22 bits; the top bit avoids the ids that MPI ranks use.
 std::uint32_t next_instance() {
   constexpr unsigned count_bits = 9;
   static std::atomic<std::uint32_t> count = 0;
@@ -29,8 +30,8 @@ Attachment::Attachment(const std::string& library, Reactor& reactor)
 }
 
 Attachment::~Attachment() {
-  order_ = Order::stop;
-  order_.notify_one();
+  waiter_state_ = WaiterState::stopping;
+  waiter_state_.notify_one();
   waiter_.join();
 }
 
@@ -49,64 +50,71 @@ void Attachment::attach() {
 }
 
 void Attachment::arm() {
-  if (order_.exchange(Order::wait) == Order::rest) order_.notify_one();
+  if (waiter_state_.exchange(WaiterState::probing) == WaiterState::idle) waiter_state_.notify_one();
 }
 
 void Attachment::wait_for_posts() {
-  for (order_.wait(Order::rest); order_ != Order::stop; order_.wait(Order::rest)) {
+  for (waiter_state_.wait(WaiterState::idle); waiter_state_ != WaiterState::stopping;
+       waiter_state_.wait(WaiterState::idle)) {
     std::uint64_t id = 0;
     if (api_.PostdataProbeWaitById(nic_, waiter_timeout_ms, &id) == Result::timeout) continue;
-    // The probe names the same post until it is collected, so there is no use in asking again before the next arm().
-    Order expected = Order::wait;
-    order_.compare_exchange_strong(expected, Order::rest);
+    // The probe reports the same post until it is collected, so stay idle until the next arm().
+    WaiterState expected = WaiterState::probing;
+    waiter_state_.compare_exchange_strong(expected, WaiterState::idle);
     signal_.raise();
   }
 }
 
-Port* Attachment::finished() {
+std::uint64_t Attachment::add_post(PostSlot& slot) {
+  const std::uint64_t id = next_post_++;
+  posts_.emplace(id, &slot);
+  return id;
+}
+
+PostSlot* Attachment::finished() {
   std::uint64_t id = 0;
   if (api_.PostDataProbeById(nic_, &id) != Result::success) return nullptr;
   const auto found = posts_.find(id);
   return found == posts_.end() ? nullptr : found->second;
 }
 
-Port::Port(Attachment& attachment, std::optional<Address> peer)
-    : attachment_(attachment), peer_(peer), endpoint_(nullptr, attachment.api_.EpDestroy) {
-  SocketAddress* endpoint = nullptr;
-  require(attachment.api_.EpCreate(attachment.nic_, nullptr, &endpoint), "EpCreate");
+PostSlot::PostSlot(Attachment& attachment, std::optional<Address> peer)
+    : attachment_(attachment), peer_(peer), endpoint_(nullptr, attachment.api().EpDestroy) {
+  Endpoint* endpoint = nullptr;
+  require(attachment.api().EpCreate(attachment.nic(), nullptr, &endpoint), "EpCreate");
   endpoint_.reset(endpoint);
-  if (peer) require(attachment.api_.EpBind(endpoint, peer->nic, peer->instance), "EpBind");
+  if (peer) require(attachment.api().EpBind(endpoint, peer->nic, peer->instance), "EpBind");
 }
 
-Port::~Port() {
+PostSlot::~PostSlot() {
   if (!busy()) return;
   cancel();
   collect(cancel_timeout_ms);
-  attachment_.posts_.erase(post_);
+  attachment_.remove_post(post_);
 }
 
-Result Port::post(const Datagram& out) try {
+Result PostSlot::post(const Datagram& out) try {
   out_ = out;
   in_.size = 0;
-  const std::uint64_t id = attachment_.next_post_++;
   const auto length = static_cast<std::uint16_t>(sizeof out.size + out.size);
-  // First, since it may fail: a post that nobody collects would hide all later ones from the probe.
-  attachment_.posts_.emplace(id, this);
-  const Result result = attachment_.api_.EpPostDataWId(endpoint_.get(), &out_, length, &in_, sizeof in_, id);
+  // Record the id before posting, since recording may throw. A post that is never collected would hide all later ones
+  // from the probe.
+  const std::uint64_t id = attachment_.add_post(*this);
+  const Result result = attachment_.api().EpPostDataWId(endpoint_.get(), &out_, length, &in_, sizeof in_, id);
   if (result == Result::success) {
     post_ = id;
   } else {
-    attachment_.posts_.erase(id);
+    attachment_.remove_post(id);
   }
   return result;
 } catch (const std::bad_alloc&) {
   return Result::error_nomem;
 }
 
-void Port::cancel() { attachment_.api_.EpPostDataCancelById(endpoint_.get(), post_); }
+void PostSlot::cancel() { attachment_.api().EpPostDataCancelById(endpoint_.get(), post_); }
 
-std::optional<Datagram> Port::collect(std::uint32_t wait_ms) {
-  const Api& api = attachment_.api_;
+std::optional<Datagram> PostSlot::collect(std::uint32_t wait_ms) {
+  const Api& api = attachment_.api();
   PostState state = PostState::error;
   Address from;
   const Result result =
@@ -115,7 +123,7 @@ std::optional<Datagram> Port::collect(std::uint32_t wait_ms) {
   const bool unfinished = result == Result::success ? state == PostState::pending || state == PostState::remote_data
                                                     : result != Result::no_match && result != Result::size_error;
   if (unfinished) return std::nullopt;
-  attachment_.posts_.erase(std::exchange(post_, 0));
+  attachment_.remove_post(std::exchange(post_, 0));
   if (result != Result::success || state != PostState::completed || in_.size == 0) return std::nullopt;
   return in_;
 }

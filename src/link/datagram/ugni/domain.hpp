@@ -1,4 +1,4 @@
-// A process's place on a Gemini or Aries network, and the datagram exchanges that it has posted there.
+// Owners of uGNI objects: the communication domain with its NIC and waiter thread, and endpoints with their posts.
 #pragma once
 
 #include <array>
@@ -31,9 +31,9 @@ struct Datagram {
 };
 static_assert(sizeof(Address) == 8 && sizeof(Datagram) == max_datagram);
 
-class Port;
+class PostSlot;
 
-// One attachment to the NIC. It outlives its ports.
+// A communication domain that is attached to the NIC. It outlives its slots.
 class Attachment {
  public:
   Attachment(const std::string& library, Reactor& reactor);  // throws Error
@@ -44,14 +44,20 @@ class Attachment {
   const Address& address() const { return address_; }
   std::uint32_t cookie() const { return credentials_.cookie; }
 
-  // A port whose exchange has ended and waits to be collected.
-  Port* finished();
+  // A slot whose post has ended and can be collected, or null.
+  PostSlot* finished();
   // Makes the reactor's descriptor readable once finished() has something.
   void arm();
 
- private:
-  friend class Port;
+  // ---- For its slots
 
+  const Api& api() const { return api_; }
+  Nic* nic() const { return nic_; }
+  // Returns a new post id, which finished() maps to `port` until remove_post().
+  std::uint64_t add_post(PostSlot& slot);
+  void remove_post(std::uint64_t id) { posts_.erase(id); }
+
+ private:
   void attach();
   void wait_for_posts();
 
@@ -60,42 +66,42 @@ class Attachment {
   std::unique_ptr<Domain, Result (*)(Domain*)> domain_;
   Nic* nic_ = nullptr;
   Address address_;
-  boost::unordered_flat_map<std::uint64_t, Port*> posts_;
+  boost::unordered_flat_map<std::uint64_t, PostSlot*> posts_;
   std::uint64_t next_post_ = 1;  // ids are never reused
 
   // uGNI has no descriptor to sleep on, so a thread blocks in its probe while the worker sleeps.
-  enum class Order : std::uint8_t { rest, wait, stop };
-  std::atomic<Order> order_ = Order::rest;
+  enum class WaiterState : std::uint8_t { idle, probing, stopping };
+  std::atomic<WaiterState> waiter_state_ = WaiterState::idle;
   Signal signal_;
   Watch watch_;
   std::thread waiter_;
 };
 
-// An endpoint and the buffers of its one post. Without a peer it is a wildcard, which meets anyone.
-class Port {
+// An endpoint and the buffers for one post at a time. Without a peer it is a wildcard, which matches any peer's post.
+class PostSlot {
  public:
-  Port(Attachment& attachment, std::optional<Address> peer);  // throws Error
-  Port(const Port&) = delete;
-  Port& operator=(const Port&) = delete;
-  ~Port();  // cancels and collects
+  PostSlot(Attachment& attachment, std::optional<Address> peer);  // throws Error
+  PostSlot(const PostSlot&) = delete;
+  PostSlot& operator=(const PostSlot&) = delete;
+  ~PostSlot();  // cancels and collects
 
   const std::optional<Address>& peer() const { return peer_; }
   bool busy() const { return post_ != 0; }
   Result post(const Datagram& out);
-  // Asks for the post to end, after which it is still to be collected.
+  // Asks uGNI to end the post. It must still be collected.
   void cancel();
 
-  // Frees the port if its post has ended in any way, and returns the other side's datagram if there is one.
+  // If the post has ended, frees the slot and returns the peer's datagram, if one came.
   std::optional<Datagram> collect(std::uint32_t wait_ms = 0);
 
  private:
   Attachment& attachment_;
   std::optional<Address> peer_;
-  std::uint64_t post_ = 0;
+  std::uint64_t post_ = 0;  // the id of the outstanding post, or 0
   Datagram out_;
   Datagram in_;
-  std::unique_ptr<SocketAddress, Result (*)(SocketAddress*)>
-      endpoint_;  // destroyed before the buffers, should a post remain
+  // Last, so that it is destroyed before the buffers, which an uncollected post may still use.
+  std::unique_ptr<Endpoint, Result (*)(Endpoint*)> endpoint_;
 };
 
 }  // namespace weft::ugni

@@ -1,7 +1,8 @@
-// The ugni link, on the datagram exchanges of Cray's Gemini and Aries. It has only ever run against a stand-in.
+// The ugni link: a Wire on the datagram exchanges of Cray's Gemini and Aries. It owns the attachment, the wildcard
+// posts and a send queue for each peer. It has only ever run against a stand-in.
 //
-// An exchange swaps up to 128 bytes each way between two posts. This end keeps wildcards posted, which offer nothing,
-// and at most one bound post for each peer, which may meet that peer's wildcard or its bound post.
+// An exchange swaps up to 128 bytes each way between two posts. This end keeps wildcards posted, which carry no data,
+// and at most one bound post for each peer, which may match that peer's wildcard or its bound post.
 #include <fmt/core.h>
 
 #include <list>
@@ -17,21 +18,21 @@ namespace {
 
 using ugni::Address;
 using ugni::Datagram;
-using ugni::Port;
+using ugni::PostSlot;
 
 constexpr std::size_t wildcard_count = 64;
 constexpr std::size_t max_queued = 64;  // packets for one peer
 constexpr std::size_t max_batch = 128;  // exchanges in one poll
 constexpr Duration post_timeout = 1s;
 constexpr Duration retry_interval = 1ms;
-constexpr Duration closing_time = 20ms;
-static_assert(Datagram::max_size >= Route::least_mtu);
+constexpr Duration linger = 20ms;
+static_assert(Datagram::max_size >= Route::min_mtu);
 
-// What goes to one address. Channels share it, since only one post to a peer may be in flight.
-struct Outlet : Hook<> {
-  Outlet(ugni::Attachment& attachment, const Address& address) : port(attachment, address) {}
+// The send queue for one address. Connections share it, since only one post to a peer may be in flight.
+struct PeerQueue : Hook<> {
+  PeerQueue(ugni::Attachment& attachment, const Address& address) : slot(attachment, address) {}
 
-  Port port;
+  PostSlot slot;
   std::list<Datagram> queue;
   Time deadline = never;  // of the post
   std::size_t routes = 0;
@@ -48,18 +49,18 @@ class UgniWire final : public Wire {
     }
   }
 
-  // Gives the last packets, which say farewell, a moment to leave.
+  // Waits briefly for the last packets, which include the resets, to be sent.
   ~UgniWire() override {
-    for (const Time end = after(closing_time); !active_.empty() && Clock::now() < end;) {
+    for (const Time end = after(linger); !active_.empty() && Clock::now() < end;) {
       if (exchange(nullptr) == 0) std::this_thread::sleep_for(100us);
     }
   }
 
   std::unique_ptr<Route> open(const HandshakeInfo& handshake) override;
 
-  std::size_t poll(Inbox& inbox) override {
-    const std::size_t work = exchange(&inbox);
-    if (armed_) arm();  // each wake-up is given once
+  std::size_t poll(PacketSink& sink) override {
+    const std::size_t work = exchange(&sink);
+    if (armed_) arm();  // each arm() yields only one wake-up
     return work;
   }
 
@@ -80,99 +81,100 @@ class UgniWire final : public Wire {
   }
 
   const ugni::Attachment& attachment() const { return attachment_; }
-  Outlet& outlet_to(const Address& address) {
-    return outlets_.try_emplace(address, attachment_, address).first->second;
+  PeerQueue& queue_for(const Address& address) {
+    return peers_.try_emplace(address, attachment_, address).first->second;
   }
 
-  // An outlet is active while it has packets or a post, or should be destroyed.
-  void activate(Outlet& outlet) {
-    if (!outlet.is_linked()) active_.push_back(outlet);
+  // A peer is active while it has queued packets or a post, or is waiting to be destroyed.
+  void activate(PeerQueue& peer) {
+    if (!peer.is_linked()) active_.push_back(peer);
   }
 
-  void send(Outlet& outlet, ConstSpan packet) {
-    Datagram& datagram = outlet.queue.emplace_back();
+  void send(PeerQueue& peer, ConstSpan packet) {
+    Datagram& datagram = peer.queue.emplace_back();
     datagram.size = packet.size();
     std::ranges::copy(packet, datagram.bytes.begin());
-    activate(outlet);
-    if (outlet.port.busy()) return;
-    post_next(outlet);
+    activate(peer);
+    if (peer.slot.busy()) return;
+    post_next(peer);
     if (armed_) set_timer();
   }
 
  private:
-  // A shortage is waited out. Any other failure loses the packet.
-  bool post_next(Outlet& outlet) {
-    if (outlet.port.busy() || outlet.queue.empty()) return false;
-    const ugni::Result result = outlet.port.post(outlet.queue.front());
+  // If uGNI is out of resources, the packet stays queued for a retry. Any other failure drops it.
+  bool post_next(PeerQueue& peer) {
+    if (peer.slot.busy() || peer.queue.empty()) return false;
+    const ugni::Result result = peer.slot.post(peer.queue.front());
     if (result == ugni::Result::error_resource || result == ugni::Result::error_nomem) return false;
-    outlet.queue.pop_front();
-    outlet.deadline = after(post_timeout);
+    peer.queue.pop_front();
+    peer.deadline = after(post_timeout);
     return true;
   }
 
   void set_timer() {
-    Time when = unposted_ ? after(retry_interval) : never;
-    for (const Outlet& outlet : active_)
-      when = std::min(when, outlet.port.busy() ? outlet.deadline : after(retry_interval));
+    Time when = repost_due_ ? after(retry_interval) : never;
+    for (const PeerQueue& peer : active_) {
+      when = std::min(when, peer.slot.busy() ? peer.deadline : after(retry_interval));
+    }
     timer_.set(when);
   }
 
-  // Posts what waits, ends what has waited too long, and forgets what is no longer needed.
-  std::size_t tend() {
-    if (std::exchange(unposted_, false)) {
-      for (Port& wildcard : wildcards_) repost(wildcard);
+  // Posts queued packets, cancels posts that have timed out, and destroys peers that no route uses.
+  std::size_t progress_peers() {
+    if (std::exchange(repost_due_, false)) {
+      for (PostSlot& wildcard : wildcards_) repost(wildcard);
     }
     std::size_t work = 0;
     const Time now = active_.empty() ? Time() : Clock::now();
     for (auto next = active_.begin(); next != active_.end();) {
-      Outlet& outlet = *next++;
-      if (post_next(outlet)) ++work;
-      if (outlet.port.busy() && outlet.deadline <= now) {
-        outlet.port.cancel();
-        outlet.deadline = now + post_timeout;
-        outlet.queue.clear();
+      PeerQueue& peer = *next++;
+      if (post_next(peer)) ++work;
+      if (peer.slot.busy() && peer.deadline <= now) {
+        peer.slot.cancel();
+        peer.deadline = now + post_timeout;
+        peer.queue.clear();
         ++work;
       }
-      if (outlet.port.busy() || !outlet.queue.empty()) continue;
-      outlet.unlink();
-      if (outlet.routes == 0) outlets_.erase(Address(*outlet.port.peer()));
+      if (peer.slot.busy() || !peer.queue.empty()) continue;
+      peer.unlink();
+      if (peer.routes == 0) peers_.erase(Address(*peer.slot.peer()));
     }
     return work;
   }
 
-  void repost(Port& wildcard) {
-    if (!wildcard.busy() && wildcard.post({}) != ugni::Result::success) unposted_ = true;
+  void repost(PostSlot& wildcard) {
+    if (!wildcard.busy() && wildcard.post({}) != ugni::Result::success) repost_due_ = true;
   }
 
-  std::size_t exchange(Inbox* inbox) {
+  std::size_t exchange(PacketSink* sink) {
     std::size_t work = 0;
     for (bool more = true; more && work < max_batch;) {
-      Port* const port = attachment_.finished();
-      if (port == nullptr) break;
+      PostSlot* const slot = attachment_.finished();
+      if (slot == nullptr) break;
       ++work;
-      std::optional<Datagram> arrival = port->collect();
-      if (port->peer()) {
-        post_next(outlets_.at(*port->peer()));
+      std::optional<Datagram> arrival = slot->collect();
+      if (slot->peer()) {
+        post_next(peers_.at(*slot->peer()));
       } else {
-        repost(*port);
+        repost(*slot);
       }
-      if (!arrival || inbox == nullptr) continue;
+      if (!arrival || sink == nullptr) continue;
       if (arrival->size > Datagram::max_size) {
         ++context_.drops;
         continue;
       }
-      more = inbox->on_packets(Span(arrival->bytes).first(arrival->size), Datagram::max_size);
+      more = sink->on_packets(Span(arrival->bytes).first(arrival->size), Datagram::max_size);
     }
-    return work + tend();
+    return work + progress_peers();
   }
 
   LinkContext context_;
   ugni::Attachment attachment_;
-  std::list<Port> wildcards_;
-  std::map<Address, Outlet> outlets_;
-  List<Outlet> active_;
+  std::list<PostSlot> wildcards_;
+  std::map<Address, PeerQueue> peers_;
+  List<PeerQueue> active_;
   Timer timer_;
-  bool unposted_ = false;  // a wildcard could not be posted, and is tried again
+  bool repost_due_ = false;  // a wildcard could not be posted, and is tried again
   bool armed_ = false;
 };
 
@@ -180,7 +182,7 @@ class UgniRoute final : public Route {
  public:
   explicit UgniRoute(UgniWire& wire) : wire_(wire) {}
   ~UgniRoute() override {
-    if (outlet_ != nullptr && --outlet_->routes == 0) wire_.activate(*outlet_);
+    if (peer_ != nullptr && --peer_->routes == 0) wire_.activate(*peer_);
   }
 
   void offer(Writer& ours) override { ours.put(wire_.attachment().cookie()).put(wire_.attachment().address()); }
@@ -189,21 +191,21 @@ class UgniRoute final : public Route {
     if (theirs.get<std::uint32_t>() != wire_.attachment().cookie()) {
       fail(Errc::unreachable, "it belongs to another job: its PMI_GNI_COOKIE differs");
     }
-    outlet_ = &wire_.outlet_to(theirs.get<Address>());
-    ++outlet_->routes;
+    peer_ = &wire_.queue_for(theirs.get<Address>());
+    ++peer_->routes;
   }
 
   std::size_t capacity() const override { return wildcard_count * Datagram::max_size; }
   std::size_t mtu() const override { return Datagram::max_size; }
-  std::size_t room() override { return max_queued - outlet_->queue.size(); }
+  std::size_t room() override { return max_queued - peer_->queue.size(); }
 
-  void send(const Train& train) override {
-    train.for_each([&](ConstSpan packet) { wire_.send(*outlet_, packet); });
+  void send(const PacketBatch& packets) override {
+    packets.for_each([&](ConstSpan packet) { wire_.send(*peer_, packet); });
   }
 
  private:
   UgniWire& wire_;
-  Outlet* outlet_ = nullptr;
+  PeerQueue* peer_ = nullptr;
 };
 
 std::unique_ptr<Route> UgniWire::open(const HandshakeInfo& /*handshake*/) { return std::make_unique<UgniRoute>(*this); }

@@ -1,4 +1,5 @@
-#include "link/datagram/seal.hpp"
+// Implements PacketCipher.
+#include "link/datagram/cipher.hpp"
 
 #include <openssl/err.h>
 #include <openssl/evp.h>
@@ -11,7 +12,7 @@
 
 namespace weft::datagram {
 
-Seal::Seal(const Tls::Key& key) : key_(key), context_(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free) {
+PacketCipher::PacketCipher(const Tls::Key& key) : key_(key), context_(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free) {
   const ForkLock no_fork;
   if (!context_ || EVP_CipherInit_ex2(context_.get(), EVP_aes_256_gcm(), nullptr, nullptr, 1, nullptr) != 1) {
     ERR_clear_error();
@@ -19,25 +20,25 @@ Seal::Seal(const Tls::Key& key) : key_(key), context_(EVP_CIPHER_CTX_new(), EVP_
   }
 }
 
-bool Seal::use_key(const Run& run) {
+bool PacketCipher::use_key(const KeyPhase& phase) {
   const ForkLock no_fork;
   std::array<unsigned char, 32> key{};
   const bool ok =
-      HMAC(EVP_sha256(), key_.data(), static_cast<int>(key_.size()), reinterpret_cast<const unsigned char*>(run.data()),
-           sizeof run, key.data(), nullptr) != nullptr &&
+      HMAC(EVP_sha256(), key_.data(), static_cast<int>(key_.size()),
+           reinterpret_cast<const unsigned char*>(phase.data()), sizeof phase, key.data(), nullptr) != nullptr &&
       EVP_CipherInit_ex2(context_.get(), nullptr, key.data(), nullptr, -1, nullptr) == 1;
-  run_ = ok ? std::optional(run) : std::nullopt;
+  phase_ = ok ? std::optional(phase) : std::nullopt;
   return ok;
 }
 
-bool Seal::crypt(Span packet, bool encrypt) {
+bool PacketCipher::crypt(Span packet, bool encrypt) {
   if (packet.size() < sizeof(Header) + tag_size) return false;
   const auto fields = load<Header>(packet.data());
   std::array<unsigned char, 12> nonce{};
   std::memcpy(nonce.data(), &fields.number, sizeof fields.number);
 
-  const Run run{fields.connection, fields.number / packets_per_key};
-  if (run_ != run && !use_key(run)) return false;
+  const KeyPhase phase{fields.connection, fields.number / packets_per_key};
+  if (phase_ != phase && !use_key(phase)) return false;
 
   EVP_CIPHER_CTX* const context = context_.get();
   auto* const header = reinterpret_cast<unsigned char*>(packet.data());
