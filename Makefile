@@ -12,7 +12,7 @@ TEST_PACKAGES := libgtest-dev git file dpkg-dev iproute2 nftables python3 libfab
   hpcc lammps
 LAB_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers
 CLANG_PACKAGES := clang-19 libclang-rt-19-dev llvm-19
-LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19 shellcheck mypy flake8
+LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19 shellcheck mypy flake8 valgrind
 
 # Installs those of the packages $(1) that are missing.
 need = @missing=$$(for package in $(1); do \
@@ -22,7 +22,8 @@ need = @missing=$$(for package in $(1); do \
     $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing; \
   fi
 
-.PHONY: all build-deps deps install demo test test-asan test-tsan test-rdma fuzz soak lint format bench clean
+.PHONY: all build-deps deps install demo test test-asan test-tsan test-rdma test-instructions \
+  fuzz soak lint format bench clean
 
 # The library, the provider and the command, in build/product.
 all: build-deps
@@ -62,6 +63,13 @@ test-rdma: deps
 	cmake --preset release
 	cmake --build build/release -j $(JOBS) --target all rdma_lab_test
 	LAB_TIMEOUT=3600 tools/rdma-lab tests/rdma/in-lab build/release $(if $(FULL),full)
+
+# The instructions in each step of a small message, against the budgets in bench/instructions.
+test-instructions: deps
+	$(call need,valgrind)
+	cmake --preset release
+	cmake --build build/release -j $(JOBS) --target bench_instructions
+	bench/instructions build/release
 
 # Each parser for DURATION seconds, under libFuzzer with AddressSanitizer and UndefinedBehaviorSanitizer.
 fuzz: deps

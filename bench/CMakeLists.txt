@@ -3,6 +3,12 @@ foreach(name idle_peers matching patterns)
   target_link_libraries(bench_${name} PRIVATE weft::weft)
 endforeach()
 
+# For `instructions`; it needs valgrind's header. The release's counts were taken with calls through the PLT, which is
+# how a user's program makes them.
+add_executable(bench_instructions EXCLUDE_FROM_ALL instructions.cpp)
+target_link_libraries(bench_instructions PRIVATE weft::weft)
+target_compile_options(bench_instructions PRIVATE -fplt)
+
 # `compare` builds these two itself. They are named here so that the linters know how to read them.
 add_executable(bench_floor EXCLUDE_FROM_ALL floor.cpp)
 find_package(MPI QUIET COMPONENTS C)
