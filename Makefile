@@ -22,7 +22,7 @@ need = @missing=$$(for package in $(1); do \
     $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing; \
   fi
 
-.PHONY: all build-deps deps install demo test test-asan test-tsan test-rdma test-instructions \
+.PHONY: all build-deps deps install demo test test-asan test-tsan test-rdma test-instructions test-compat \
   fuzz soak lint format bench clean
 
 # The library, the provider and the command, in build/product.
@@ -70,6 +70,12 @@ test-instructions: deps
 	cmake --preset release
 	cmake --build build/release -j $(JOBS) --target bench_instructions
 	bench/instructions build/release
+
+# This tree against each release in tests/compat/releases.
+test-compat: deps
+	cmake --preset release
+	cmake --build build/release -j $(JOBS) --target weft weft-fi compat_connections
+	JOBS=$(JOBS) tests/compat/run build/release
 
 # Each parser for DURATION seconds, under libFuzzer with AddressSanitizer and UndefinedBehaviorSanitizer.
 fuzz: deps
