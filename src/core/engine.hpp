@@ -28,7 +28,7 @@ class Engine final : public Hub {
    public:
     explicit Scope(Engine& engine) : engine_(engine), light_(engine.guard_.enter_lightly()) {
       if (!light_) [[unlikely]] {
-        engine.guard_.enter_slowly();
+        engine.enter_slowly();
       }
     }
     Scope(const Scope&) = delete;
@@ -129,6 +129,7 @@ class Engine final : public Hub {
 
   Guard guard_;
   std::atomic<std::uint64_t> turns_ = 0;  // progress calls; the keeper samples it
+  [[gnu::noinline]] void enter_slowly();
   std::vector<Link*> polled_;
   std::size_t unreported_ = 0;  // events that arm() has handled since the last progress call
   bool armed_ = false;

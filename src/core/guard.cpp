@@ -8,7 +8,6 @@
 #include <thread>
 
 #include "base/clock.hpp"
-#include "base/error.hpp"
 
 namespace weft {
 namespace {
@@ -22,6 +21,11 @@ constexpr bool thread_sanitizer = __has_feature(thread_sanitizer);
 constexpr bool thread_sanitizer = false;
 #endif
 
+// How long try_take_over() keeps trying, and how long a taker sleeps between tries. The kernel adds about 50 us to each
+// sleep.
+constexpr Duration patience = 150us;
+constexpr Duration retry_delay = 20us;
+
 bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
 }  // namespace
@@ -32,32 +36,70 @@ Guard::Guard(bool thread_safe) : thread_safe_(thread_safe), on_fork_([this] { mo
 }
 
 void Guard::try_to_lighten() {
-  if (thread_safe_ || thread_sanitizer || !membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) return;
-  const std::lock_guard lock(mutex_);
-  may_be_light_ = true;
+  if (thread_safe_ || thread_sanitizer || registered_) return;
+  if (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) registered_ = true;
 }
 
-void Guard::enter_slowly() {
+void Guard::stay_locked() {
+  if (inherited()) return;
+  const std::lock_guard lock(mutex_);
+  always_locked_ = true;
+  mode_.store(Mode::locked, std::memory_order_relaxed);
+}
+
+void Guard::lock() {
   leave_lightly();
-  if (inherited()) fail(Errc::unsupported, "this worker belongs to the parent process; make a new one after fork()");
-  if (!mutex_.try_lock()) {
-    ++waiting_;
-    mutex_.lock();
-    --waiting_;
-  }
-  if (may_be_light_) mode_.store(Mode::light, std::memory_order_relaxed);
+  lock_mutex();
+  owner_may_be_inside_ = false;
+  if (registered_ && !always_locked_) mode_.store(Mode::light, std::memory_order_relaxed);
 }
 
 void Guard::take_over() {
+  lock_mutex();
+  end_light_mode();
+  while (!owner_is_out()) std::this_thread::sleep_for(retry_delay);
+}
+
+bool Guard::try_take_over() {
+  const Time deadline = after(patience);
+  const auto retry = [deadline](auto attempt) {
+    while (!attempt()) {
+      if (Clock::now() >= deadline) return false;
+      std::this_thread::sleep_for(retry_delay);
+    }
+    return true;
+  };
+  if (!retry([this] { return mutex_.try_lock(); })) return false;
+  end_light_mode();
+  if (retry([this] { return owner_is_out(); })) return true;
+  // The mode stays locked, so the next taker needs no barrier. It must still wait for the owner.
+  mutex_.unlock();
+  return false;
+}
+
+void Guard::lock_mutex() {
+  if (mutex_.try_lock()) return;
+  ++waiting_;
   mutex_.lock();
+  --waiting_;
+}
+
+// Afterwards no enter_lightly() succeeds, and `inside_` shows any that did. Needs the mutex.
+void Guard::end_light_mode() {
   if (mode_.load(std::memory_order_relaxed) != Mode::light) return;
   mode_ = Mode::locked;
+  owner_may_be_inside_ = true;
   if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) {
     // A seccomp filter has arrived since. The owner's store is certain to be visible after a tick of the scheduler.
-    may_be_light_ = false;
+    always_locked_ = true;
     std::this_thread::sleep_for(20ms);
   }
-  while (inside_.load(std::memory_order_acquire)) std::this_thread::sleep_for(20us);
+}
+
+// Needs the mutex. Acquire: pairs with leave_lightly().
+bool Guard::owner_is_out() {
+  if (owner_may_be_inside_) owner_may_be_inside_ = inside_.load(std::memory_order_acquire);
+  return !owner_may_be_inside_;
 }
 
 }  // namespace weft

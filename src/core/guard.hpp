@@ -1,10 +1,12 @@
-// Mutual exclusion between a worker's owner and its keeper, with no locked instruction on the owner's side.
+// The lock on a worker's state. The worker's owner takes it without a locked instruction; any other thread (a taker,
+// such as the keeper) pays for both. It owns only its flags and its mutex, and knows nothing of what it protects.
 //
-// The owner stores `inside_` and then loads `mode_`. The keeper stores `mode_`, has the kernel run a barrier on every
+// The owner stores `inside_` and then loads `mode_`. A taker stores `mode_`, has the kernel run a barrier on every
 // thread of the process (membarrier), and then loads `inside_`. So at least one of them sees the other. An owner
-// that sees the keeper waits on the mutex, and makes the guard light again when it has got it.
+// that sees a taker waits on the mutex, and makes the guard light again when it has got it.
 //
-// thread_safe workers, ThreadSanitizer builds and kernels without membarrier use the mutex alone.
+// thread_safe workers, ThreadSanitizer builds and kernels without membarrier use the mutex alone. So no sanitizer
+// checks the light mode; tests/models/guard.pml does, and must change with this class.
 #pragma once
 
 #include <atomic>
@@ -19,29 +21,35 @@ class Guard {
  public:
   explicit Guard(bool thread_safe);
 
-  // The owner's way in. If it fails, enter_slowly() is next.
+  // The owner's fast way in. If it fails, leave_lightly() or lock() is next.
   bool enter_lightly() {
     inside_.store(true, std::memory_order_relaxed);
-    std::atomic_signal_fence(std::memory_order_seq_cst);  // the keeper's membarrier makes this a full fence
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // a taker's membarrier makes this a full fence
     return mode_.load(std::memory_order_acquire) == Mode::light;
   }
-  // Release: publishes the owner's work to a keeper that then finds it outside.
+  // Release: publishes the owner's work to a taker that then finds it outside.
   void leave_lightly() { inside_.store(false, std::memory_order_release); }
-  // Locks mutex(). Throws Error in a forked child.
-  void enter_slowly();
 
-  // The keeper's way in: locks mutex(), and waits for the owner to come out.
+  // The next three are the ways in that hold mutex(), and the caller leaves by unlocking it. None may be called from
+  // inside this guard, or when inherited().
+
+  // The owner's slow way in.
+  void lock();
+  // Any thread's way in. It waits until the owner has come out.
   void take_over();
+  // The same, but it gives up after about 200 us, and then returns false and holds nothing.
+  bool try_take_over();
+
+  // Whether a thread waits for the mutex in lock() or take_over(), so that its holder should leave soon.
   bool owner_waits() const { return waiting_.load(std::memory_order_relaxed) != 0; }
+  // Whether the owner has entered lightly and not left. Only a hint, since it can change at any moment.
+  bool owner_inside() const { return inside_.load(std::memory_order_relaxed); }
 
-  // Lets the owner go lightly from now on, if the kernel allows. It may take 25 ms once the process has threads.
+  // Lets the owner enter lightly after its next lock(), if the kernel allows. Any thread may call it, and it takes no
+  // lock. The first call in a process that has threads may take 25 ms.
   void try_to_lighten();
-
-  // From now on every entry locks. The owner calls it, outside the guard, once the keeper has gone.
-  void stay_locked() {
-    may_be_light_ = false;
-    mode_ = Mode::locked;
-  }
+  // From now on every entry locks. The owner calls it from outside, and waits if a taker is inside.
+  void stay_locked();
 
   std::mutex& mutex() { return mutex_; }
   // The worker belongs to the parent of this process.
@@ -50,11 +58,18 @@ class Guard {
  private:
   enum class Mode : std::uint8_t { light, locked, inherited };
 
+  void lock_mutex();
+  void end_light_mode();
+  bool owner_is_out();
+
   std::atomic<bool> inside_ = false;
-  std::atomic<Mode> mode_ = Mode::locked;
-  std::atomic<unsigned> waiting_ = 0;
+  std::atomic<Mode> mode_ = Mode::locked;  // changed under the mutex, or by fork()
+  std::atomic<bool> registered_ = false;   // the process may use membarrier
   const bool thread_safe_;
-  bool may_be_light_ = false;  // under the mutex
+  std::atomic<unsigned> waiting_ = 0;
+  // These two need the mutex.
+  bool always_locked_ = false;
+  bool owner_may_be_inside_ = false;  // the light mode has ended, but nobody has seen the owner outside since
   std::mutex mutex_;
   InForkedChild on_fork_;
 };

@@ -233,6 +233,11 @@ std::size_t Engine::sleep(Done done, Time deadline) {
   return events_ - before;
 }
 
+void Engine::enter_slowly() {
+  if (inherited()) fail(Errc::unsupported, "this worker belongs to the parent process; make a new one after fork()");
+  guard_.lock();
+}
+
 void Engine::unlock() {
   if (reactor.owner_asleep_.load(relaxed) && std::exchange(events_at_sleep_, events_) != events_) {
     reactor.owner_signal_.raise();
