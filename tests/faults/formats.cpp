@@ -64,8 +64,8 @@ TEST(VersionOne, ARingKeepsItsLayout) {
   }
   shm::RingControl& control = ring.control();
   control.consumed = 64;
-  control.reader = shm::Vigil::drowsy;
-  control.writer = shm::Vigil::asleep;
+  control.reader = shm::SleepFlag::drowsy;
+  control.writer = shm::SleepFlag::asleep;
   const std::string file(reinterpret_cast<const char*>(&control), 8192);
   EXPECT_EQ(file.substr(0, 8) + file.substr(128, 4) + file.substr(256, 4), hex("4000000000000000 01000000 02000000"));
   EXPECT_EQ(file.substr(4096, 13), hex("01000000 050000 00") + "hello");

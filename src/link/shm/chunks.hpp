@@ -1,5 +1,8 @@
-// A worker's chunks for bulk data. The sender fills one while the receiver empties another, so both cores copy at once.
-// They belong to the worker, not to a pair, so that their memory does not grow with the number of peers.
+// A worker's chunks for bulk data. This owns their memory and knows which ring each is lent to; of a ring it only reads
+// how far the reader has come.
+//
+// The sender fills one chunk while the receiver empties another, so both cores copy at once. They belong to the worker,
+// not to a pair, so that their memory does not grow with the number of peers.
 #pragma once
 
 #include <array>
@@ -55,10 +58,10 @@ class Chunks {
                                [&](const Loan& loan) { return loan.ring == &ring && !ring.consumed(loan.until); });
   }
 
-  // Moves the ring's loans to `heir`, or ends them if that is null.
-  void bequeath(const RingWriter& ring, const RingWriter* heir) {
+  // Moves the ring's loans to another, or ends them if that is null.
+  void transfer_loans(const RingWriter& ring, const RingWriter* to) {
     for (Loan& loan : loans_) {
-      if (loan.ring == &ring) loan.ring = heir;
+      if (loan.ring == &ring) loan.ring = to;
     }
   }
 

@@ -1,4 +1,5 @@
-// A ring of records in shared memory, from one process to one other.
+// A ring of records in shared memory, from one process to one other. Each end owns its mapping of the ring's file,
+// and touches nothing else; waking the other end is left to the caller.
 //
 // A record starts on a cache line, with its ready mark in the same line as the start of its payload, so a small
 // message moves one line. Neither end executes a locked instruction. Positions count bytes and never wrap.
@@ -7,30 +8,28 @@
 
 #include <atomic>
 #include <cstdint>
+#include <utility>
 
 #include "base/mapping.hpp"
+#include "link/shm/sleep_flag.hpp"
 
 namespace weft::shm {
 
 inline constexpr std::size_t line = 64;
 
-// How an end wants to be told of news. An end that has slept lately stays `drowsy`, which makes the other end fence
-// before it looks at this flag; see ShmLink::arm() for the step from `awake`.
-enum class Vigil : std::uint32_t { awake, drowsy, asleep };
-
 // The first page of a ring's file. Each field has two lines to itself, since processors fetch lines in pairs.
 struct RingControl {
   alignas(2 * line) std::atomic<std::uint64_t> consumed;  // by the reader, now and then
-  alignas(2 * line) std::atomic<Vigil> reader;
-  alignas(2 * line) std::atomic<Vigil> writer;  // asleep only while it waits for room
+  alignas(2 * line) std::atomic<SleepFlag> reader;
+  alignas(2 * line) std::atomic<SleepFlag> writer;  // asleep only while it waits for room
 };
 inline constexpr std::size_t control_size = 4096;
 static_assert(sizeof(RingControl) <= control_size);
 
 enum class RecordType : std::uint8_t {
-  frame,
-  chunk,  // a ChunkRecord
-  skip,   // the rest of the lap is empty
+  frame = 0,
+  chunk = 1,  // a ChunkRecord
+  skip = 2,   // the rest of the lap is empty
 };
 
 // The first word of a record: bits 0-31 mark, 32-55 payload size, 56-63 type.
@@ -43,22 +42,27 @@ class RingEnd {
  public:
   RingEnd() = default;
   explicit RingEnd(Mapping mapping)
-      : mapping_(std::move(mapping)), data_(mapping_.data() + control_size), size_(mapping_.size() - control_size) {}
+      : mapping_(std::move(mapping)),
+        data_(mapping_.data() + control_size),
+        mask_(mapping_.size() - control_size - 1),
+        next_(data_) {}
 
   RingControl& control() const { return *reinterpret_cast<RingControl*>(data_ - control_size); }
   std::uint64_t position() const { return position_; }
-  std::size_t size() const { return size_; }
+  std::size_t size() const { return mask_ + 1; }
 
  protected:
-  std::size_t offset(std::uint64_t position) const { return position & (size_ - 1); }
-  std::atomic<std::uint64_t>& word_at(std::uint64_t position) const {
-    return *reinterpret_cast<std::atomic<std::uint64_t>*>(data_ + offset(position));
+  std::size_t offset(std::uint64_t position) const { return position & mask_; }
+  std::byte* address(std::uint64_t position) const { return data_ + offset(position); }
+  static std::atomic<std::uint64_t>& word_at(std::byte* record) {
+    return *reinterpret_cast<std::atomic<std::uint64_t>*>(record);
   }
 
   Mapping mapping_;
   std::byte* data_ = nullptr;
-  std::size_t size_ = 0;  // a power of two
+  std::size_t mask_ = 0;  // the size is a power of two, and this is one less
   std::uint64_t position_ = 0;
+  std::byte* next_ = nullptr;  // address(position_)
 };
 
 class RingWriter : public RingEnd {
@@ -67,11 +71,13 @@ class RingWriter : public RingEnd {
 
   // Room for a payload, or null. It may skip to the next lap.
   std::byte* reserve(std::size_t payload) {
-    if (position_ + record_span(payload) > limit_ && !make_room(record_span(payload))) [[unlikely]] {
-      return nullptr;
-    }
-    if (record_span(payload) > line) soil(record_span(payload));
-    return data_ + offset(position_) + record_header;
+    return fits(payload) || make_room(record_span(payload)) ? reserve_fitting(payload) : nullptr;
+  }
+  // The two halves of the usual case, for a caller that wants no stack frame. If fits() is false, call reserve().
+  bool fits(std::size_t payload) const { return position_ + record_header + payload <= limit_; }
+  std::byte* reserve_fitting(std::size_t payload) {
+    if (payload > line - record_header) mark_dirty(record_span(payload));
+    return next_ + record_header;
   }
 
   void commit(std::size_t payload, RecordType type) { publish(payload, type, record_span(payload)); }
@@ -80,33 +86,35 @@ class RingWriter : public RingEnd {
   bool consumed(std::uint64_t position) const { return control().consumed.load(std::memory_order_acquire) >= position; }
 
  private:
-  // The lines after the first of this span hold no mark of this lap, whether or not all of it is committed.
-  void soil(std::size_t span) { payload_until_ = std::max(payload_until_, position_ + span + size_); }
+  // Payload will overwrite the places of marks in this span, whether or not all of it is committed. So for one lap
+  // from here, publish() must clear the place where the reader looks next.
+  void mark_dirty(std::size_t span) { dirty_until_ = std::max(dirty_until_, position_ + span + size()); }
 
   void publish(std::size_t payload, RecordType type, std::size_t span) {
-    const std::uint64_t next = position_ + span;
+    const std::uint64_t word =
+        mark_for(position_) | (payload << 32) | (std::uint64_t{static_cast<std::uint8_t>(type)} << 56);
+    position_ += span;
+    std::byte* const record = std::exchange(next_, address(position_));
+    __builtin_prefetch(address(position_ + prefetch_ahead), 1);
     // Payload of the last lap may lie where the reader will look next, and could pass for a mark.
-    if (next < payload_until_) word_at(next).store(0, std::memory_order_relaxed);
+    if (position_ < dirty_until_) word_at(next_).store(0, std::memory_order_relaxed);
     // Release: publishes the payload and that zero.
-    word_at(position_).store(
-        mark_for(position_) | (payload << 32) | (std::uint64_t{static_cast<std::uint8_t>(type)} << 56),
-        std::memory_order_release);
-    position_ = next;
-    __builtin_prefetch(data_ + offset(next + prefetch_ahead), 1);
+    word_at(record).store(word, std::memory_order_release);
   }
 
   [[gnu::noinline]] bool make_room(std::size_t span) {
     // Acquire: the reader is done with those bytes. One line stays free, for the zero in publish().
     const std::uint64_t free_until =
-        std::min(control().consumed.load(std::memory_order_acquire), position_) + size_ - line;
-    const std::size_t rest_of_lap = size_ - offset(position_);
+        std::min(control().consumed.load(std::memory_order_acquire), position_) + size() - line;
+    const std::size_t rest_of_lap = size() - offset(position_);
     const std::size_t skipped = span > rest_of_lap ? rest_of_lap : 0;
     if (position_ + skipped + span > free_until) return false;
     if (skipped != 0) {
-      soil(skipped);
+      mark_dirty(skipped);
       publish(0, RecordType::skip, skipped);
     }
-    limit_ = std::min(free_until, position_ + size_ - offset(position_));
+    // Rounded down for fits(), since the reader may have written any number.
+    limit_ = std::min(free_until / line * line, position_ + size() - offset(position_));
     return true;
   }
 
@@ -114,7 +122,7 @@ class RingWriter : public RingEnd {
   static constexpr std::size_t prefetch_ahead = 8 * line;
 
   std::uint64_t limit_ = 0;  // records may run up to here: free, and within this lap
-  std::uint64_t payload_until_ = 0;
+  std::uint64_t dirty_until_ = 0;
 };
 
 class RingReader : public RingEnd {
@@ -128,19 +136,21 @@ class RingReader : public RingEnd {
 
   // The first word of the next record, or 0 if there is none yet. Acquire: pairs with RingWriter::publish().
   std::uint64_t peek() const {
-    const std::uint64_t word = word_at(position_).load(std::memory_order_acquire);
-    return static_cast<std::uint32_t>(word) == mark_for(position_) ? word : 0;
+    const std::uint64_t word = word_at(next_).load(std::memory_order_acquire);
+    return static_cast<std::uint32_t>(word) == mark_ ? word : 0;
+  }
+  bool has_record() const {
+    return static_cast<std::uint32_t>(word_at(next_).load(std::memory_order_acquire)) == mark_;
   }
 
   // Lists the frames that are ready, up to the first other record or the end of the lap, without moving past them.
   std::size_t peek_frames(std::span<ConstSpan> frames) const {
-    const std::byte* at = data_ + offset(position_);
-    const std::byte* const end = data_ + size_;
-    std::uint32_t mark = mark_for(position_);
+    std::byte* at = next_;
+    const std::byte* const end = data_ + size();
+    std::uint32_t mark = mark_;
     for (std::size_t count = 0; count < frames.size(); ++count) {
-      if (at == end) return count;
-      const std::uint64_t word =
-          reinterpret_cast<const std::atomic<std::uint64_t>*>(at)->load(std::memory_order_acquire);
+      if (count != 0 && at == end) return count;
+      const std::uint64_t word = word_at(at).load(std::memory_order_acquire);
       const std::size_t payload = word >> 32;  // with its type, which is 0 for a frame
       if (static_cast<std::uint32_t>(word) != mark) return count;
       frames[count] = {at + record_header, payload};
@@ -157,10 +167,7 @@ class RingReader : public RingEnd {
   }
 
   // Moves past one of those, and all before it.
-  void pass(ConstSpan frame) {
-    position_ +=
-        static_cast<std::size_t>(frame.data() - record_header - data_) - offset(position_) + record_span(frame.size());
-  }
+  void pass(ConstSpan frame) { advance(round_up(static_cast<std::size_t>(frame.data() + frame.size() - next_), line)); }
 
   // Moves past the record that peek() found. Its payload stays valid until give_back(). One that overruns the lap comes
   // back empty.
@@ -168,24 +175,31 @@ class RingReader : public RingEnd {
     const auto type = static_cast<RecordType>(word >> 56);
     const std::size_t payload = (word >> 32) & 0xffffff;
     const std::size_t at = offset(position_);
-    if (type == RecordType::skip || at + record_span(payload) > size_) [[unlikely]] {
-      position_ += size_ - at;
+    if (type == RecordType::skip || at + record_span(payload) > size()) [[unlikely]] {
+      advance(size() - at);
       return {type, {}};
     }
-    position_ += record_span(payload);
+    advance(record_span(payload));
     return {type, {data_ + at + record_header, payload}};
   }
 
   // Room is returned a quarter of the ring at a time, so that its line seldom moves. What is held back never starves
   // the writer: three quarters of the smallest ring hold a skip and the largest frame.
-  bool owes_room() const { return position_ - given_back_ >= size_ / 4; }
+  bool owes_room() const { return position_ >= give_back_at_; }
   void give_back() {
-    given_back_ = position_;
+    give_back_at_ = position_ + (size() / 4);
     control().consumed.store(position_, std::memory_order_release);
   }
 
  private:
-  std::uint64_t given_back_ = 0;
+  void advance(std::size_t span) {
+    position_ += span;
+    next_ = address(position_);
+    mark_ = mark_for(position_);
+  }
+
+  std::uint32_t mark_ = mark_for(0);  // of the next record
+  std::uint64_t give_back_at_ = size() / 4;
 };
 
 }  // namespace weft::shm

@@ -1,5 +1,6 @@
-// The shm link: a ring in each direction, chunks for bulk data, and the handshake's Unix socket, which carries wake-ups
-// and descriptors, and tells of the peer's death.
+// The shm link. A channel owns a ring in each direction and a doorbell. The link owns the chunks, chooses which rings a
+// poll looks at, and prepares them all for sleep. Outside this folder they touch only the worker's reactor and the
+// sinks.
 #include "link/shm/shm.hpp"
 
 #include <fcntl.h>
@@ -9,7 +10,9 @@
 
 #include "base/list.hpp"
 #include "link/shm/chunks.hpp"
+#include "link/shm/doorbell.hpp"
 #include "link/shm/ring.hpp"
+#include "link/shm/sleep_flag.hpp"
 
 namespace weft {
 namespace {
@@ -30,11 +33,20 @@ constexpr std::size_t chunk_weight = 8;
 constexpr std::size_t max_batch = 32;
 // Each poll looks at every active ring and at this many idle ones, so its cost does not grow with idle peers.
 constexpr std::size_t idle_per_poll = 2;
+// With more channels than this, a worker that polls seldom would need too many polls to come round to a ring. So it
+// also looks at one idle ring for each interval that has passed, which costs a small share of its time at any rate of
+// polling.
+constexpr std::size_t few_channels = 8;
+constexpr Duration idle_ring_interval = 1us;
+// Reading the clock for that delays a message, so of the polls that find one, only one in this many does.
+constexpr std::uint32_t busy_polls_per_clock = 4;
 // A ring is active while it has delivered something within this many polls, and always if there are few.
 constexpr std::uint32_t idle_after = 4096;
 constexpr std::size_t always_active = 4;
 // Polls without sleep after which the peers need no longer fence.
 constexpr std::uint32_t awake_after = 1024;
+// Nearly every store has left its processor's store buffer after this long.
+constexpr Duration store_delay = 2us;
 
 class ShmLink;
 
@@ -48,60 +60,59 @@ class ShmChannel final : public Channel, public Hook<> {
   void start(Sink& sink, ControlSocket control) override;
 
   std::byte* reserve(std::size_t size) override {
-    std::byte* const room = out_.reserve(size);
-    if (room == nullptr) [[unlikely]] {
-      wants_room_ = true;
+    if (!out_.fits(size)) [[unlikely]] {
+      return reserve_slowly(size);
     }
-    return room;
+    return out_.reserve_fitting(size);
   }
   void commit(std::size_t size, Push /*push*/) override {
     out_.commit(size, RecordType::frame);
-    rouse(out_.control().reader);
+    wake_peer(out_.control().reader);
   }
   BulkResult write_bulk(StreamId stream, Cursor& source) override;
 
   bool can_share_files() const override { return true; }
-  bool share_file(int fd) override { return ring_bell({&fd, 1}); }
-  Fd take_file() override;
+  bool share_file(int fd) override { return doorbell_.send_file(fd); }
+  Fd take_file() override { return doorbell_.take_file(); }
 
-  bool has_input() const { return in_.peek() != 0; }
+  bool has_input() const { return in_.has_record(); }
   std::size_t deliver();
   bool arm();
-  void set_vigil(Vigil vigil);
+  void for_each_flag(auto change) {
+    change(in_.control().reader);
+    change(out_.control().writer);
+  }
 
   std::uint32_t last_active = 0;  // the link's poll count
 
  private:
-  void rouse(std::atomic<Vigil>& other) {
-    std::atomic_signal_fence(std::memory_order_seq_cst);
-    if (other.load(std::memory_order_relaxed) != Vigil::awake) [[unlikely]] {
-      rouse_slowly(other);
+  [[gnu::noinline]] std::byte* reserve_slowly(std::size_t size);
+  void wake_peer(std::atomic<SleepFlag>& flag) {
+    if (may_be_asleep(flag)) [[unlikely]] {
+      wake_peer_slowly(flag);
     }
   }
-  [[gnu::noinline]] void rouse_slowly(std::atomic<Vigil>& other);
-  bool ring_bell(std::span<const int> fds);
+  [[gnu::noinline]] void wake_peer_slowly(std::atomic<SleepFlag>& flag);
+  [[gnu::noinline]] std::size_t deliver_batches(std::size_t work);
   [[gnu::noinline]] bool deliver_other(const RingReader::Record& record);
   void give_back();
-  bool read_socket();
   void on_socket();
   void close(std::string_view why);
 
   RingWriter out_;
   RingReader in_;
-  Sink* sink_ = nullptr;  // null before start() and after close()
-  bool wants_room_ = false;
-  std::size_t batch_ = 1;  // frames to look for at once. Looking beyond the last one would delay it by a cache miss
+  Sink* sink_ = nullptr;     // null before start() and after close()
+  bool wants_room_ = false;  // a send has found no room since the last arm()
+  std::size_t batch_ = 1;    // frames to look for at once. Looking beyond the last one would delay it by a cache miss
   ShmLink& link_;
   Fd out_file_;
   Mapping their_chunks_;
-  Fd socket_;
-  std::optional<Watch> watch_;
-  std::vector<Fd> files_;
+  Doorbell doorbell_;
 };
 
 class ShmLink final : public Link {
  public:
-  explicit ShmLink(const LinkContext& context) : reactor(context.reactor) {}
+  explicit ShmLink(const LinkContext& context) : reactor(context.reactor), recheck_(reactor) {}
 
   std::unique_ptr<Channel> open(const HandshakeInfo& /*handshake*/) override {
     return std::make_unique<ShmChannel>(*this, channels < large_rings ? large_ring : small_ring);
@@ -109,41 +120,32 @@ class ShmLink final : public Link {
 
   std::size_t poll() override {
     ++polls_;
-    if (!idle_.empty()) poll_idle();
-    std::size_t work = 0;
-    for (auto next = active_.begin(); next != active_.end();) {
-      ShmChannel& channel = *next++;
-      if (channel.has_input()) {
-        channel.last_active = polls_;
-        work += channel.deliver();
-      } else if (channels > always_active && polls_ - channel.last_active > idle_after) [[unlikely]] {
-        move_to(idle_, channel);
-      }
-    }
-    return work;
+    return idle_.empty() ? poll_active() : poll_with_idle();
   }
 
-  // A writer stores its record and then loads the reader's flag; the reader stores the flag and then looks for a
-  // record. Writers fence in between only while the flag is not `awake`. One that has just read `awake` may still have
-  // its record in its store buffer, so the first sleep after a spell awake waits that out. Processors give no bound on
-  // it, so the worker never sleeps long without looking again.
+  // sleep_flag.hpp explains the protocol.
   void arm() override {
     bool was_awake = false;
     for_each([&](ShmChannel& channel) { was_awake |= channel.arm(); });
     full_fence();
     if (was_awake) {
-      for (const Time settled = after(2us); Clock::now() < settled;) {
+      // A peer that has just read `awake` rings no doorbell. The timer makes sure that its news is found, and the short
+      // wait makes it very likely to be found now.
+      const Time settled = after(store_delay);
+      recheck_.restart();
+      while (Clock::now() < settled) {
       }
     }
     for (auto next = idle_.begin(); next != idle_.end();) {
       if (ShmChannel& channel = *next++; channel.has_input()) activate(channel);
     }
     drowsy_ = true;
+    slept_at_ = polls_;
   }
 
   void disarm() override {
-    for_each([](ShmChannel& channel) { channel.set_vigil(Vigil::drowsy); });
-    woke_at_ = polls_;
+    for_each([](ShmChannel& channel) { channel.for_each_flag(set_drowsy); });
+    slept_at_ = polls_;
   }
 
   std::string describe() const override {
@@ -156,23 +158,16 @@ class ShmLink final : public Link {
     move_to(active_, channel);
   }
 
-  // Called when a channel delivers: a worker that has stopped sleeping spares its peers their fences.
-  void note_traffic() {
-    if (drowsy_ && polls_ - woke_at_ > awake_after) [[unlikely]] {
-      wake_fully();
-    }
-  }
-
   // A peer that was cut off may still be reading chunks, which must not be filled for others until it has gone too.
   void await_departure(RingWriter& ring, Fd socket) {
     shutdown(socket.get(), SHUT_WR);
     const auto place = orphans_.emplace(orphans_.end());
-    chunks.bequeath(ring, &place->ring);
+    chunks.transfer_loans(ring, &place->ring);
     place->ring = std::move(ring);
     place->socket = std::move(socket);
     try {
       place->watch.emplace(reactor, place->socket.get(), EPOLLRDHUP, [this, place](std::uint32_t) {
-        chunks.bequeath(place->ring, nullptr);
+        chunks.transfer_loans(place->ring, nullptr);
         orphans_.erase(place);
       });
     } catch (const Error&) {
@@ -185,6 +180,9 @@ class ShmLink final : public Link {
   std::size_t channels = 0;
 
  private:
+  using Iterator = List<ShmChannel>::iterator;
+
+  // What is left of a destroyed channel while its peer may still read chunks.
   struct Orphan {
     RingWriter ring;
     Fd socket;
@@ -201,31 +199,87 @@ class ShmLink final : public Link {
     for (ShmChannel& channel : idle_) visit(channel);
   }
 
-  [[gnu::noinline]] void poll_idle() {
-    for (std::size_t i = 0; i < idle_per_poll && !idle_.empty(); ++i) {
+  // It calls nothing until it finds input, so an empty poll needs no stack frame.
+  [[gnu::always_inline]] std::size_t poll_active() {
+    const Iterator ready = find_input(active_.begin());
+    return ready == active_.end() ? 0 : deliver_from(*ready);
+  }
+
+  // The first active channel from `next` on that has input. Those before it that have long been quiet become idle.
+  [[gnu::always_inline]] Iterator find_input(Iterator next) {
+    while (next != active_.end() && !next->has_input()) {
+      ShmChannel& channel = *next++;
+      if (channels > always_active && polls_ - channel.last_active > idle_after) [[unlikely]] {
+        move_to(idle_, channel);
+      }
+    }
+    return next;
+  }
+
+  [[gnu::noinline]] std::size_t deliver_from(ShmChannel& first) {
+    Iterator next = active_.iterator_to(first);
+    std::size_t work = 0;
+    do {
+      ShmChannel& channel = *next++;
+      channel.last_active = polls_;
+      work += channel.deliver();
+      next = find_input(next);
+    } while (next != active_.end());
+    if (drowsy_ && polls_ - slept_at_ > awake_after) [[unlikely]] {
+      become_awake();
+      ++work;  // so that a worker that was about to sleep arms again
+    }
+    return work;
+  }
+
+  [[gnu::noinline]] std::size_t poll_with_idle() {
+    const bool many = channels > few_channels;
+    const bool timed = many && polls_ % busy_polls_per_clock == 0;
+    poll_idle(idle_per_poll + (timed ? idle_rings_due() : 0));
+    const std::size_t work = poll_active();
+    return work == 0 && many && !timed && poll_idle(idle_rings_due()) ? poll_active() : work;
+  }
+
+  // Looks at the idle rings that have waited longest. Returns whether any had input, and so became active.
+  bool poll_idle(std::size_t rings) {
+    bool found = false;
+    for (rings = std::min(rings, channels); rings != 0 && !idle_.empty(); --rings) {
       ShmChannel& channel = idle_.front();
       if (channel.has_input()) {
         activate(channel);
+        found = true;
       } else {
         move_to(idle_, channel);
       }
     }
+    return found;
   }
 
-  [[gnu::noinline]] void wake_fully() {
-    for_each([](ShmChannel& channel) { channel.set_vigil(Vigil::awake); });
+  // Counts the intervals that have ended since it last did.
+  std::size_t idle_rings_due() {
+    const auto due = (Clock::now() - idle_counted_until_) / idle_ring_interval;
+    idle_counted_until_ += due * idle_ring_interval;
+    return static_cast<std::size_t>(due);
+  }
+
+  // A worker that has stopped sleeping spares its peers their fences. The next arm() starts the timer again.
+  [[gnu::noinline]] void become_awake() {
+    for_each([](ShmChannel& channel) { channel.for_each_flag(set_awake); });
     drowsy_ = false;
+    recheck_.cancel();
   }
 
   List<ShmChannel> active_;
   List<ShmChannel> idle_;
   std::uint32_t polls_ = 0;
-  std::uint32_t woke_at_ = 0;
-  bool drowsy_ = false;
+  std::uint32_t slept_at_ = 0;  // the poll count at the last arm() or disarm()
+  bool drowsy_ = false;         // some flag may not be `awake`
+  Time idle_counted_until_;
+  RecheckTimer recheck_;
   std::list<Orphan> orphans_;
 };
 
-ShmChannel::ShmChannel(ShmLink& link, std::size_t ring_size) : link_(link) {
+ShmChannel::ShmChannel(ShmLink& link, std::size_t ring_size) : link_(link), doorbell_(link.reactor) {
   SharedMemory ring("weft-ring", control_size + ring_size, true);
   out_ = RingWriter(std::move(ring.mapping));
   out_file_ = std::move(ring.fd);
@@ -234,9 +288,8 @@ ShmChannel::ShmChannel(ShmLink& link, std::size_t ring_size) : link_(link) {
 
 ShmChannel::~ShmChannel() {
   --link_.channels;
-  watch_.reset();
-  if (sink_ != nullptr && link_.chunks.any_lent(out_)) link_.await_departure(out_, std::move(socket_));
-  link_.chunks.bequeath(out_, nullptr);
+  if (sink_ != nullptr && link_.chunks.any_lent(out_)) link_.await_departure(out_, doorbell_.release());
+  link_.chunks.transfer_loans(out_, nullptr);
 }
 
 Offer ShmChannel::offer() {
@@ -256,10 +309,15 @@ void ShmChannel::accept(Offer theirs) {
 }
 
 void ShmChannel::start(Sink& sink, ControlSocket control) {
-  socket_ = std::move(control.socket);
-  watch_.emplace(link_.reactor, socket_.get(), EPOLLIN, [this](std::uint32_t) { on_socket(); });
+  doorbell_.start(std::move(control.socket), [this](std::uint32_t) { on_socket(); });
   sink_ = &sink;
   link_.activate(*this);
+}
+
+std::byte* ShmChannel::reserve_slowly(std::size_t size) {
+  std::byte* const room = out_.reserve(size);
+  if (room == nullptr) wants_room_ = true;
+  return room;
 }
 
 BulkResult ShmChannel::write_bulk(StreamId stream, Cursor& source) {
@@ -277,17 +335,29 @@ BulkResult ShmChannel::write_bulk(StreamId stream, Cursor& source) {
   store(room, ChunkRecord{stream, *choice.chunk, static_cast<std::uint32_t>(size)});
   out_.commit(sizeof(ChunkRecord), RecordType::chunk);
   link_.chunks.lend(*choice.chunk, out_);
-  rouse(out_.control().reader);
+  wake_peer(out_.control().reader);
   return BulkResult::moved;
 }
 
+// A frame that comes alone, which is when latency matters, takes a shorter way than a burst.
 [[gnu::always_inline]] inline std::size_t ShmChannel::deliver() {
+  ConstSpan frame;
+  if (batch_ > 2 || in_.peek_frames({&frame, 1}) == 0) return deliver_batches(0);
+  const bool more = sink_->on_frames({&frame, 1}).more;
+  in_.pass(frame);
+  if (in_.owes_room()) [[unlikely]] {
+    give_back();
+  }
+  return more && has_input() ? deliver_batches(1) : 1;
+}
+
+// Adds to `work`, which is what this poll has delivered from the ring so far.
+std::size_t ShmChannel::deliver_batches(std::size_t work) {
   // Not zeroed, which would cost more than a message.
   union Frames {
     Frames() {}  // NOLINT(modernize-use-equals-default)
     std::array<ConstSpan, max_batch> list;
   } frames;
-  std::size_t work = 0;
   for (bool more = true; more && work < poll_budget;) {
     if (const std::size_t ready = in_.peek_frames(std::span(frames.list).first(batch_)); ready != 0) {
       const Sink::Taken taken = sink_->on_frames(std::span(frames.list).first(ready));
@@ -305,13 +375,12 @@ BulkResult ShmChannel::write_bulk(StreamId stream, Cursor& source) {
       give_back();
     }
   }
-  link_.note_traffic();
   return work;
 }
 
 bool ShmChannel::deliver_other(const RingReader::Record& record) {
   if (record.type == RecordType::skip) return true;
-  // A frame here has come just now, or is malformed.
+  // A frame gets here if it came just after peek_frames() looked, or if it is malformed.
   if (record.type == RecordType::frame) return sink_->on_frame(record.payload);
   const bool named = record.type == RecordType::chunk && record.payload.size() == sizeof(ChunkRecord);
   const ChunkRecord chunk = named ? load<ChunkRecord>(record.payload.data()) : ChunkRecord{};
@@ -326,61 +395,24 @@ bool ShmChannel::deliver_other(const RingReader::Record& record) {
 
 void ShmChannel::give_back() {
   in_.give_back();
-  rouse(in_.control().writer);
+  wake_peer(in_.control().writer);
 }
 
-void ShmChannel::rouse_slowly(std::atomic<Vigil>& other) {
-  full_fence();
-  Vigil asleep = Vigil::asleep;
-  if (other.load(std::memory_order_relaxed) == asleep && other.compare_exchange_strong(asleep, Vigil::drowsy)) {
-    ring_bell({});  // if the socket is full, the peer has bells enough
-  }
-}
-
-bool ShmChannel::ring_bell(std::span<const int> fds) {
-  return send_with_fds(socket_.get(), bytes_of(std::byte{0}), fds) == 1;
+void ShmChannel::wake_peer_slowly(std::atomic<SleepFlag>& flag) {
+  if (claim_wake_up(flag)) doorbell_.ring();
 }
 
 // Returns whether a flag has left `awake`.
 bool ShmChannel::arm() {
-  const auto sleep = [](std::atomic<Vigil>& flag) {
-    const Vigil before = flag.load(std::memory_order_relaxed);
-    if (before != Vigil::asleep) flag.store(Vigil::asleep, std::memory_order_relaxed);
-    return before == Vigil::awake;
-  };
-  const bool reader_was_awake = sleep(in_.control().reader);
-  return (std::exchange(wants_room_, false) && sleep(out_.control().writer)) || reader_was_awake;
-}
-
-void ShmChannel::set_vigil(Vigil vigil) {
-  for (std::atomic<Vigil>* const flag : {&in_.control().reader, &out_.control().writer}) {
-    if (flag->load(std::memory_order_relaxed) > vigil) flag->store(vigil, std::memory_order_relaxed);
-  }
-}
-
-// Takes bells and descriptors, up to a bound. False if the peer has hung up.
-bool ShmChannel::read_socket() {
-  std::array<std::byte, 256> bells;
-  const std::size_t files_before = files_.size();
-  const ssize_t got = receive_with_fds(socket_.get(), bells, files_);
-  // One descriptor is asked for at a time. The kernel dropped it if this process may open no more.
-  if (got < 0 && errno == EMFILE && files_.size() == files_before) files_.emplace_back();
-  if (files_.size() > 1) files_.resize(1);
-  return got > 0 || (got < 0 && (errno == EAGAIN || errno == EMFILE));
-}
-
-Fd ShmChannel::take_file() {
-  // It was sent before the frame that tells of it, so at most a socket's worth of bells lies ahead of it.
-  for (int reads = 0; files_.empty() && reads < 16 && read_socket(); ++reads) {
-  }
-  Fd file = files_.empty() ? Fd() : std::move(files_.front());
-  files_.clear();
-  return file;
+  const bool reader_was_awake = set_asleep(in_.control().reader);
+  const bool writer_was_awake = std::exchange(wants_room_, false) && set_asleep(out_.control().writer);
+  return reader_was_awake || writer_was_awake;
 }
 
 void ShmChannel::on_socket() {
-  if (read_socket()) return link_.activate(*this);
-  // What it sent before it went still counts. That is at most one ring's worth, whatever it writes meanwhile.
+  if (doorbell_.drain()) return link_.activate(*this);
+  // The peer has gone, but what it sent before still counts. That is at most one ring's worth, whatever it writes
+  // meanwhile.
   for (const std::uint64_t end = in_.position() + in_.size();
        sink_ != nullptr && has_input() && in_.position() < end;) {
     deliver();
@@ -390,7 +422,7 @@ void ShmChannel::on_socket() {
 
 void ShmChannel::close(std::string_view why) {
   unlink();
-  watch_.reset();
+  doorbell_.stop();
   if (sink_ != nullptr) std::exchange(sink_, nullptr)->on_closed(why);
 }
 
