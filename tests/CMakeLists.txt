@@ -39,6 +39,7 @@ weft_add_test(huge_test LABEL huge SOURCES faults/huge.cpp)
 weft_add_test(soak_test LABEL soak SOURCES soak/member.cpp soak/soak.cpp)
 
 add_subdirectory(datagram)
+add_subdirectory(models)
 if(NOT WEFT_SANITIZE STREQUAL thread)  # these have one thread
   add_subdirectory(fuzz)
   if(WEFT_HAVE_VERBS)
