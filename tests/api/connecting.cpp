@@ -98,7 +98,7 @@ TEST(Admission, ByDefaultKnowingThePortIsNotEnough) {
   Worker server({.settings = {{"log", "off"}}});
   host.set("ipv4/ip_local_port_range", "41000 42000");
   Worker client;
-  EXPECT_NE(greet(client.connect("127.0.0.1:40000")), no_error);
+  EXPECT_EQ(greet(client.connect("127.0.0.1:40000")), Errc::access_denied);
   drive_until(server, [&] { return server.counters().drops == 1; });
   EXPECT_EQ(greet(client.connect(server.address())), no_error);
 }

@@ -110,8 +110,8 @@ TEST(UnusedPeers, AHundredThousandAddressesMakeNoSystemCall) {
           worker.connect("127.0.0." + std::to_string(1 + (i / 50'000)) + ":" + std::to_string(1 + (i % 50'000))).id(),
           0U);
     }
-    // What remains is a futex call when the keeper has stood in, at most once a millisecond.
-    EXPECT_LT(calls.all - calls.for_memory, count / 20);
+    // A few are the futex calls of meeting the keeper.
+    EXPECT_LT(calls.all - calls.for_memory, 100U);
   });
   worker.progress();
   EXPECT_EQ(open_descriptors(), descriptors);
