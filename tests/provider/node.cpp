@@ -45,6 +45,10 @@ Info find_info(const Adjust& adjust, const char* node, const char* service, std:
   return Info(found);
 }
 
+Info on_loopback(std::uint16_t port, std::uint64_t flags, const Adjust& adjust) {
+  return find_info(adjust, "127.0.0.1", std::to_string(port).c_str(), flags);
+}
+
 Node::Node(Info from, const Shape& shape, fid_fabric* listener) : info(std::move(from)), fabric(listener) {
   if (!info) throw std::runtime_error("the provider was not found");
   if (listener == nullptr) {

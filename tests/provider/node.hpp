@@ -45,6 +45,9 @@ using Adjust = std::function<void(fi_info& hints)>;
 Info find_info(const Adjust& adjust = {}, const char* node = nullptr, const char* service = nullptr,
                std::uint64_t flags = 0);
 
+// The same for that port of 127.0.0.1.
+Info on_loopback(std::uint16_t port, std::uint64_t flags, const Adjust& adjust = {});
+
 // Distinct contexts.
 inline void* context(std::uintptr_t number) { return reinterpret_cast<void*>(number); }
 
