@@ -389,19 +389,6 @@ TEST_P(StoppedPeer, IsSilentAndSoFailsAfterTheTimeout) {
       wait_to_be_killed, {.timeout = short_timeout()});
 }
 
-// Unlike a Process, this child has inherited a worker.
-void in_forked_child(const std::function<void()>& body) {
-  const pid_t child = checked(fork(), "fork");
-  if (child == 0) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    body();
-    _exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
-  }
-  int status = 0;
-  checked(waitpid(child, &status, 0), "waitpid");
-  EXPECT_EQ(status, 0);
-}
-
 TEST_P(Forking, ForkAndSystemDuringTrafficLeaveTheParentAlone) {
   static constexpr std::uint64_t rounds = 6;
   run(

@@ -150,6 +150,18 @@ void Process::resume() {
   checked(::kill(pid_, SIGCONT), "kill");
 }
 
+void in_forked_child(const std::function<void()>& body) {
+  const pid_t child = checked(fork(), "fork");
+  if (child == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    body();
+    _exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+  }
+  int status = 0;
+  checked(waitpid(child, &status, 0), "waitpid");
+  EXPECT_EQ(status, 0);
+}
+
 bool has_children() { return children > 0; }
 
 void sleep_until_killed() {

@@ -77,6 +77,9 @@ class Process {
   pid_t pid_ = 0;
 };
 
+// Runs `body` in a child and waits for it. Unlike a Process, this child may inherit a worker.
+void in_forked_child(const std::function<void()>& body);
+
 // Whether this process has a Process that it has not reaped. Safe in a signal handler.
 bool has_children();
 

@@ -2,9 +2,12 @@
 
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <malloc.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -13,8 +16,13 @@
 #include <span>
 #include <sstream>
 #include <thread>
+#include <vector>
 
 #include "support/process.hpp"
+
+#ifdef WEFT_SANITIZED
+extern "C" std::size_t __sanitizer_get_current_allocated_bytes();
+#endif
 
 namespace weft::test {
 namespace {
@@ -30,6 +38,7 @@ void pass_one(int listener, SystemCalls& calls) {
   seccomp_notif call{};
   if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) != 0) return;
   ++calls.all;
+  if (call.data.nr == SYS_sched_yield) ++calls.yields;
   for (const int number : {SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise}) {
     if (call.data.nr == number) ++calls.for_memory;
   }
@@ -37,10 +46,58 @@ void pass_one(int listener, SystemCalls& calls) {
   ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
 }
 
+std::vector<int> socket_descriptors() {
+  std::vector<int> found;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code closed;
+    if (entry.is_socket(closed)) found.push_back(std::stoi(entry.path().filename()));
+  }
+  return found;
+}
+
+std::chrono::nanoseconds read_clock(clockid_t clock) {
+  timespec time{};
+  clock_gettime(clock, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
+
 }  // namespace
 
 std::size_t open_descriptors() {
   return static_cast<std::size_t>(std::distance(std::filesystem::directory_iterator("/proc/self/fd"), {}));
+}
+
+std::size_t open_sockets() { return socket_descriptors().size(); }
+
+std::set<std::uint16_t> listening_ports() {
+  std::set<std::uint16_t> ports;
+  for (const int fd : socket_descriptors()) {
+    int listens = 0;
+    socklen_t size = sizeof listens;
+    if (getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size) != 0 || listens == 0) continue;
+    sockaddr_in6 address{};  // IPv4 has its port at the same offset
+    size = sizeof address;
+    getsockname(fd, reinterpret_cast<sockaddr*>(&address), &size);
+    if (address.sin6_family == AF_INET || address.sin6_family == AF_INET6) ports.insert(ntohs(address.sin6_port));
+  }
+  return ports;
+}
+
+std::size_t running_threads() {
+  // ThreadSanitizer starts a thread of its own with the program's first.
+  std::thread([] {}).join();
+  // A thread that has been joined may still be listed, but then it has the kernel's flag PF_EXITING.
+  constexpr unsigned exiting = 4;
+  std::size_t count = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string line;
+    if (!std::getline(std::ifstream(task.path() / "stat"), line)) continue;
+    std::istringstream fields(line.substr(line.rfind(')') + 1));
+    std::string flags;
+    for (int field = 3; field <= 9; ++field) fields >> flags;
+    if ((std::stoul(flags) & exiting) == 0) ++count;
+  }
+  return count;
 }
 
 std::size_t resident_bytes() {
@@ -50,11 +107,18 @@ std::size_t resident_bytes() {
   return resident * static_cast<std::size_t>(getpagesize());
 }
 
-std::chrono::nanoseconds cpu_time() {
-  timespec time{};
-  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+std::size_t heap_bytes() {
+#ifdef WEFT_SANITIZED
+  return __sanitizer_get_current_allocated_bytes();
+#else
+  const auto heap = mallinfo2();
+  return heap.uordblks + heap.hblkhd;
+#endif
 }
+
+std::chrono::nanoseconds cpu_time() { return read_clock(CLOCK_PROCESS_CPUTIME_ID); }
+
+std::chrono::nanoseconds thread_cpu_time() { return read_clock(CLOCK_THREAD_CPUTIME_ID); }
 
 std::map<std::uint64_t, std::size_t> shared_mappings(const std::string& pid) {
   std::map<std::uint64_t, std::size_t> lengths;
