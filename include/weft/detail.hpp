@@ -11,16 +11,13 @@
 
 namespace weft {
 
-class Engine;
-struct Arrival;
-struct LocalRegion;
 struct PeerSlot;
 
 namespace detail {
 
-// Seats are used again and ids are not, so a stale reference is recognised by its id.
+// Slots are used again and ids are not, so a stale reference is recognised by its id.
 struct PeerRef {
-  PeerSlot* seat = nullptr;
+  PeerSlot* slot = nullptr;
   std::uint64_t id = 0;
 };
 

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #define WEFT_EXPORT __attribute__((visibility("default")))
+#define WEFT_LOCAL __attribute__((visibility("hidden")))
 
 namespace weft {
 

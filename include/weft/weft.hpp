@@ -99,7 +99,7 @@ class [[nodiscard]] Request {
 // ---- Remote memory
 
 // Memory that peers may reach. Once the destructor returns, nothing more lands in it. Regions may overlap.
-// It may outlive its worker.
+// It may outlive its worker and its context.
 class WEFT_EXPORT Region {
  public:
   Region(Region&& other) noexcept;
@@ -109,10 +109,11 @@ class WEFT_EXPORT Region {
   RemoteKey key() const noexcept;               // for the peers that may reach it
 
  private:
+  friend class Context;
   friend class Peer;
   friend class Worker;
-  explicit Region(LocalRegion* exposed) noexcept : exposed_(exposed) {}
-  LocalRegion* exposed_;
+  explicit Region(void* region) noexcept : region_(region) {}
+  void* region_;
 };
 
 // ---- Peers
@@ -207,23 +208,23 @@ class WEFT_EXPORT Claim {
  private:
   friend class Message;
   friend class Worker;
-  explicit Claim(Arrival* arrival) noexcept : arrival_(arrival) {}
-  Arrival* arrival_;
+  explicit Claim(void* message) noexcept : message_(message) {}
+  void* message_;
 };
 
 // An arrived active message. Its bytes are valid until the handler returns.
 class WEFT_EXPORT Message {
  public:
-  explicit Message(Arrival& arrival) noexcept : arrival_(&arrival) {}  // for the library
-  Peer peer() const noexcept;                                          // its sender
-  std::span<const std::byte> header() const noexcept;                  // always whole
-  std::size_t size() const noexcept;                                   // of the payload
-  std::span<const std::byte> payload() const noexcept;                 // empty above 64 KiB: claim() it
-  std::optional<std::uint64_t> data() const noexcept;                  // SendOptions::data
-  Claim claim() const;                                                 // once; for a payload of any size
+  explicit Message(void* message) noexcept : message_(message) {}  // for the library
+  Peer peer() const noexcept;                                      // its sender
+  std::span<const std::byte> header() const noexcept;              // always whole
+  std::size_t size() const noexcept;                               // of the payload
+  std::span<const std::byte> payload() const noexcept;             // empty above 64 KiB: claim() it
+  std::optional<std::uint64_t> data() const noexcept;              // SendOptions::data
+  Claim claim() const;                                             // once; for a payload of any size
 
  private:
-  Arrival* arrival_;
+  void* message_;
 };
 
 // ---- Workers
@@ -234,10 +235,34 @@ struct ReceiveOptions {
   Peer from{};               // default: any. With a peer, the receive fails when that peer does
 };
 
+// What several workers share: their options, one background thread, one listening port, and their regions. Peers that
+// dial its host and port go to the listening worker that has the fewest. Any thread may use it, and its regions.
+class WEFT_EXPORT Context {
+ public:
+  explicit Context(Options options = {});  // throws Error
+  Context(Context&& other) noexcept;
+  Context& operator=(Context&& other) noexcept;
+  ~Context();  // its workers and regions live on
+
+  Address address() const;  // "host:port"; it admits diallers only with Options::listen or a secret
+  // As Worker's. Peers reach a region through every worker of the context, whichever of them made it.
+  Region expose(MutableBytes memory, Access access = Access::read_write);
+  Region expose_read_only(Bytes memory);
+  Region allocate(std::size_t size, Access access = Access::read_write);
+
+ private:
+  friend class Worker;
+  WEFT_LOCAL void* open_worker();
+
+  void* context_;
+  bool thread_safe_;
+};
+
 // One endpoint of the fabric. One thread at a time uses it, unless it is thread_safe.
 class WEFT_EXPORT Worker {
  public:
-  explicit Worker(Options options = {});  // throws Error
+  explicit Worker(Options options = {});  // with a context of its own; throws Error
+  explicit Worker(Context& context);      // throws Error
   Worker(Worker&& other) noexcept;
   Worker& operator=(Worker&& other) noexcept;
   // First delivers what was reported as sent, for at most peer_timeout in all. Not from its own user code.
@@ -277,14 +302,14 @@ class WEFT_EXPORT Worker {
   Counters counters() const;                   // the sum over all peers, past ones too
 
  private:
-  struct Handlers;
-
   detail::Result* post_receive(Tag tag, MutableBytes buffer, const ReceiveOptions& options);
+  WEFT_LOCAL detail::Result* receive_from(Tag tag, MutableBytes buffer, const ReceiveOptions& options);
+  WEFT_LOCAL detail::Result* receive_slowly(Tag tag, MutableBytes buffer, const ReceiveOptions& options);
   void set_handler(HandlerId id, std::unique_ptr<detail::Callback<const Message&>> handler);
   void set_peer_callback(std::unique_ptr<detail::Callback<Peer, std::error_code>> callback);
 
-  Engine* engine_;
-  std::unique_ptr<Handlers> handlers_;
+  void* worker_;
+  void* endpoint_;
 };
 
 }  // namespace weft

@@ -9,26 +9,32 @@
 namespace weft {
 namespace {
 
+// Null for a number that is no Errc.
+const char* text_of(Errc error) {
+  switch (error) {
+    case Errc::cancelled: return "cancelled";
+    case Errc::timed_out: return "timed out";
+    case Errc::truncated: return "message truncated";
+    case Errc::would_block: return "would block";
+    case Errc::unreachable: return "peer unreachable";
+    case Errc::peer_closed: return "peer closed";
+    case Errc::peer_failed: return "peer failed";
+    case Errc::access_denied: return "access denied";
+    case Errc::out_of_range: return "out of range";
+    case Errc::too_large: return "too large";
+    case Errc::invalid_argument: return "invalid argument";
+    case Errc::out_of_resources: return "out of resources";
+    case Errc::unsupported: return "unsupported";
+  }
+  return nullptr;
+}
+
 class Category final : public std::error_category {
  public:
   const char* name() const noexcept override { return "weft"; }
 
   std::string message(int value) const override {
-    switch (static_cast<Errc>(value)) {
-      case Errc::cancelled: return "cancelled";
-      case Errc::timed_out: return "timed out";
-      case Errc::truncated: return "message truncated";
-      case Errc::would_block: return "would block";
-      case Errc::unreachable: return "peer unreachable";
-      case Errc::peer_closed: return "peer closed";
-      case Errc::peer_failed: return "peer failed";
-      case Errc::access_denied: return "access denied";
-      case Errc::out_of_range: return "out of range";
-      case Errc::too_large: return "too large";
-      case Errc::invalid_argument: return "invalid argument";
-      case Errc::out_of_resources: return "out of resources";
-      case Errc::unsupported: return "unsupported";
-    }
+    if (const char* const text = text_of(static_cast<Errc>(value))) return text;
     return value == 0 ? "success" : "unknown error";
   }
 };
@@ -40,6 +46,8 @@ const Category& category() {
 }
 
 }  // namespace
+
+bool is_known(Errc error) { return text_of(error) != nullptr; }
 
 std::error_code make_error_code(Errc code) noexcept { return {static_cast<int>(code), category()}; }
 

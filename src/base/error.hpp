@@ -12,6 +12,8 @@
 namespace weft {
 
 inline constexpr Errc no_error{};
+// Whether a number that a peer has sent is one of Errc's.
+bool is_known(Errc error);
 
 [[noreturn]] void throw_error(Errc code, fmt::string_view format, fmt::format_args args);
 

@@ -18,4 +18,9 @@ struct List
   bool empty() const { return this->begin() == this->end(); }
 };
 
+// For a class that lists objects of a layer above its own: it needs only their hooks. Whoever knows the objects' type
+// casts the elements back.
+template <class Role>
+using HookList = List<Hook<Role>, Role>;
+
 }  // namespace weft

@@ -5,7 +5,6 @@
 #include <sanitizer/asan_interface.h>
 #endif
 
-#include <array>
 #include <cstddef>
 #include <memory>
 #include <new>
@@ -18,6 +17,9 @@ namespace weft {
 template <class T>
 class Pool {
  public:
+  // Each object is followed by `trailer` bytes, which start as zeros and which the pool never touches again.
+  explicit Pool(std::size_t trailer = 0) : lines_per_slot_((sizeof(T) + trailer + sizeof(Line) - 1) / sizeof(Line)) {}
+
   template <class... Args>
   T* make(Args&&... args) {
     if (free_ == nullptr) [[unlikely]] {
@@ -51,16 +53,19 @@ class Pool {
   std::size_t live() const { return live_; }
 
  private:
-  union alignas(64) Slot {
-    Slot* next;
-    std::byte object[sizeof(T)];
+  static constexpr std::size_t slots_per_block = 64;
+
+  struct alignas(64) Line {
+    std::byte bytes[64];
   };
-  using Block = std::array<Slot, 64>;
+  struct Slot {
+    Slot* next;
+  };
 
   // So that AddressSanitizer sees the use of an object that has been given back.
 #ifdef WEFT_SANITIZED
-  static void allow(Slot* slot) { ASAN_UNPOISON_MEMORY_REGION(slot, sizeof(Slot)); }
-  static void forbid(Slot* slot) { ASAN_POISON_MEMORY_REGION(slot, sizeof(Slot)); }
+  static void allow(Slot* slot) { ASAN_UNPOISON_MEMORY_REGION(slot, sizeof(T)); }
+  static void forbid(Slot* slot) { ASAN_POISON_MEMORY_REGION(slot, sizeof(T)); }
 #else
   static void allow(Slot* /*slot*/) {}
   static void forbid(Slot* /*slot*/) {}
@@ -73,13 +78,14 @@ class Pool {
   }
 
   [[gnu::noinline]] void grow() {
-    Block& block = *blocks_.emplace_back(std::make_unique_for_overwrite<Block>());
-    for (std::size_t i = block.size(); i-- > 0;) give(&block[i]);
+    Line* const block = blocks_.emplace_back(std::make_unique<Line[]>(slots_per_block * lines_per_slot_)).get();
+    for (std::size_t i = slots_per_block; i-- > 0;) give(&block[i * lines_per_slot_]);
   }
 
   Slot* free_ = nullptr;
   std::size_t live_ = 0;
-  std::vector<std::unique_ptr<Block>> blocks_;
+  const std::size_t lines_per_slot_;
+  std::vector<std::unique_ptr<Line[]>> blocks_;
 };
 
 }  // namespace weft

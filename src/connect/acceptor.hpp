@@ -1,10 +1,10 @@
-// The listener's side of one handshake.
+// The listening side of one connection, once its dialler has proved itself: it answers proposals until one link is
+// confirmed. It owns that handshake and the channel that it has offered; the connector opens the session.
 #pragma once
 
 #include <memory>
 
-#include "connect/address.hpp"
-#include "connect/handshake.hpp"
+#include "connect/accept_queue.hpp"
 
 namespace weft {
 
@@ -13,13 +13,12 @@ class Connector;
 // Shared only so that it can outlive its own removal, until advance() returns.
 class Acceptor : public std::enable_shared_from_this<Acceptor> {
  public:
-  // With `by_port`, a dialler need not know the worker's token.
-  Acceptor(Connector& connector, Fd socket, Path path, bool by_port);
+  // Throws Error.
+  Acceptor(Connector& connector, ProvedDialler dialler);
   Acceptor(const Acceptor&) = delete;
   Acceptor& operator=(const Acceptor&) = delete;
   ~Acceptor();
 
-  bool proved() const { return handshake_.theirs().has_value(); }
   const std::string& origin() const { return origin_; }
 
  private:
@@ -29,7 +28,7 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
 
   Connector& connector_;
   std::string origin_;
-  Handshake handshake_;
+  std::unique_ptr<Handshake> handshake_;
   const LinkType* link_ = nullptr;  // the one that this end has answered for
   std::unique_ptr<Channel> channel_;
   Timer deadline_;

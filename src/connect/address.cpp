@@ -1,3 +1,4 @@
+// Implements Contact.
 #include "connect/address.hpp"
 
 #include <fmt/format.h>

@@ -1,4 +1,4 @@
-// How to reach a worker, and its forms as text and as bytes. docs/wire.md describes them.
+// How to reach a worker, and its forms as text and as bytes: plain values. docs/wire.md describes them.
 #pragma once
 
 #include <array>

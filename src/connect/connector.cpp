@@ -1,3 +1,4 @@
+// Implements Connector.
 #include "connect/connector.hpp"
 
 #include <sys/resource.h>
@@ -33,10 +34,14 @@ std::vector<std::string> places_of(const Handshake& handshake) {
   return places;
 }
 
+std::string place_of(const Contact& contact) {
+  return contact.candidates.empty() ? contact.describe() : contact.candidates[0].str();
+}
+
 template <class Key>
 Session* live(const std::unordered_map<Key, Session*>& map, const Key& key) {
   const auto found = map.find(key);
-  return found != map.end() && found->second->error() == no_error ? found->second : nullptr;
+  return found != map.end() && found->second->main().error() == no_error ? found->second : nullptr;
 }
 
 template <class Key>
@@ -46,27 +51,38 @@ void erase_if_its(std::unordered_map<Key, Session*>& map, const Key& key, const 
 
 }  // namespace
 
-Connector::Connector(Engine& engine) : engine_(engine), links_(allowed_links(engine.settings)) {
-  Contact& contact = engine.contact_;
-  contact.worker = random_value<std::uint64_t>() | 1;  // never 0
-  contact.token = random_value<Token>();
-  listener_.emplace(LinkContext{engine.settings, engine.log, engine.reactor, engine.drops_}, contact,
-                    [this](Fd socket, Path path) { admit(std::move(socket), path); });
-  hello_.worker = contact.worker;
+Connector::Connector(const Settings& settings, Resources& resources, PeerTable& peers, LinkSet& links,
+                     const SharedPort& port, Features features)
+    : settings_(settings),
+      resources_(resources),
+      peers_(peers),
+      links_(links),
+      allowed_links_(weft::allowed_links(settings)),
+      contact_{.worker = random_value<std::uint64_t>() | 1,  // never 0
+               .token = random_value<Token>(),
+               .port = port.number,
+               .candidates = port.candidates},
+      accept_queue_(resources.reactor.sleep()) {
+  hello_.worker = contact_.worker;
   hello_.process = this_process();
-  hello_.encrypt = engine.settings.flag("encrypt");
-  for (const LinkType* const link : links_) hello_.links.emplace_back(link->name);
-  hello_.listens_everywhere = listener_->listens_everywhere();
-  hello_.port = contact.port;
-  hello_.candidates = contact.candidates;
+  hello_.encrypt = settings.flag("encrypt");
+  for (const LinkType* const link : allowed_links_) hello_.links.emplace_back(link->name);
+  hello_.listens_everywhere = port.everywhere;
+  hello_.port = port.number;
+  hello_.candidates = port.candidates;
+  hello_.features = features;
+  peers_.set_connector(this);
 }
 
-Connector::~Connector() { stop_listening(); }
+Connector::~Connector() {
+  stop_accepting();
+  peers_.set_connector(nullptr);
+}
 
-Session& Connector::add(const Contact& contact) {
-  Session& session = engine_.add_session();
-  session.profile.worker = contact.worker;
-  session.profile.name = contact.describe();
+Session& Connector::add(const Contact& contact, std::shared_ptr<Mailbox> mailbox) {
+  Session& session = peers_.add(std::move(mailbox));
+  session.profile().worker = contact.worker;
+  session.profile().name = contact.describe();
   entries_[&session].contact = contact;
   if (contact.worker != 0) by_worker_[contact.worker] = &session;
   return session;
@@ -77,19 +93,18 @@ void Connector::add_place(Session& session, std::string place) {
   entries_.at(&session).places.push_back(std::move(place));
 }
 
-Session& Connector::connect(const Contact& contact) {
-  if (contact.worker == 0) {
-    std::string place = contact.candidates.empty() ? contact.describe() : contact.candidates[0].str();
-    if (Session* const known = live(by_place_, place)) return *known;
-    Session& session = add(contact);
-    add_place(session, std::move(place));
-    return session;
-  }
-  if (Session* const known = live(by_worker_, contact.worker)) return *known;
-  Session& session = add(contact);
+Session* Connector::usable(const Contact& contact) const {
+  return contact.worker != 0 ? live(by_worker_, contact.worker) : live(by_place_, place_of(contact));
+}
+
+Session& Connector::connect(const Contact& contact, std::shared_ptr<Mailbox> mailbox) {
+  if (Session* const known = usable(contact)) return *known;
+  Session& session = add(contact, std::move(mailbox));
+  if (contact.worker == 0) add_place(session, place_of(contact));
   if (contact.worker == hello_.worker) {
-    session.profile = {hello_.worker, hello_.name(), self_link().name, "self: taken, since it is this worker"};
-    session.open(engine_.link(self_link()).open({}), {});
+    session.profile() = {hello_.worker, hello_.name(), self_link().name, "self: taken, since it is this worker",
+                         hello_.features};
+    session.open(link(self_link()).open({}), {});
   }
   return session;
 }
@@ -101,64 +116,64 @@ Session* Connector::find(std::uint64_t worker) const {
 
 void Connector::dial(Session& session) {
   Entry& entry = entries_.at(&session);
-  entry.dial = std::make_shared<Dialler>(*this, session, entry.contact);
-  ++dials_;
+  entry.dialler = std::make_shared<Dialler>(*this, session, entry.contact);
+  ++diallers_;
 }
 
 void Connector::forget(Session& session) {
   const auto entry = entries_.extract(&session);
-  if (entry.mapped().dial) --dials_;
+  if (entry.mapped().dialler) --diallers_;
   if (entry.mapped().holds_descriptor) --descriptors_held_;
-  if (entry.mapped().open) open_.erase(session.profile.worker);
-  erase_if_its(by_worker_, session.profile.worker, session);
+  if (entry.mapped().open) {
+    open_.erase(session.profile().worker);
+    accept_queue_.remove_load(1);
+  }
+  erase_if_its(by_worker_, session.profile().worker, session);
   for (const std::string& place : entry.mapped().places) erase_if_its(by_place_, place, session);
 }
 
-void Connector::stop_listening() {
-  listener_.reset();
+void Connector::stop_accepting() {
+  accept_queue_.remove_load(accept_queue_.take_all().size() + acceptors_.size());
   acceptors_.clear();
 }
 
-Tls::Key Connector::key_for(const Token& token) const {
-  return Tls::derive_key(token, engine_.settings.text("secret"));
-}
-
 bool Connector::identify(Session& session, const Hello& theirs) {
-  Session* const known = theirs.worker == hello_.worker ? &connect(engine_.contact_) : live(by_worker_, theirs.worker);
-  if (known != nullptr && session.profile.worker == 0) {
+  Session* const known = theirs.worker == hello_.worker ? &connect(contact_) : live(by_worker_, theirs.worker);
+  if (known != nullptr && session.profile().worker == 0) {
     for (const std::string& place : entries_.at(&session).places) add_place(*known, place);
-    engine_.merge(session, *known);
+    known->absorb(session);
     return false;
   }
   if (known == nullptr) by_worker_[theirs.worker] = &session;
-  session.profile.worker = theirs.worker;
-  session.profile.name = theirs.name();
+  session.profile().worker = theirs.worker;
+  session.profile().name = theirs.name();
   return true;
 }
 
 bool Connector::may_answer(std::uint64_t worker) const {
   if (!may_propose(worker)) return false;
   const auto found = by_worker_.find(worker);
-  const Dialler* const ours = found == by_worker_.end() ? nullptr : entries_.at(found->second).dial.get();
+  const Dialler* const ours = found == by_worker_.end() ? nullptr : entries_.at(found->second).dialler.get();
   return ours == nullptr || !ours->has_proposed() || worker < hello_.worker;
 }
 
 void Connector::check_budget(const LinkType& link, const Hello& theirs) const {
-  std::uint64_t limit = engine_.settings.number("connection_limit");
-  if (rlimit files{}; engine_.settings.text("connection_limit") == "auto" && getrlimit(RLIMIT_NOFILE, &files) == 0) {
+  std::uint64_t limit = settings_.number("connection_limit");
+  if (rlimit files{}; settings_.text("connection_limit") == "auto" && getrlimit(RLIMIT_NOFILE, &files) == 0) {
     limit = files.rlim_cur / 2;
   }
   const auto in_common = [&](const LinkType* other) {
     return other->datagram && std::ranges::find(theirs.links, other->name) != theirs.links.end();
   };
-  if (link.datagram || descriptors_held_ + answered_.size() < limit || std::ranges::none_of(links_, in_common)) return;
+  if (link.datagram || descriptors_held_ + answered_.size() < limit || std::ranges::none_of(allowed_links_, in_common))
+    return;
   fail(Errc::unsupported, "{} peers hold a descriptor each already (WEFT_CONNECTION_LIMIT)", limit);
 }
 
 // On a datagram link, the ping draws a reset or times out, and either clears the way.
 void Connector::doubt_connection(std::uint64_t worker) {
   Session* const session = open_.contains(worker) ? live(by_worker_, worker) : nullptr;
-  if (session != nullptr && !entries_.at(session).holds_descriptor) session->ping();
+  if (session != nullptr && !entries_.at(session).holds_descriptor) session->keepalive().ping();
 }
 
 void Connector::set_answered(std::uint64_t worker, bool answered) {
@@ -176,22 +191,23 @@ Session& Connector::session_for(const Handshake& handshake) {
   if (const auto found = by_worker_.find(worker); found != by_worker_.end()) return *found->second;
   for (const std::string& place : places_of(handshake)) {
     Session* const session = live(by_place_, place);
-    if (session != nullptr && session->profile.worker == 0) return *(by_worker_[worker] = session);
+    if (session != nullptr && session->profile().worker == 0) return *(by_worker_[worker] = session);
   }
-  return add({.worker = worker});
+  return add({.worker = worker}, {});
 }
 
 void Connector::open(Session& session, Handshake& handshake, const LinkType& link, std::unique_ptr<Channel> channel,
                      std::string history) {
   const Hello& theirs = *handshake.theirs();
-  session.profile = {theirs.worker, theirs.name(), link.name, std::move(history)};
+  session.profile() = {theirs.worker, theirs.name(), link.name, std::move(history), theirs.features & hello_.features};
   for (std::string& place : places_of(handshake)) add_place(session, std::move(place));
   Entry& entry = entries_.at(&session);
-  if (std::exchange(entry.dial, nullptr)) --dials_;
+  if (std::exchange(entry.dialler, nullptr)) --diallers_;
   entry.open = true;
   entry.holds_descriptor = !link.datagram;
   if (entry.holds_descriptor) ++descriptors_held_;
   open_.insert(theirs.worker);
+  accept_queue_.add_load();
   try {
     session.open(std::move(channel), handshake.release());
   } catch (const Error& error) {
@@ -199,27 +215,30 @@ void Connector::open(Session& session, Handshake& handshake, const LinkType& lin
   }
 }
 
-void Connector::admit(Fd socket, Path path) {
-  if (acceptors_.size() >= engine_.settings.number("handshake_limit")) {
-    // A stranger makes way before a worker that has proved itself.
-    const auto stranger = std::ranges::find_if(acceptors_, [](const auto& each) { return !each->proved(); });
-    refuse(**(stranger != acceptors_.end() ? stranger : acceptors_.begin()), "too many at once (WEFT_HANDSHAKE_LIMIT)");
+std::size_t Connector::accept_proved() {
+  std::vector<ProvedDialler> diallers = accept_queue_.take_all();
+  for (ProvedDialler& dialler : diallers) {
+    if (acceptors_.size() >= settings_.number("handshake_limit")) {
+      refuse(*acceptors_.front(), "too many at once (WEFT_HANDSHAKE_LIMIT)");
+    }
+    try {
+      acceptors_.push_back(std::make_shared<Acceptor>(*this, std::move(dialler)));
+    } catch (const Error& error) {
+      accept_queue_.remove_load(1);
+      ++drops_;
+      resources_.log.info("refused a connection: {}", cause(error));
+    }
   }
-  try {
-    acceptors_.push_back(std::make_shared<Acceptor>(*this, std::move(socket), path, listener_->admits_by_port()));
-  } catch (const Error& error) {
-    ++engine_.drops_;
-    engine_.log.info("refused a connection: {}", cause(error));
-  }
+  return diallers.size();
 }
 
 void Connector::dismiss(Acceptor& acceptor) {
-  acceptors_.remove_if([gone = &acceptor](const auto& each) { return each.get() == gone; });
+  accept_queue_.remove_load(acceptors_.remove_if([gone = &acceptor](const auto& each) { return each.get() == gone; }));
 }
 
 void Connector::refuse(Acceptor& acceptor, std::string_view why) {
-  ++engine_.drops_;
-  engine_.log.info("refused a connection from {}: {}", acceptor.origin(), why);
+  ++drops_;
+  resources_.log.info("refused a connection from {}: {}", acceptor.origin(), why);
   dismiss(acceptor);
 }
 

@@ -1,4 +1,5 @@
-// Which session belongs to which worker, and the handshakes that give sessions their channels.
+// Knows which of a worker's sessions belongs to which peer, and owns the diallers and acceptors that give sessions
+// their channels. Every call needs the worker's guard, except where it says otherwise.
 //
 // Two workers have at most one connection. A listener answers `busy` to a proposal while it has one, or is about to;
 // when both propose at once, the lower id's proposal wins. So no data flows before both ends agree.
@@ -10,39 +11,57 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "connect/handshake.hpp"
-#include "connect/listener.hpp"
-#include "core/engine.hpp"
+#include "connect/accept_queue.hpp"
+#include "connect/listening_sockets.hpp"
+#include "link/link_set.hpp"
+#include "protocol/session/peer_table.hpp"
 
 namespace weft {
 
 class Acceptor;
 class Dialler;
 
-class Connector {
+class Connector final : public PeerTable::Connector {
  public:
-  explicit Connector(Engine& engine);
+  // Gives the worker its id and its token. `features` are those that it names to its peers.
+  Connector(const Settings& settings, Resources& resources, PeerTable& peers, LinkSet& links, const SharedPort& port,
+            Features features);
   Connector(const Connector&) = delete;
   Connector& operator=(const Connector&) = delete;
   ~Connector();
 
-  // ---- For the engine
+  // ---- For the worker
 
-  Session& connect(const Contact& contact);
-  Session* find(std::uint64_t worker) const;  // leaving or not
-  void dial(Session& session);
-  void forget(Session& session);
-  void stop_listening();
-  bool dialling() const { return dials_ != 0 || !answered_.empty(); }
+  // These two need no guard.
+  const Contact& contact() const { return contact_; }
+  AcceptQueue& accept_queue() { return accept_queue_; }
 
-  // ---- For the handshakes. A call that may end one must be its last use of its own members.
+  // The session for that address which still takes operations, or null.
+  Session* usable(const Contact& contact) const;
+  // The same, or else a new one, whose default conversation delivers to `mailbox`. It makes no system call: the first
+  // operation dials.
+  Session& connect(const Contact& contact, std::shared_ptr<Mailbox> mailbox = {});
+  Session* find(std::uint64_t worker) const;  // closing or not
+  // Starts the handshakes that wait in the accept queue, and returns how many.
+  std::size_t accept_proved();
+  // Drops the handshakes of those who have dialled.
+  void stop_accepting();
+  // A handshake is under way whose next step should not wait for the keeper to notice it.
+  bool handshaking() const { return diallers_ != 0 || !answered_.empty(); }
+  std::uint64_t drops() const { return drops_; }
 
-  Engine& engine() const { return engine_; }
+  void dial(Session& session) override;
+  void forget(Session& session) override;
+
+  // ---- For diallers and acceptors. A call that may end one must be its last use of its own members.
+
+  const Settings& settings() const { return settings_; }
+  Reactor& reactor() const { return resources_.reactor; }
   const Hello& hello() const { return hello_; }
-  const std::vector<const LinkType*>& links() const { return links_; }
-  Tls::Key key_for(const Token& token) const;
+  const std::vector<const LinkType*>& allowed_links() const { return allowed_links_; }
+  Link& link(const LinkType& type) { return links_.get(type); }
 
-  // A dial has learnt who listens. False if its session has been merged into that worker's, which ends the dial.
+  // A dialler has learnt who listens. False if its session has been merged into that worker's, which ends the dialler.
   bool identify(Session& session, const Hello& theirs);
   bool may_propose(std::uint64_t worker) const { return !open_.contains(worker) && !answered_.contains(worker); }
   bool may_answer(std::uint64_t worker) const;
@@ -64,25 +83,29 @@ class Connector {
     std::vector<std::string> places;  // its keys in by_place_
     bool open = false;
     bool holds_descriptor = false;
-    std::shared_ptr<Dialler> dial;
+    std::shared_ptr<Dialler> dialler;
   };
 
-  Session& add(const Contact& contact);
+  Session& add(const Contact& contact, std::shared_ptr<Mailbox> mailbox);
   void add_place(Session& session, std::string place);
-  void admit(Fd socket, Path path);
 
-  Engine& engine_;
-  std::vector<const LinkType*> links_;
+  const Settings& settings_;
+  Resources& resources_;
+  PeerTable& peers_;
+  LinkSet& links_;
+  const std::vector<const LinkType*> allowed_links_;
+  const Contact contact_;
   Hello hello_;
-  std::optional<Listener> listener_;
+  AcceptQueue accept_queue_;
   std::list<std::shared_ptr<Acceptor>> acceptors_;  // oldest first
+  std::uint64_t drops_ = 0;                         // handshakes that it has refused
 
   std::unordered_map<Session*, Entry> entries_;            // those that have not ended
   std::unordered_map<std::uint64_t, Session*> by_worker_;  // the newest for each
   std::unordered_map<std::string, Session*> by_place_;     // "host:port"
   std::unordered_set<std::uint64_t> open_;                 // workers with a connection
   std::unordered_set<std::uint64_t> answered_;             // workers whose proposal this end has answered
-  std::size_t dials_ = 0;
+  std::size_t diallers_ = 0;
   std::size_t descriptors_held_ = 0;
 };
 

@@ -1,3 +1,4 @@
+// Implements Dialler.
 #include "connect/dialler.hpp"
 
 #include <fmt/format.h>
@@ -25,11 +26,11 @@ Dialler::Dialler(Connector& connector, Session& session, Contact contact)
     : connector_(connector),
       session_(session),
       contact_(std::move(contact)),
-      wake_(connector.engine().reactor, [this] { advance(); }),
-      deadline_(connector.engine().reactor, [this] { give_up(true); }) {
+      wake_(connector.reactor(), [this] { advance(); }),
+      deadline_(connector.reactor(), [this] { give_up(true); }) {
   wake_.set(Clock::now());
-  deadline_.set(after(connector.engine().settings.duration("peer_timeout")));
-  connector.engine().reactor.ask_attention();
+  deadline_.set(after(connector.settings().duration("peer_timeout")));
+  connector.reactor().sleep().request_attention();
 }
 
 void Dialler::advance() {
@@ -45,7 +46,7 @@ void Dialler::advance() {
   }
   if (theirs_) return choose();
   // The Unix socket fails at once if the worker is elsewhere, so the network is dialled only then.
-  const auto& links = connector_.links();
+  const auto& links = connector_.allowed_links();
   const bool any_local = std::ranges::any_of(links, [](const LinkType* link) { return link->path != Path::network; });
   if (!(any_local && pursue(Path::local)) && !pursue(Path::network)) give_up(false);
 }
@@ -82,7 +83,7 @@ void Dialler::add_candidates(const std::vector<SocketAddress>& candidates) {
       continue;
     }
     const std::size_t before = untried_.size();
-    for (const Interface& each : interfaces(connector_.engine().settings.list("interfaces"))) {
+    for (const Interface& each : interfaces(connector_.settings().list("interfaces"))) {
       if (each.address.link_local()) untried_.push_back(candidate.with_scope(each.address.scope()));
     }
     if (untried_.size() == before) paths_.push_back(candidate.str() + ": no interface here has a link-local address");
@@ -151,9 +152,11 @@ void Dialler::attempt(std::string where, Path path, const std::function<Fd()>& c
   added.where = std::move(where);
   try {
     Fd socket = connect();
-    auto tls = std::make_unique<Tls>(tls_identity(contact_.worker), connector_.key_for(contact_.token));
-    added.handshake.emplace(connector_.engine().reactor, std::move(socket), path, std::move(tls), connector_.hello(),
-                            [this] { advance(); });
+    auto tls = std::make_unique<Tls>(tls_identity(contact_.worker),
+                                     Tls::derive_key(contact_.token, connector_.settings().text("secret")));
+    added.handshake.emplace(std::move(socket), path, std::move(tls));
+    added.handshake->set_hello(connector_.hello());
+    added.handshake->watch(connector_.reactor(), [this] { advance(); });
   } catch (const Error& error) {
     note(added.where, error);
     attempts_.pop_back();
@@ -162,7 +165,7 @@ void Dialler::attempt(std::string where, Path path, const std::function<Fd()>& c
 
 // Goes through this end's links in order of preference, until one is proposed or has to be waited for.
 void Dialler::choose() {
-  const auto& links = connector_.links();
+  const auto& links = connector_.allowed_links();
   while (verdicts_.size() < links.size()) {
     const LinkType& link = *links[verdicts_.size()];
     if (channel_) {
@@ -187,7 +190,7 @@ void Dialler::choose() {
 void Dialler::propose(const LinkType& link, Attempt& attempt) {
   try {
     connector_.check_budget(link, *theirs_);
-    channel_ = connector_.engine().link(link).open(attempt.handshake->info(true));
+    channel_ = connector_.link(link).open(attempt.handshake->info(true));
     const Offer offer = channel_->offer();
     attempt.handshake->send(Handshake::Type::propose, Writer().text(link.name).blob(offer.bytes).take(), offer.fds);
     proposed_on_ = &attempt;
@@ -235,14 +238,14 @@ bool Dialler::negotiate() {
 }
 
 void Dialler::reject(std::string_view why) {
-  verdicts_.push_back(fmt::format("{}: not taken: {}", connector_.links()[verdicts_.size()]->name, why));
+  verdicts_.push_back(fmt::format("{}: not taken: {}", connector_.allowed_links()[verdicts_.size()]->name, why));
   channel_.reset();
   proposed_on_ = nullptr;
   probe_until_ = never;
 }
 
 void Dialler::confirm() {
-  const auto& links = connector_.links();
+  const auto& links = connector_.allowed_links();
   const LinkType& taken = *links[verdicts_.size()];
   connector_.check_budget(taken, *theirs_);  // other dials may have ended since the proposal
   std::vector<std::string> lines = verdicts_;
@@ -268,7 +271,7 @@ void Dialler::confirm() {
 void Dialler::give_up(bool timed_out) {
   const auto keep = shared_from_this();
   if (timed_out) {
-    const std::string limit = duration_text(connector_.engine().settings.duration("peer_timeout"));
+    const std::string limit = duration_text(connector_.settings().duration("peer_timeout"));
     for (const Attempt& each : attempts_) {
       paths_.push_back(fmt::format("{}: {} within {} (WEFT_PEER_TIMEOUT)", each.where,
                                    each.handshake->connected() ? "connected, but it did not finish the handshake"

@@ -1,4 +1,5 @@
-// The dialler's side of a handshake: finding a path to the worker, and then the best link that works.
+// The dialling side of a connection: it finds a path to the worker, and then the best link that works. It owns the
+// handshakes that it tries, and touches its session only to end it; the connector opens or merges that.
 #pragma once
 
 #include <deque>

@@ -1,11 +1,9 @@
+// Implements Handshake.
 #include "connect/handshake.hpp"
 
 #include <fmt/format.h>
 
 #include <array>
-
-#include "base/text.hpp"
-#include "connect/address.hpp"
 
 namespace weft {
 namespace {
@@ -13,11 +11,8 @@ namespace {
 // A message is one TLS record.
 constexpr std::size_t max_message_size = 16 * 1024;
 constexpr std::size_t max_offered_fds = 4;
-
-std::string versions(const Hello& hello) {
-  if (hello.oldest_version == hello.newest_version) return fmt::format("wire version {}", hello.newest_version);
-  return fmt::format("wire versions {} to {}", hello.oldest_version, hello.newest_version);
-}
+// For one call. A proper handshake has a handful, and the watch calls again if a peer sends more.
+constexpr int max_records = 16;
 
 [[noreturn]] void fail_socket(int error) {
   if (error == 0 || error == ECONNRESET || error == EPIPE) {
@@ -29,74 +24,44 @@ std::string versions(const Hello& hello) {
 
 }  // namespace
 
-Buffer Hello::encode() const {
-  Writer writer;
-  writer.put(oldest_version).put(newest_version).put(worker).text(process).put<std::uint8_t>(encrypt ? 1 : 0);
-  writer.text(fmt::to_string(fmt::join(links, ","))).put<std::uint8_t>(listens_everywhere ? 1 : 0).put(port);
-  write_candidates(writer, candidates);
-  return writer.take();
-}
-
-Hello Hello::decode(ConstSpan bytes, const Hello& ours) {
-  Reader reader(bytes);
-  Hello hello;
-  hello.oldest_version = reader.get<std::uint16_t>();
-  hello.newest_version = reader.get<std::uint16_t>();
-  if (hello.oldest_version > ours.newest_version || hello.newest_version < ours.oldest_version) {
-    fail(Errc::unreachable, "it speaks {}, and this end {}; upgrade the older Weft", versions(hello), versions(ours));
-  }
-  hello.worker = reader.get<std::uint64_t>();
-  hello.process = reader.text();
-  hello.encrypt = reader.get<std::uint8_t>() != 0;
-  hello.links = split(reader.text(), ",");
-  hello.listens_everywhere = reader.get<std::uint8_t>() != 0;
-  hello.port = reader.get<std::uint16_t>();
-  hello.candidates = read_candidates(reader, hello.port);
-  if (hello.worker == 0) fail(Errc::peer_failed, "its greeting names no worker");
-  if (hello.encrypt != ours.encrypt) {
-    fail(Errc::access_denied, "{} requires encryption and {} does not; set WEFT_ENCRYPT alike on both",
-         ours.encrypt ? "this end" : "it", ours.encrypt ? "it" : "this end");
-  }
-  return hello;
-}
-
-std::string Hello::name() const { return fmt::format("worker {:016x} ({})", worker, process); }
-
 std::string tls_identity(std::uint64_t worker) { return fmt::format("weft-{:016x}", worker); }
 
-Handshake::Handshake(Reactor& reactor, Fd socket, Path path, std::unique_ptr<Tls> tls, const Hello& ours,
-                     std::function<void()> on_ready)
-    : socket_(std::move(socket)), path_(path), tls_(std::move(tls)), ours_(ours) {
+Handshake::Handshake(Fd socket, Path path, std::unique_ptr<Tls> tls)
+    : socket_(std::move(socket)), path_(path), tls_(std::move(tls)) {
   if (path == Path::local && !same_user(socket_.get())) fail(Errc::unreachable, "it runs as another user");
+}
+
+// The first call comes as soon as the socket is connected, since it is then writable.
+void Handshake::watch(Reactor& reactor, std::function<void()> on_ready) {
   watch_.emplace(reactor, socket_.get(), EPOLLIN | EPOLLOUT,
                  [on_ready = std::move(on_ready)](std::uint32_t) { on_ready(); });
 }
 
-std::optional<Handshake::Message> Handshake::next() {
-  // A proper handshake has a handful of records. The watch calls again if a peer sends more.
-  for (int records = 0; records < 16; ++records) {
-    if (!proved_) {
-      try {
-        proved_ = tls_->handshake();
-      } catch (const Error&) {
-        send_with_fds(socket_.get(), tls_->output(), {});  // the alert tells the other end why
-        throw;
-      }
-      if (proved_) {
-        send(Type::hello, ours_.encode());
-      } else {
-        write({});
-      }
+bool Handshake::prove() {
+  for (int records = 0; !proved_ && records < max_records; ++records) {
+    try {
+      proved_ = tls_->handshake();
+    } catch (const Error&) {
+      send_with_fds(socket_.get(), tls_->output(), {});  // the alert tells the other end why
+      throw;
     }
-    if (proved_) {
-      std::array<std::byte, max_message_size> plain;
-      if (const std::size_t size = tls_->read(plain); size != 0) {
-        Message message{
-            static_cast<Type>(plain[0]), {plain.begin() + 1, plain.begin() + size}, std::exchange(fds_, {})};
-        if (theirs_) return message;
-        if (message.type != Type::hello) fail(Errc::peer_failed, "it did not begin with a greeting");
-        theirs_ = Hello::decode(message.body, ours_);
-      }
+    if (proved_) break;  // the last record of TLS leaves with the hello
+    write({});
+    if (!read_record()) break;
+  }
+  return proved_;
+}
+
+std::optional<Handshake::Message> Handshake::next() {
+  if (!prove()) return std::nullopt;
+  if (!std::exchange(said_hello_, true)) send(Type::hello, ours_->encode());
+  for (int records = 0; records < max_records; ++records) {
+    std::array<std::byte, max_message_size> plain;
+    if (const std::size_t size = tls_->read(plain); size != 0) {
+      Message message{static_cast<Type>(plain[0]), {plain.begin() + 1, plain.begin() + size}, std::exchange(fds_, {})};
+      if (theirs_) return message;
+      if (message.type != Type::hello) fail(Errc::peer_failed, "it did not begin with a greeting");
+      theirs_ = Hello::decode(message.body, *ours_);
     }
     if (!read_record()) break;
   }
@@ -142,13 +107,13 @@ void Handshake::write(std::span<const Fd> fds) {
 }
 
 HandshakeInfo Handshake::info(bool dialled) const {
-  return {dialled, ours_.encrypt, SocketAddress::local_end(socket_.get()), SocketAddress::remote_end(socket_.get()),
+  return {dialled, ours_->encrypt, SocketAddress::local_end(socket_.get()), SocketAddress::remote_end(socket_.get()),
           tls_.get()};
 }
 
 ControlSocket Handshake::release() {
   watch_.reset();
-  if (!ours_.encrypt || path_ == Path::local) tls_.reset();
+  if (!ours_->encrypt || path_ == Path::local) tls_.reset();
   return {std::move(socket_), std::move(tls_)};
 }
 

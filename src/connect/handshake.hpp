@@ -1,4 +1,5 @@
-// One handshake socket: TLS with the pre-shared key, and then a few messages. docs/wire.md describes them.
+// Owns one handshake socket, and speaks TLS with the pre-shared key and then a few messages over it. What they mean is
+// for Dialler and Acceptor. docs/wire.md describes them.
 #pragma once
 
 #include <functional>
@@ -9,31 +10,10 @@
 
 #include "base/reactor.hpp"
 #include "base/tls.hpp"
+#include "connect/hello.hpp"
 #include "link/link.hpp"
 
 namespace weft {
-
-// The wire versions that this release speaks.
-inline constexpr std::uint16_t oldest_wire_version = 1;
-inline constexpr std::uint16_t newest_wire_version = 1;
-
-// What each end says first. A later release may append fields; what a reader does not know, it ignores.
-struct Hello {
-  std::uint16_t oldest_version = oldest_wire_version;
-  std::uint16_t newest_version = newest_wire_version;
-  std::uint64_t worker = 0;
-  std::string process;  // "pid 12 on host"
-  bool encrypt = false;
-  std::vector<std::string> links;
-  bool listens_everywhere = false;
-  std::uint16_t port = 0;
-  std::vector<SocketAddress> candidates;
-
-  Buffer encode() const;
-  // Throws Error if it is malformed, or if the two ends cannot work together.
-  static Hello decode(ConstSpan bytes, const Hello& ours);
-  std::string name() const;
-};
 
 // The identity in the dialler's TLS greeting: the worker that it wants, or 0 for whoever has the port.
 std::string tls_identity(std::uint64_t worker);
@@ -42,12 +22,12 @@ class Handshake {
  public:
   enum class Type : std::uint8_t {
     hello = 1,
-    propose,   // dialler: a link's name and its offer
-    answer,    // listener: its own offer
-    decline,   // listener: why not this link
-    busy,      // listener: another connection between the two has precedence
-    withdraw,  // dialler: the answered link has failed after all
-    confirm,   // dialler: the link is taken, and why the others were not. The last message on the socket
+    propose = 2,   // dialler: a link's name and its offer
+    answer = 3,    // listener: its own offer
+    decline = 4,   // listener: why not this link
+    busy = 5,      // listener: another connection between the two has precedence
+    withdraw = 6,  // dialler: the answered link has failed after all
+    confirm = 7,   // dialler: the link is taken, and why the others were not. The last message on the socket
   };
 
   struct Message {
@@ -56,10 +36,15 @@ class Handshake {
     std::vector<Fd> fds;
   };
 
-  // `ours` is sent as soon as TLS has proved the other end. `on_ready` is called when next() may have news.
-  Handshake(Reactor& reactor, Fd socket, Path path, std::unique_ptr<Tls> tls, const Hello& ours,
-            std::function<void()> on_ready);
+  Handshake(Fd socket, Path path, std::unique_ptr<Tls> tls);
 
+  // `on_ready` is called when prove() or next() may have news. After unwatch() another thread may take the handshake.
+  void watch(Reactor& reactor, std::function<void()> on_ready);
+  void unwatch() { watch_.reset(); }
+  // Runs TLS as far as it can, and says whether the other end has proved itself. Throws Error.
+  bool prove();
+  // To be called before next(), which sends `ours` as soon as the other end has proved itself.
+  void set_hello(const Hello& ours) { ours_ = &ours; }
   // Moves the handshake on as far as it can, and returns the next message after the other end's hello, if one has
   // come. It never reads beyond that message. Throws Error if the connection or the other end has failed.
   std::optional<Message> next();
@@ -80,10 +65,11 @@ class Handshake {
   std::optional<Watch> watch_;
   Path path_;
   std::unique_ptr<Tls> tls_;
-  const Hello& ours_;
+  const Hello* ours_ = nullptr;
   std::optional<Hello> theirs_;
   bool connected_ = false;
   bool proved_ = false;
+  bool said_hello_ = false;
   Buffer record_;  // what has come of the next one
   std::vector<Fd> fds_;
 };

@@ -1,155 +1,99 @@
+// Implements Listener.
 #include "connect/listener.hpp"
-
-#include <sys/eventfd.h>
 
 #include <algorithm>
 
 namespace weft {
 namespace {
 
-// In one address. A dialler tries them all, and hosts with hundreds of container interfaces exist.
-constexpr std::size_t max_candidates = 16;
-
-Fd spare_descriptor() {
-  return Fd([] { return eventfd(0, EFD_CLOEXEC); });
-}
-
-// Where a wildcard listener can be reached. Loopback is named only if nothing else is: a dialler on this host reaches
-// any of the others, and one elsewhere would knock at its own host.
-std::vector<SocketAddress> reachable_at(const std::vector<Interface>& chosen, int only_family) {
-  std::vector<SocketAddress> addresses;
-  for (const Interface& each : chosen) {
-    const bool better_known = std::ranges::any_of(
-        addresses, [](const SocketAddress& known) { return !known.loopback() && !known.link_local(); });
-    if (each.address.loopback() && better_known) continue;
-    if (only_family == AF_UNSPEC || each.address.family() == only_family) addresses.push_back(each.address);
-  }
-  return addresses;
-}
+// A stranger gets `peer_timeout` to prove itself, but within these bounds.
+constexpr Duration least_time_to_prove = 2s;
+constexpr Duration most_time_to_prove = 10s;
 
 }  // namespace
 
-Listener::Listener(const LinkContext& context, Contact& contact, std::function<void(Fd, Path)> on_connection)
-    : context_(context),
-      on_connection_(std::move(on_connection)),
-      spare_(spare_descriptor()),
-      resume_(context.reactor, [this] { set_watches(EPOLLIN); }) {
-  const Settings& settings = context.settings;
-  const std::string& listen = settings.text("listen");
-  Contact asked;
+Listener::Listener(const Settings& settings, const Log& log, Reactor& reactor, std::atomic<std::uint64_t>& drops)
+    : settings_(settings),
+      log_(log),
+      reactor_(reactor),
+      drops_(drops),
+      port_key_(Tls::derive_key(Token{}, settings.text("secret"))),
+      sockets_(settings, log, reactor, drops,
+               [this](Fd socket, std::uint64_t worker) { admit(std::move(socket), worker); }) {}
+
+void Listener::add_worker(const Contact& contact, AcceptQueue& queue) {
+  std::list<Route> added{
+      {contact.worker, tls_identity(contact.worker), Tls::derive_key(contact.token, settings_.text("secret")), &queue}};
+  sockets_.add_worker(contact.worker);
+  routes_.splice(routes_.end(), added);
+}
+
+void Listener::remove_worker(std::uint64_t worker) {
+  sockets_.remove_worker(worker);
+  routes_.remove_if([worker](const Route& route) { return route.worker == worker; });
+}
+
+void Listener::admit(Fd socket, std::uint64_t worker) {
+  if (strangers_.size() >= settings_.number("handshake_limit")) {
+    refuse(strangers_.begin(), "too many at once (WEFT_HANDSHAKE_LIMIT)");
+  }
+  const auto stranger = strangers_.emplace(strangers_.end(), worker);
   try {
-    if (!listen.empty()) asked = Contact::parse(listen.starts_with(':') ? "[::]" + listen : listen);
-    if (asked.worker != 0) fail(Errc::invalid_argument, "give host:port");
-    if (!listen.empty() && asked.candidates.empty()) asked.candidates = resolve(asked.host, asked.port, false);
+    ProvedDialler& dialler = stranger->dialler;
+    dialler.origin = worker != 0 ? "this host" : SocketAddress::remote_end(socket.get()).str();
+    auto tls =
+        std::make_unique<Tls>([this, stranger](std::string_view identity) { return key_for(*stranger, identity); });
+    dialler.handshake =
+        std::make_unique<Handshake>(std::move(socket), worker != 0 ? Path::local : Path::network, std::move(tls));
+    dialler.handshake->watch(reactor_, [this, stranger] { advance(stranger); });
+    stranger->deadline.emplace(reactor_,
+                               [this, stranger] { refuse(stranger, "it did not finish the handshake in time"); });
+    stranger->deadline->set(
+        after(std::clamp(settings_.duration("peer_timeout"), least_time_to_prove, most_time_to_prove)));
   } catch (const Error& error) {
-    // A whole address, which has no colon, must not be shown.
-    const std::string shown = listen.size() < 60 || listen.find(':') != std::string::npos ? printable(listen) : "...";
-    fail(Errc::invalid_argument, "the setting listen (WEFT_LISTEN) is \"{}\": {}", shown, cause(error));
+    refuse(stranger, cause(error));
   }
-  const bool protected_or_open = !settings.text("secret").empty() || settings.flag("open");
-  if (!protected_or_open && !std::ranges::all_of(asked.candidates, &SocketAddress::loopback)) {
-    fail(Errc::access_denied,
-         "listening on {} would admit anyone who can reach it; give all peers one secret (WEFT_SECRET), or set "
-         "WEFT_OPEN=1",
-         asked.describe());
-  }
-  by_port_ = !settings.text("secret").empty() || !listen.empty();
+}
 
-  contact.candidates = listen_as_asked(asked, interfaces(settings.list("interfaces")));
-  contact.candidates.resize(std::min(contact.candidates.size(), max_candidates));
-  contact.port = port_;
-  for (SocketAddress& candidate : contact.candidates) candidate = candidate.with_port(port_);
+// Notes which worker it names. One that came to a worker's Unix socket gets no other.
+std::optional<Tls::Key> Listener::key_for(Stranger& stranger, std::string_view identity) const {
+  if (identity == tls_identity(0)) return port().admits_by_port ? std::optional(port_key_) : std::nullopt;
+  const auto route = std::ranges::find(routes_, identity, &Route::identity);
+  if (route == routes_.end() || (stranger.worker != 0 && stranger.worker != route->worker)) return std::nullopt;
+  stranger.worker = route->worker;
+  return route->key;
+}
+
+void Listener::advance(Strangers::iterator stranger) {
+  Handshake& handshake = *stranger->dialler.handshake;
   try {
-    add(listen_unix(unix_name(contact.worker)), Path::local);
+    if (!handshake.prove()) return;
   } catch (const Error& error) {
-    if (error.code() == Errc::out_of_resources) throw;
-    context.log.info("peers on this host must use the network: {}", cause(error));
+    return refuse(stranger, cause(error));
   }
+  AcceptQueue* const queue = choose(stranger->worker);
+  if (queue == nullptr) return refuse(stranger, "no worker listens for it");
+  handshake.unwatch();
+  queue->push(std::move(stranger->dialler));
+  strangers_.erase(stranger);
 }
 
-// Returns the addresses that peers should try.
-std::vector<SocketAddress> Listener::listen_as_asked(const Contact& asked, const std::vector<Interface>& chosen) {
-  if (!asked.candidates.empty() && !asked.candidates[0].wildcard()) return listen_on(asked.candidates, asked.port);
-  const int only_family = !asked.candidates.empty() && asked.candidates[0].family() == AF_INET ? AF_INET : AF_UNSPEC;
-  if (context_.settings.text("interfaces").empty()) {
-    listen_everywhere(asked.port, only_family);
-    return reachable_at(chosen, only_family);
+// Those who name no worker get the one with the fewest peers, and among equals the workers take turns.
+AcceptQueue* Listener::choose(std::uint64_t worker) {
+  if (worker != 0) {
+    const auto route = std::ranges::find(routes_, worker, &Route::worker);
+    return route != routes_.end() ? route->queue : nullptr;
   }
-  std::vector<SocketAddress> addresses;
-  for (const Interface& each : chosen) {
-    if (only_family == AF_UNSPEC || each.address.family() == only_family) addresses.push_back(each.address);
-  }
-  if (addresses.empty()) fail(Errc::invalid_argument, "WEFT_INTERFACES: none of them has an IPv4 address to listen on");
-  return listen_on(std::move(addresses), asked.port);
+  if (routes_.empty()) return nullptr;
+  const auto route = std::ranges::min_element(routes_, {}, [](const Route& each) { return each.queue->load(); });
+  routes_.splice(routes_.end(), routes_, route);
+  return route->queue;
 }
 
-// One port on several addresses. Returns those that this host has.
-std::vector<SocketAddress> Listener::listen_on(std::vector<SocketAddress> addresses, std::uint16_t port) {
-  // A port that the kernel chose for the first address may be taken on another.
-  for (int tries = 1;; ++tries) {
-    std::vector<SocketAddress> bound;
-    port_ = port;
-    try {
-      for (const SocketAddress& address : addresses) {
-        try {
-          add(listen_tcp(address.with_port(port_), false), Path::network);
-          bound.push_back(address);
-        } catch (const Error& error) {
-          // "localhost" may name ::1 where IPv6 is off, and a new IPv6 address cannot be bound for a second.
-          const bool absent = error.code() == Errc::invalid_argument || error.code() == Errc::unsupported;
-          if (!absent || (bound.empty() && &address == &addresses.back())) throw;
-        }
-      }
-      return bound;
-    } catch (const Error&) {
-      if (port != 0 || bound.empty() || tries == 16) throw;
-      sockets_.clear();
-    }
-  }
-}
-
-void Listener::listen_everywhere(std::uint16_t port, int family) {
-  constexpr std::array<std::byte, 16> any{};
-  everywhere_ = true;
-  try {
-    if (family != AF_INET) return add(listen_tcp(SocketAddress(any, port), true), Path::network);
-  } catch (const Error& error) {
-    if (error.code() != Errc::unsupported) throw;  // else the kernel has no IPv6
-  }
-  add(listen_tcp(SocketAddress(std::span(any).first(4), port), false), Path::network);
-}
-
-void Listener::add(Fd fd, Path path) {
-  if (path == Path::network) port_ = SocketAddress::local_end(fd.get()).port();
-  Socket& socket = sockets_.emplace_back();
-  socket.fd = std::move(fd);
-  socket.watch.emplace(context_.reactor, socket.fd.get(), EPOLLIN,
-                       [this, listener = socket.fd.get(), path](std::uint32_t) { accept_from(listener, path); });
-}
-
-void Listener::accept_from(int listener, Path path) {
-  const auto take = [listener] { return accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); };
-  if (Fd socket(take); socket) {
-    warned_ = false;
-    return on_connection_(std::move(socket), path);
-  }
-  const int error = errno;
-  if (error != EMFILE && error != ENFILE && error != ENOBUFS && error != ENOMEM) return;
-  if (!std::exchange(warned_, true)) context_.log.warn("turning connections away: {}", errno_text(error));
-  spare_ = {};
-  const bool turned_away = static_cast<bool>(Fd(take));
-  spare_ = spare_descriptor();
-  if (turned_away) {
-    ++context_.drops;
-    return;
-  }
-  // The listener stays readable, so it is left alone for a while.
-  set_watches(EPOLLHUP);
-  resume_.set(after(50ms));
-}
-
-void Listener::set_watches(std::uint32_t events) {
-  for (Socket& socket : sockets_) socket.watch->set(events);
+void Listener::refuse(Strangers::iterator stranger, std::string_view why) {
+  ++drops_;
+  log_.info("refused a connection from {}: {}", stranger->dialler.origin, why);
+  strangers_.erase(stranger);
 }
 
 }  // namespace weft

@@ -1,46 +1,61 @@
-// A worker's listening sockets: one TCP port, and a Unix socket that is named after the worker.
+// Admits those who dial a context. It has each prove itself by TLS, learns from that which worker it wants, and puts
+// it in that worker's accept queue. It touches nothing else of a worker's.
+//
+// It runs on the keeper's reactor, and every call needs the keeper's lock.
 #pragma once
 
-#include <functional>
+#include <atomic>
 #include <list>
+#include <memory>
+#include <optional>
 
-#include "base/reactor.hpp"
-#include "connect/address.hpp"
-#include "link/link.hpp"
+#include "connect/accept_queue.hpp"
+#include "connect/listening_sockets.hpp"
 
 namespace weft {
 
 class Listener {
  public:
-  // Listens as the settings say, and writes the port and the candidate addresses into `contact`. Throws Error.
-  Listener(const LinkContext& context, Contact& contact, std::function<void(Fd socket, Path path)> on_connection);
+  // Throws Error. `drops` counts the connections that it refuses.
+  Listener(const Settings& settings, const Log& log, Reactor& reactor, std::atomic<std::uint64_t>& drops);
 
-  bool listens_everywhere() const { return everywhere_; }
-  // Whether a dialler that knows only the port, and not the token, may come in.
-  bool admits_by_port() const { return by_port_; }
+  const SharedPort& port() const { return sockets_.port(); }
+
+  // Throws Error.
+  void add_worker(const Contact& contact, AcceptQueue& queue);
+  // It may be repeated. On return the worker's queue is not touched again.
+  void remove_worker(std::uint64_t worker);
+  bool has_workers() const { return !routes_.empty(); }
 
  private:
-  struct Socket {
-    Fd fd;
-    std::optional<Watch> watch;
+  struct Route {
+    std::uint64_t worker;
+    std::string identity;
+    Tls::Key key;  // made beforehand, since OpenSSL asks for it in the middle of a call that holds off fork()
+    AcceptQueue* queue;
   };
+  // A connection that has yet to prove itself.
+  struct Stranger {
+    std::uint64_t worker;  // that it wants; 0 for any
+    ProvedDialler dialler{};
+    std::optional<Timer> deadline{};
+  };
+  using Strangers = std::list<Stranger>;
 
-  std::vector<SocketAddress> listen_as_asked(const Contact& asked, const std::vector<Interface>& chosen);
-  std::vector<SocketAddress> listen_on(std::vector<SocketAddress> addresses, std::uint16_t port);
-  void listen_everywhere(std::uint16_t port, int family);
-  void add(Fd fd, Path path);
-  void accept_from(int listener, Path path);
-  void set_watches(std::uint32_t events);
+  void admit(Fd socket, std::uint64_t worker);
+  std::optional<Tls::Key> key_for(Stranger& stranger, std::string_view identity) const;
+  void advance(Strangers::iterator stranger);
+  AcceptQueue* choose(std::uint64_t worker);
+  void refuse(Strangers::iterator stranger, std::string_view why);
 
-  LinkContext context_;
-  std::function<void(Fd, Path)> on_connection_;
-  std::list<Socket> sockets_;
-  std::uint16_t port_ = 0;
-  bool everywhere_ = false;
-  bool by_port_ = false;
-  Fd spare_;  // given up when descriptors run out, so that a connection can still be turned away
-  bool warned_ = false;
-  Timer resume_;
+  const Settings& settings_;
+  const Log& log_;
+  Reactor& reactor_;
+  std::atomic<std::uint64_t>& drops_;
+  const Tls::Key port_key_;  // for those who know no token
+  std::list<Route> routes_;  // the one that was last chosen for its load is last
+  Strangers strangers_;      // oldest first
+  ListeningSockets sockets_;
 };
 
 }  // namespace weft

@@ -1,7 +1,7 @@
+// Implements Guard.
 #include "core/guard.hpp"
 
 #include <linux/membarrier.h>
-#include <sys/single_threaded.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -26,18 +26,17 @@ constexpr bool thread_sanitizer = false;
 constexpr Duration patience = 150us;
 constexpr Duration retry_delay = 20us;
 
+// The process may use membarrier.
+std::atomic<bool> registered = false;
+
 bool membarrier(int command) { return syscall(SYS_membarrier, command, 0, 0) == 0; }
 
 }  // namespace
 
-Guard::Guard(bool thread_safe) : thread_safe_(thread_safe), on_fork_([this] { mode_ = Mode::inherited; }) {
-  // Registering is instant while the process has one thread. Otherwise the keeper does it.
-  if (__libc_single_threaded != 0) try_to_lighten();
-}
+Guard::Guard(bool thread_safe) : always_locked_(thread_safe), on_fork_([this] { mode_ = Mode::inherited; }) {}
 
-void Guard::try_to_lighten() {
-  if (thread_safe_ || thread_sanitizer || registered_) return;
-  if (membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) registered_ = true;
+void Guard::prepare_process() {
+  if (!thread_sanitizer) registered = membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED);
 }
 
 void Guard::stay_locked() {
@@ -51,7 +50,7 @@ void Guard::lock() {
   leave_lightly();
   lock_mutex();
   owner_may_be_inside_ = false;
-  if (registered_ && !always_locked_) mode_.store(Mode::light, std::memory_order_relaxed);
+  if (registered && !always_locked_) mode_.store(Mode::light, std::memory_order_relaxed);
 }
 
 void Guard::take_over() {

@@ -45,9 +45,9 @@ class Guard {
   // Whether the owner has entered lightly and not left. Only a hint, since it can change at any moment.
   bool owner_inside() const { return inside_.load(std::memory_order_relaxed); }
 
-  // Lets the owner enter lightly after its next lock(), if the kernel allows. Any thread may call it, and it takes no
+  // Lets owners enter lightly after their next lock(), if the kernel allows. Any thread may call it, and it takes no
   // lock. The first call in a process that has threads may take 25 ms.
-  void try_to_lighten();
+  static void prepare_process();
   // From now on every entry locks. The owner calls it from outside, and waits if a taker is inside.
   void stay_locked();
 
@@ -64,11 +64,9 @@ class Guard {
 
   std::atomic<bool> inside_ = false;
   std::atomic<Mode> mode_ = Mode::locked;  // changed under the mutex, or by fork()
-  std::atomic<bool> registered_ = false;   // the process may use membarrier
-  const bool thread_safe_;
   std::atomic<unsigned> waiting_ = 0;
   // These two need the mutex.
-  bool always_locked_ = false;
+  bool always_locked_;
   bool owner_may_be_inside_ = false;  // the light mode has ended, but nobody has seen the owner outside since
   std::mutex mutex_;
   InForkedChild on_fork_;

@@ -85,7 +85,7 @@ struct ControlSocket {
 // When a committed frame is sent. A link that gains nothing from batching may send every frame at once.
 enum class Push : std::uint8_t {
   first,    // at once if it is the first since the last poll; otherwise like `later`
-  later,    // with the next flush() or poll(); the link calls Reactor::left_tail() in case neither comes
+  later,    // with the next flush() or poll(); the link calls SleepState::output_held() in case neither comes
   flushed,  // the caller calls flush() before it gives up the guard
 };
 

@@ -8,13 +8,9 @@
 #include <span>
 
 #include "link/cursor.hpp"
+#include "memory/extent.hpp"
 
 namespace weft {
-
-// A range of remote memory.
-struct Extent {
-  std::uint64_t offset, size;
-};
 
 // The address and rkey with which a peer's adapter reaches registered memory. It is sent in frames.
 struct AdapterKey {

@@ -5,28 +5,38 @@
 #include <cstdint>
 
 #include "link/link.hpp"
+#include "protocol/vocabulary.hpp"
 
 namespace weft {
 
+// What a worker names in its hello. A feature is used only when both ends name it.
+using Features = std::uint64_t;
+inline constexpr Features feature_conversations = 1;
+
 enum class FrameType : std::uint8_t {
   message = 1,  // a whole message
-  announce,     // a message whose payload follows as a stream
-  clear,        // asks for the payload of an announced message
-  data,         // the next bytes of a stream, on a link with no bulk path
-  abort,        // the initiator has cancelled
-  done,         // the one final answer to an id
-  credit,
-  ping,
-  pong,
-  goodbye,
-  extents,  // the start of a long list, for the put or get that follows
-  put,
-  get,
-  atomic,
-  map,      // asks for a region's descriptor, or its grant
-  mapped,   // the answer
-  unmap,    // a region that was asked for has closed
-  written,  // an adapter has written the whole of a stream
+  rts = 2,      // ready to send: announces a message whose payload follows as a stream
+  cts = 3,      // clear to send: asks for the payload of an announced message
+  data = 4,     // the next bytes of a stream, on a link with no bulk path
+  abort = 5,    // the initiator has cancelled
+  done = 6,     // the one final answer to an id
+  credit = 7,
+  ping = 8,
+  pong = 9,
+  goodbye = 10,
+  extents = 11,  // the start of a long list, for the put or get that follows
+  put = 12,
+  get = 13,
+  atomic = 14,
+  map = 15,      // asks for a region's descriptor, or its adapter key
+  mapped = 16,   // the answer
+  unmap = 17,    // a region that was asked for has closed
+  written = 18,  // an adapter has written the whole of a stream
+  // The rest need feature_conversations.
+  numbered = 19,  // a NumberPrefix, and then a frame of that conversation
+  request = 20,
+  accept = 21,  // the answer to `request`, and also the requester's answer to that
+  end = 22,     // each end's last frame in a numbered conversation
 };
 
 // Starts every frame. What `flags`, `aux` and `value` hold depends on the type.
@@ -39,10 +49,18 @@ struct FrameHeader {
 };
 static_assert(sizeof(FrameHeader) == 16);
 
-// Messages in different spaces never meet. `untagged` is a second matched queue, for libfabric's FI_MSG.
-enum class Space : std::uint8_t { tagged, untagged, active };
+// Tells a session's conversations apart. The default one has 0, and its frames have no prefix. The end that requests
+// another gives it an even number, and the other end knows it by the odd number after that.
+using ConversationNumber = std::uint32_t;
+constexpr ConversationNumber other_ends(ConversationNumber number) { return number ^ 1; }
 
-// In `message` and `announce` frames.
+struct NumberPrefix {
+  std::uint32_t type = static_cast<std::uint32_t>(FrameType::numbered);
+  ConversationNumber number;  // the sender's
+};
+static_assert(sizeof(NumberPrefix) == 8);
+
+// In `message` and `rts` frames.
 namespace message_flag {
 inline constexpr std::uint8_t space = 0x03;
 inline constexpr std::uint8_t has_data = 0x04;
@@ -64,34 +82,38 @@ inline constexpr std::uint8_t fetch = 0x08;      // an atomic's answer carries t
 // Set in the stream that answers a get, whose id belongs to the receiving end.
 inline constexpr StreamId reply_stream = 1U << 31;
 
-// Header and payload of a one-frame message; also the largest header.
-inline constexpr std::size_t max_inline = 8192;
-static_assert(sizeof(FrameHeader) + (2 * sizeof(std::uint64_t)) + max_inline <= max_frame);
-
-// A message, a put or a get. Sums of such sizes do not overflow.
-inline constexpr std::size_t max_message = std::size_t{1} << 62;
-
-// An active message's payload up to this size is handed to its handler whole.
-inline constexpr std::size_t max_active_payload = 64 * 1024;
+static_assert(sizeof(NumberPrefix) + sizeof(FrameHeader) + (2 * sizeof(std::uint64_t)) + max_inline <= max_frame);
 
 // Ids in use at once, which bounds the announcements that one peer can make this end hold.
 inline constexpr std::uint32_t max_ids = 1U << 18;
 
+// The conversations that one end may have requested and not yet seen the end of.
+inline constexpr std::size_t max_conversations = 1U << 16;
+
 // Puts, gets and atomics that may be unanswered at once. A list of extents counts once more for each full frame.
 inline constexpr std::uint32_t access_window = 4096;
 inline constexpr std::size_t extents_per_frame = 256;
-inline constexpr std::size_t max_extents = 1'000'000;
 constexpr std::uint32_t access_weight(std::size_t extents) {
   return static_cast<std::uint32_t>(1 + (extents / extents_per_frame));
 }
 static_assert(access_weight(max_extents) <= access_window);
 
-// Each of an atomic's operand vectors.
-inline constexpr std::size_t max_atomic_bytes = 4096;
-
 // What a message costs in credit beyond its bytes: about the record that the receiver keeps.
 inline constexpr std::uint64_t message_overhead = 320;
-// The credit that each end starts with, in each account.
+// The credit that each end of a conversation starts with, in each account.
 inline constexpr std::uint64_t credit_floor = 128 * 1024;
+
+// Thrown while a peer's input is handled, and caught by its session, which then fails the peer.
+struct ProtocolError {
+  const char* what;  // completes "it broke the protocol: "
+};
+[[noreturn, gnu::cold]] inline void protocol_error(const char* what) { throw ProtocolError{what}; }
+
+// The outcome that a frame's `aux` carries.
+inline Errc error_in(const FrameHeader& header) {
+  const auto error = static_cast<Errc>(header.aux);
+  if (error != no_error && !is_known(error)) protocol_error("an error code that does not exist");
+  return error;
+}
 
 }  // namespace weft

@@ -50,7 +50,7 @@ struct Linked {
       for (Link* link : {a.get(), b.get()}) {
         if (link != nullptr) link->arm();
       }
-      if (step() == 0 && !done()) sleep_on(reactor.fd(), -1, reactor.next_timer());
+      if (step() == 0 && !done()) sleep_on(reactor.fd(), -1, reactor.sleep().next_timer());
       for (Link* link : {a.get(), b.get()}) {
         if (link != nullptr) link->disarm();
       }

@@ -3,23 +3,30 @@
 
 #include <sys/socket.h>
 
-#include "core/engine.hpp"
+#include <thread>
+
+#include "core/front.hpp"
 #include "fuzz/targets.hpp"
 
 namespace weft::fuzz {
 namespace {
 
 // One worker serves all inputs, so that it also shows what piles up.
-Engine& worker() {
-  static const std::shared_ptr<Engine> engine(
-      new Engine({.listen = "127.0.0.1:0", .links = "shm,tcp,udp", .peer_timeout = 1s, .settings = {{"log", "off"}}}),
-      [](Engine* ended) { ended->shut_down(); });
-  return *engine;
+front::Worker worker() {
+  static const front::Owned<front::Worker> opened = [] {
+    const Options options{
+        .listen = "127.0.0.1:0", .links = "shm,tcp,udp", .peer_timeout = 1s, .settings = {{"log", "off"}}};
+    const front::Owned context(front::Context::open(options, *front::Owned(front::Registry::open(true))));
+    return front::Owned(context->open_worker({.conversations = true}));
+  }();
+  return *opened;
 }
 
+// The listener runs on the keeper's thread, which gets the core in between.
 void let_it_answer() {
   for (int turns = 0; turns < 2; ++turns) {
-    worker().reactor.ask_attention();
+    std::this_thread::yield();
+    core::object(worker()).reactor().sleep().request_attention();
     worker().progress();
   }
 }
@@ -75,15 +82,11 @@ void handshake(ConstSpan bytes) {
   const std::uint8_t flags = input.byte();
   const Contact& own = worker().contact();
   std::optional<FarEnd> far;
-  PeerRef dialled;
+  front::Peer dialled;
   if ((flags & 1) != 0) {
     static const Fd listener = listen_tcp(own.candidates[0].with_port(0), false);
-    {
-      const Engine::Scope scope(worker());
-      Session& session = worker().connect(Contact::at(SocketAddress::local_end(listener.get())));
-      session.send({.options = {.copy = true}}, {});
-      dialled = session.ref();
-    }
+    dialled = worker().first_endpoint().connect(Contact::at(SocketAddress::local_end(listener.get())));
+    require(!dialled.send({.options = {.copy = true}}, {}).request, "a copied send is done at once");
     const auto key = [](std::string_view) { return Tls::derive_key(Token{}, ""); };
     far.emplace(await_dialler(listener.get()), std::make_unique<Tls>(key));
   } else {
@@ -97,9 +100,7 @@ void handshake(ConstSpan bytes) {
   }
   far.reset();
   let_it_answer();
-  if (dialled.seat == nullptr) return;
-  const Engine::Scope scope(worker());
-  worker().resolve(dialled).end(Errc::peer_closed, "the input has ended");
+  if (dialled) dialled.abort();
 }
 
 }  // namespace weft::fuzz

@@ -13,7 +13,7 @@ namespace {
 
 // Makes the guard light, where the build and the kernel allow it.
 void lighten(Guard& guard) {
-  guard.try_to_lighten();
+  Guard::prepare_process();
   guard.lock();
   guard.mutex().unlock();
 }
@@ -58,7 +58,7 @@ TEST(Guard, StayingLockedOutlastsLightening) {
 TEST(Guard, LighteningDoesNotWaitForTheMutex) {
   Guard guard(false);
   guard.take_over();
-  guard.try_to_lighten();
+  Guard::prepare_process();
   guard.mutex().unlock();
 }
 

@@ -16,8 +16,8 @@
 //   NO_COMPILER_FENCE    the owner's load of `mode_` moves ahead of its store to `inside_`
 //   FORGET_OWNER         a taker that gives up does not record that the owner may still be inside
 //   LOCK_STAYS_INSIDE    lock() does not undo the failed enter_lightly()
-//   LIGHTEN_AT_ONCE      try_to_lighten() changes the mode itself
-//   LIGHTEN_FORGETS      try_to_lighten() undoes stay_locked()
+//   LIGHTEN_AT_ONCE      prepare_process() changes the mode itself
+//   LIGHTEN_FORGETS      prepare_process() undoes stay_locked()
 
 #define OWNER 0
 #define KEEPER 1
@@ -135,7 +135,7 @@ inline stay_locked() {
   unlock_mutex(OWNER)
 }
 
-active proctype try_to_lighten() {
+active proctype prepare_process() {
   registered = true;
 #ifdef LIGHTEN_AT_ONCE
   if

@@ -64,7 +64,7 @@ class ShmAlone : public testing::Test {
   }
   // Returns whether anything woke the worker.
   bool sleep_and_arm() {
-    sleep_on(reactor.fd(), -1, std::min(reactor.next_timer(), after(10s)));
+    sleep_on(reactor.fd(), -1, std::min(reactor.sleep().next_timer(), after(10s)));
     if (reactor.run() == 0) return false;
     arm();
     return true;
@@ -98,7 +98,7 @@ TEST_F(ShmAlone, ANewChannelIsRecheckedSoon) {
   ASSERT_TRUE(sleep_and_arm());
   add_peers(1);
   arm();
-  EXPECT_LE(reactor.next_timer(), after(30ms));
+  EXPECT_LE(reactor.sleep().next_timer(), after(30ms));
 }
 
 TEST_F(ShmAlone, AWriterThatStartsToWaitForRoomIsRecheckedSoon) {
@@ -109,7 +109,7 @@ TEST_F(ShmAlone, AWriterThatStartsToWaitForRoomIsRecheckedSoon) {
   while (channel.reserve(max_frame) != nullptr) channel.commit(max_frame, Push::first);
   arm();
   EXPECT_EQ(peers[0].in.control().writer, shm::SleepFlag::asleep);
-  EXPECT_LE(reactor.next_timer(), after(30ms));
+  EXPECT_LE(reactor.sleep().next_timer(), after(30ms));
 }
 
 TEST_F(ShmAlone, OneRarePollFindsAMessageAmongManyQuietPeers) {

@@ -1,37 +1,29 @@
-// What the files of the public API share: the way from its handles to the engine's objects.
+// What the files of the C++ API share: the translation between its values and those of core/front.hpp.
 #pragma once
 
 #include <boost/container/small_vector.hpp>
 
-#include "core/engine.hpp"
+#include "core/front.hpp"
 #include "weft/weft.hpp"
 
 namespace weft {
 
-inline Operation& operation_of(detail::Result* result) { return static_cast<Operation&>(*result); }
+// The request of a post, or null if that is done. A post that could not even make one throws.
+inline detail::Result* result_of(front::Posted posted) {
+  if (!posted.request && posted.error != no_error) front::throw_refusal(posted.error);
+  return static_cast<detail::Result*>(posted.request.raw());
+}
 
 [[noreturn]] inline void fail_empty_peer() {
   fail(Errc::invalid_argument, "this Peer is empty; take one from Worker::connect() or from an Outcome");
 }
 
-// Holds the guard of a peer's worker, and leads to its session.
-class PeerScope {
- public:
-  explicit PeerScope(detail::PeerRef peer) : scope_(engine_of(peer)), session_(peer.seat->hub.resolve(peer)) {}
-  Session* operator->() const { return &session_; }
-  Session& operator*() const { return session_; }
-
- private:
-  static Engine& engine_of(detail::PeerRef peer) {
-    if (peer.seat == nullptr) [[unlikely]] {
-      fail_empty_peer();
-    }
-    return Engine::of(peer.seat->hub);
+inline front::Peer checked(detail::PeerRef peer) {
+  if (peer.slot == nullptr) [[unlikely]] {
+    fail_empty_peer();
   }
-
-  Engine::Scope scope_;
-  Session& session_;
-};
+  return front::Peer(peer);
+}
 
 inline iovec piece_of(Bytes bytes) { return {const_cast<std::byte*>(bytes.data()), bytes.size()}; }
 
@@ -44,14 +36,28 @@ PieceList pieces_of(std::span<const View> views) {
   return pieces;
 }
 
-inline Outcome outcome_of(const Arrival& message) {
-  const bool has_data = (message.flags & message_flag::has_data) != 0;
-  return {.size = message.size,
-          .tag = Tag{message.tag},
-          .data = has_data ? std::optional(message.data) : std::nullopt,
-          .peer = Peer(message.peer)};
+inline Rights rights_for(Access access) {
+  if (access == Access::write) return may_write | no_atomics;
+  return access == Access::read ? may_read : may_read | may_write;
+}
+
+inline Window window_of(Bytes memory, Access access) {
+  return {reinterpret_cast<std::uintptr_t>(memory.data()), memory.size(), rights_for(access)};
+}
+
+inline Outcome outcome_of(const front::MessageInfo& message) {
+  return {.size = message.size, .tag = Tag{message.tag}, .data = message.data, .peer = Peer(message.peer)};
 }
 
 inline std::error_code code_of(Errc error) { return error == no_error ? std::error_code() : make_error_code(error); }
+
+// Hands a callable of the user's to the core, which owns it from then on. `Call` translates its arguments.
+template <auto Call, class Callable>
+CompletionCallback callback_of(std::unique_ptr<Callable> callable) {
+  static constexpr CallbackType type{
+      .call = [](front::Outcome& outcome, void* context) { Call(*static_cast<Callable*>(context), outcome); },
+      .drop = [](void* context) { delete static_cast<Callable*>(context); }};
+  return {&type, callable.release()};
+}
 
 }  // namespace weft

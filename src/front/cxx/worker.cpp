@@ -1,37 +1,43 @@
-// Worker and Address.
+// weft::Worker and weft::Address, translated onto core/front.hpp.
 #include "front/cxx/bridge.hpp"
 
 namespace weft {
 namespace {
 
-Rights rights_for(Access access) {
-  if (access == Access::write) return may_write | no_atomics;
-  return access == Access::read ? may_read : may_read | may_write;
-}
-
 [[noreturn]] void fail_moved_from() { fail(Errc::invalid_argument, "this Worker has been moved from"); }
 
-Engine& checked(Engine* engine) {
-  if (engine == nullptr) [[unlikely]] {
+template <class Handle>
+Handle checked(void* raw) {
+  if (raw == nullptr) [[unlikely]] {
     fail_moved_from();
   }
-  return *engine;
+  return Handle(raw);
 }
 
-// Needs the guard.
-Selector selector_for(Engine& engine, Tag tag, std::uint64_t ignore, detail::PeerRef from) {
-  Selector selector{.tag = static_cast<std::uint64_t>(tag), .ignore = ignore};
-  if (from.seat == nullptr) return selector;
-  if (&from.seat->hub != &engine) fail(Errc::invalid_argument, "ReceiveOptions::from is a peer of another worker");
-  selector.from = &engine.resolve(from);
-  return selector;
+Selector selector_for(Tag tag, std::uint64_t ignore, detail::PeerRef from) {
+  return {.tag = static_cast<std::uint64_t>(tag), .ignore = ignore, .from = from};
 }
 
-[[gnu::noinline]] Operation* receive_slowly(Engine* engine, Tag tag, MutableBytes buffer, std::uint64_t ignore,
-                                            const detail::PeerRef& from) {
-  const iovec piece = piece_of(buffer);
-  const Engine::Scope scope(checked(engine));
-  return &engine->receive(selector_for(*engine, tag, ignore, from), {&piece, 1});
+[[gnu::always_inline]] inline detail::Result* receive_now(void* endpoint, Tag tag, MutableBytes buffer,
+                                                          const std::uint64_t& ignore, const detail::PeerRef& from) {
+  if (endpoint == nullptr) return nullptr;
+  const front::Request receive = front::Endpoint(endpoint).receive_now(
+      Space::tagged, static_cast<std::uint64_t>(tag), ignore, from, {buffer.data(), buffer.size()}, false);
+  return static_cast<detail::Result*>(receive.raw());
+}
+
+// A worker with a context of its own. It is the only user of that context's regions.
+void* open_lone_worker(const Options& options) {
+  const front::Owned context(front::Context::open(options, *front::Owned(front::Registry::open(true))));
+  return context->open_worker({.thread_safe = options.thread_safe}).raw();
+}
+
+void call_handler(detail::Callback<const Message&>& handler, front::Outcome& event) {
+  handler(Message(front::Request(&event).message().raw()));
+}
+
+void call_peer_callback(detail::Callback<Peer, std::error_code>& callback, front::Outcome& event) {
+  callback(Peer(event.peer), code_of(event.error));
 }
 
 }  // namespace
@@ -40,177 +46,113 @@ std::string_view version() noexcept { return WEFT_VERSION; }
 
 Address::Address(std::string_view text) : text_(Contact::parse(text).str()) {}
 
-// The guard protects these. A callback runs without it, so one that is replaced meanwhile is kept until the next is.
-struct [[gnu::visibility("hidden")]] Worker::Handlers {
-  template <class Callback>
-  struct Latest {
-    const Callback* started = nullptr;
-    std::unique_ptr<Callback> retired;
-
-    // Returns what may now be destroyed, which must happen without the guard.
-    std::unique_ptr<Callback> replace(std::unique_ptr<Callback>& place, std::unique_ptr<Callback> callback) {
-      place.swap(callback);
-      if (callback && callback.get() == started) retired.swap(callback);
-      return callback;
-    }
-  };
-  using MessageCallback = detail::Callback<const Message&>;
-  using PeerCallback = detail::Callback<Peer, std::error_code>;
-
-  static void deliver_message(Operation& event, void* context) {
-    auto& self = *static_cast<Handlers*>(context);
-    MessageCallback* handler = nullptr;
-    {
-      const Engine::Scope scope(Engine::of(event.hub));
-      self.latest_message.started = handler = self.on_message[event.arrival->tag].get();
-    }
-    (*handler)(Message(*event.arrival));
-  }
-
-  static void deliver_peer(Operation& event, void* context) {
-    auto& self = *static_cast<Handlers*>(context);
-    PeerCallback* callback = nullptr;
-    {
-      const Engine::Scope scope(Engine::of(event.hub));
-      self.latest_peer.started = callback = self.on_peer.get();
-    }
-    (*callback)(Peer(event.peer), code_of(event.error));
-  }
-
-  static constexpr CallbackType message_listener{deliver_message, nullptr};
-  static constexpr CallbackType peer_listener{deliver_peer, nullptr};
-
-  std::vector<std::unique_ptr<MessageCallback>> on_message;  // by handler id
-  Latest<MessageCallback> latest_message;
-  std::unique_ptr<PeerCallback> on_peer;
-  Latest<PeerCallback> latest_peer;
-};
-
 Worker::Worker(Options options)  // NOLINT(performance-unnecessary-value-param): the public signature
-    : engine_(nullptr), handlers_(std::make_unique<Handlers>()) {
-  engine_ = new Engine(options);
-  const Engine::Scope scope(*engine_);
-  engine_->subscribe_active({&Handlers::message_listener, handlers_.get()});
-}
+    : worker_(open_lone_worker(options)), endpoint_(front::Worker(worker_).first_endpoint().raw()) {}
+
+Worker::Worker(Context& context)
+    : worker_(context.open_worker()), endpoint_(front::Worker(worker_).first_endpoint().raw()) {}
 
 Worker::Worker(Worker&& other) noexcept
-    : engine_(std::exchange(other.engine_, nullptr)), handlers_(std::move(other.handlers_)) {}
+    : worker_(std::exchange(other.worker_, nullptr)), endpoint_(std::exchange(other.endpoint_, nullptr)) {}
 
 Worker& Worker::operator=(Worker&& other) noexcept {
   Worker taken(std::move(other));
-  std::swap(engine_, taken.engine_);
-  std::swap(handlers_, taken.handlers_);
+  std::swap(worker_, taken.worker_);
+  std::swap(endpoint_, taken.endpoint_);
   return *this;
 }
 
 Worker::~Worker() {
-  // The handlers go first, while the peers that their captures may use are still valid. None can run any more.
-  handlers_.reset();
-  if (engine_ != nullptr) engine_->shut_down();
+  if (worker_ != nullptr) front::Worker(worker_).close();
 }
 
-Address Worker::address() const { return Address(checked(engine_).contact().str()); }
+Address Worker::address() const { return Address(checked<front::Worker>(worker_).contact().str()); }
 
 Peer Worker::connect(const Address& address) { return connect(address.str()); }
 
 Peer Worker::connect(std::string_view address) {
   const Contact contact = Contact::parse(address);
-  const Engine::Scope scope(checked(engine_));
-  return Peer(engine_->connect(contact).ref());
+  return Peer(checked<front::Endpoint>(endpoint_).connect(contact).ref());
 }
 
-void Worker::stop_listening() {
-  const Engine::Scope scope(checked(engine_));
-  engine_->stop_listening();
+void Worker::stop_listening() { checked<front::Worker>(worker_).stop_listening(); }
+
+Request Worker::flush() { return Request(result_of(checked<front::Worker>(worker_).flush())); }
+
+void Worker::set_peer_callback(std::unique_ptr<detail::Callback<Peer, std::error_code>> callback) {
+  checked<front::Endpoint>(endpoint_).on_peer(callback_of<call_peer_callback>(std::move(callback)));
 }
 
-Request Worker::flush() {
-  const Engine::Scope scope(checked(engine_));
-  return Request(&engine_->flush_all());
+void Worker::set_handler(HandlerId id, std::unique_ptr<detail::Callback<const Message&>> handler) {
+  checked<front::Endpoint>(endpoint_).on_message(static_cast<std::uint16_t>(id),
+                                                 callback_of<call_handler>(std::move(handler)));
 }
 
-void Worker::set_peer_callback(std::unique_ptr<Handlers::PeerCallback> callback) {
-  const Engine::Scope scope(checked(engine_));
-  callback = handlers_->latest_peer.replace(handlers_->on_peer, std::move(callback));
-  engine_->subscribe_peers({&Handlers::peer_listener, handlers_.get()});
-}
-
-void Worker::set_handler(HandlerId id, std::unique_ptr<Handlers::MessageCallback> handler) {
-  const auto number = static_cast<std::uint16_t>(id);
-  const Engine::Scope scope(checked(engine_));
-  if (number >= handlers_->on_message.size()) handlers_->on_message.resize(number + 1U);
-  // The parameter outlives the scope, so the former handler is destroyed without the guard.
-  handler = handlers_->latest_message.replace(handlers_->on_message[number], std::move(handler));
-  engine_->open_handler(number);
-}
-
+// A receive from any peer has a copy of the fast path of its own, which needs fewer registers.
 detail::Result* Worker::post_receive(Tag tag, MutableBytes buffer, const ReceiveOptions& options) {
-  Engine* const engine = engine_;
-  const auto fast = [&] {
-    return engine->receive_now(Space::tagged, static_cast<std::uint64_t>(tag), options.ignore, options.from.ref_,
-                               {buffer.data(), buffer.size()});
-  };
-  if (Operation* const receive = engine != nullptr ? engine->quickly(fast) : nullptr) return receive;
-  return receive_slowly(engine, tag, buffer, options.ignore, options.from.ref_);
+  if (options.from.ref_.slot != nullptr) return receive_from(tag, buffer, options);
+  detail::Result* const receive = receive_now(endpoint_, tag, buffer, options.ignore, {});
+  return receive != nullptr ? receive : receive_slowly(tag, buffer, options);
+}
+
+[[gnu::noinline]] detail::Result* Worker::receive_from(Tag tag, MutableBytes buffer, const ReceiveOptions& options) {
+  detail::Result* const receive = receive_now(endpoint_, tag, buffer, options.ignore, options.from.ref_);
+  return receive != nullptr ? receive : receive_slowly(tag, buffer, options);
+}
+
+[[gnu::noinline]] detail::Result* Worker::receive_slowly(Tag tag, MutableBytes buffer, const ReceiveOptions& options) {
+  const iovec piece = piece_of(buffer);
+  const Selector selector = selector_for(tag, options.ignore, options.from.ref_);
+  return result_of(checked<front::Endpoint>(endpoint_).receive(selector, {&piece, 1}));
 }
 
 Request Worker::receive_vector(Tag tag, std::span<const MutableBytes> pieces, ReceiveOptions options) {
   const PieceList list = pieces_of(pieces);
-  const Engine::Scope scope(checked(engine_));
-  return Request(
-      &engine_->receive(selector_for(*engine_, tag, options.ignore, options.from.ref_), {list.data(), list.size()}));
+  const Selector selector = selector_for(tag, options.ignore, options.from.ref_);
+  return Request(result_of(checked<front::Endpoint>(endpoint_).receive(selector, {list.data(), list.size()})));
 }
 
 std::optional<Outcome> Worker::probe(Tag tag, ReceiveOptions options) {
-  const Engine::Scope scope(checked(engine_));
-  const Arrival* const message = engine_->probe(selector_for(*engine_, tag, options.ignore, options.from.ref_));
-  return message != nullptr ? std::optional(outcome_of(*message)) : std::nullopt;
+  const auto message = checked<front::Endpoint>(endpoint_).probe(selector_for(tag, options.ignore, options.from.ref_));
+  return message ? std::optional(outcome_of(*message)) : std::nullopt;
 }
 
 std::optional<Claim> Worker::claim(Tag tag, ReceiveOptions options) {
-  const Engine::Scope scope(checked(engine_));
-  Arrival* const message = engine_->claim(selector_for(*engine_, tag, options.ignore, options.from.ref_));
-  return message != nullptr ? std::optional(Claim(message)) : std::nullopt;
+  const auto message = checked<front::Endpoint>(endpoint_).claim(selector_for(tag, options.ignore, options.from.ref_));
+  return message ? std::optional(Claim(message.raw())) : std::nullopt;
 }
 
 Request Worker::arrival(Tag tag, ReceiveOptions options) {
-  const Engine::Scope scope(checked(engine_));
-  return Request(&engine_->watch(selector_for(*engine_, tag, options.ignore, options.from.ref_)));
+  const Selector selector = selector_for(tag, options.ignore, options.from.ref_);
+  return Request(result_of(checked<front::Endpoint>(endpoint_).watch(selector)));
 }
 
 Region Worker::expose(MutableBytes memory, Access access) {
-  const Engine::Scope scope(checked(engine_));
-  return Region(engine_->expose({reinterpret_cast<std::uintptr_t>(memory.data()), memory.size(), rights_for(access)}));
+  return Region(checked<front::Worker>(worker_).expose(window_of(memory, access), false).raw());
 }
 
 Region Worker::expose_read_only(Bytes memory) {
-  const Engine::Scope scope(checked(engine_));
-  LocalRegion* const region =
-      engine_->expose({reinterpret_cast<std::uintptr_t>(memory.data()), memory.size(), may_read});
-  region->constant = true;
-  return Region(region);
+  return Region(checked<front::Worker>(worker_).expose(window_of(memory, Access::read), true).raw());
 }
 
 Region Worker::allocate(std::size_t size, Access access) {
-  const Engine::Scope scope(checked(engine_));
-  return Region(&engine_->allocate(size, rights_for(access)));
+  return Region(checked<front::Worker>(worker_).allocate(size, rights_for(access)).raw());
 }
 
-std::size_t Worker::progress() { return checked(engine_).progress(); }
+std::size_t Worker::progress() { return checked<front::Worker>(worker_).progress(); }
 
-std::size_t Worker::wait(Duration limit) { return checked(engine_).wait(limit == forever ? never : after(limit)); }
+std::size_t Worker::wait(Duration limit) {
+  return checked<front::Worker>(worker_).wait(limit == forever ? never : after(limit));
+}
 
 void Worker::wake() noexcept {
-  if (engine_ != nullptr) engine_->wake();
+  if (worker_ != nullptr) front::Worker(worker_).wake();
 }
 
-int Worker::fd() const noexcept { return engine_ != nullptr && !engine_->inherited() ? engine_->fd() : -1; }
+int Worker::fd() const noexcept { return worker_ != nullptr ? front::Worker(worker_).fd() : -1; }
 
-bool Worker::prepare_to_sleep() { return checked(engine_).prepare_to_sleep(); }
+bool Worker::prepare_to_sleep() { return checked<front::Worker>(worker_).prepare_to_sleep(); }
 
-Counters Worker::counters() const {
-  const Engine::Scope scope(checked(engine_));
-  return engine_->counters();
-}
+Counters Worker::counters() const { return checked<front::Worker>(worker_).counters(); }
 
 }  // namespace weft

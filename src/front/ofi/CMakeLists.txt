@@ -9,9 +9,8 @@ add_library(libfabric INTERFACE)
 target_include_directories(libfabric SYSTEM INTERFACE ${LIBFABRIC_INCLUDE_DIR})
 target_link_libraries(libfabric INTERFACE ${LIBFABRIC_LIBRARY})
 
-add_library(weft-fi MODULE
-  access.cpp addresses.cpp completions.cpp connections.cpp domain.cpp endpoint.cpp events.cpp fabric.cpp info.cpp
-  messages.cpp object.cpp port.cpp waiting.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(weft-fi MODULE ${sources})
 target_link_libraries(weft-fi PRIVATE weft_core libfabric)
 target_compile_definitions(weft-fi PRIVATE WEFT_MAJOR=${PROJECT_VERSION_MAJOR} WEFT_MINOR=${PROJECT_VERSION_MINOR})
 # nodelete: libfabric unloads its providers at exit, while an endpoint that was never closed still has its thread.

@@ -1,4 +1,5 @@
-// FI_RMA and FI_ATOMIC. Each of them completes when it has taken effect at the peer, whatever level is asked for.
+// Translates FI_RMA and FI_ATOMIC calls onto an ActiveEndpoint's peers. No state. Each completes when it has taken
+// effect at the peer, whatever level is asked for.
 #include "front/ofi/endpoint.hpp"
 
 namespace weft::provider {
@@ -8,35 +9,64 @@ constexpr std::uint64_t access_flags = transmit_flags | FI_FENCE | FI_MORE;
 
 // ---- Atomics' types and operations
 
-// By fi_op, and by fi_datatype.
-constexpr std::array opcodes = {Opcode::min,
-                                Opcode::max,
-                                Opcode::add,
-                                Opcode::multiply,
-                                Opcode::logical_or,
-                                Opcode::logical_and,
-                                Opcode::bit_or,
-                                Opcode::bit_and,
-                                Opcode::logical_xor,
-                                Opcode::bit_xor,
-                                Opcode::load,
-                                Opcode::exchange,
-                                Opcode::swap_equal,
-                                Opcode::swap_not_equal,
-                                Opcode::swap_less_equal,
-                                Opcode::swap_less,
-                                Opcode::swap_greater_equal,
-                                Opcode::swap_greater,
-                                Opcode::swap_masked};
-constexpr std::array word_types = {WordType::i8,  WordType::u8,  WordType::i16, WordType::u16, WordType::i32,
-                                   WordType::u32, WordType::i64, WordType::u64, WordType::f32, WordType::f64};
-static_assert(opcodes.size() == FI_MSWAP + 1 && word_types.size() == FI_DOUBLE + 1);
+// An atomic's remote words and local vectors.
+struct AtomicRequest {
+  std::uint64_t family;  // 0, FI_FETCH_ATOMIC or FI_COMPARE_ATOMIC
+  fi_datatype type;
+  fi_op operation;
+  std::uint64_t offset;
+  std::uint64_t key;
+  std::span<const fi_ioc> operands{};
+  std::span<const fi_ioc> results{};
+  std::span<const fi_ioc> comparands{};
+};
+
+std::optional<Opcode> opcode_of(fi_op operation) {
+  switch (operation) {
+    case FI_MIN: return Opcode::min;
+    case FI_MAX: return Opcode::max;
+    case FI_SUM: return Opcode::add;
+    case FI_PROD: return Opcode::multiply;
+    case FI_LOR: return Opcode::logical_or;
+    case FI_LAND: return Opcode::logical_and;
+    case FI_BOR: return Opcode::bit_or;
+    case FI_BAND: return Opcode::bit_and;
+    case FI_LXOR: return Opcode::logical_xor;
+    case FI_BXOR: return Opcode::bit_xor;
+    case FI_ATOMIC_READ: return Opcode::load;
+    case FI_ATOMIC_WRITE: return Opcode::exchange;
+    case FI_CSWAP: return Opcode::swap_equal;
+    case FI_CSWAP_NE: return Opcode::swap_not_equal;
+    case FI_CSWAP_LE: return Opcode::swap_less_equal;
+    case FI_CSWAP_LT: return Opcode::swap_less;
+    case FI_CSWAP_GE: return Opcode::swap_greater_equal;
+    case FI_CSWAP_GT: return Opcode::swap_greater;
+    case FI_MSWAP: return Opcode::swap_masked;
+    default: return {};
+  }
+}
+
+std::optional<WordType> word_type_of(fi_datatype type) {
+  switch (type) {
+    case FI_INT8: return WordType::i8;
+    case FI_UINT8: return WordType::u8;
+    case FI_INT16: return WordType::i16;
+    case FI_UINT16: return WordType::u16;
+    case FI_INT32: return WordType::i32;
+    case FI_UINT32: return WordType::u32;
+    case FI_INT64: return WordType::i64;
+    case FI_UINT64: return WordType::u64;
+    case FI_FLOAT: return WordType::f32;
+    case FI_DOUBLE: return WordType::f64;
+    default: return {};
+  }
+}
 
 std::optional<AtomicCall> translate(fi_datatype type, fi_op operation, std::uint64_t family) {
-  const auto type_index = static_cast<std::size_t>(type);
-  const auto operation_index = static_cast<std::size_t>(operation);
-  if (type_index >= word_types.size() || operation_index >= opcodes.size()) return {};
-  const AtomicCall call{opcodes[operation_index], word_types[type_index]};
+  const std::optional<Opcode> opcode = opcode_of(operation);
+  const std::optional<WordType> word_type = word_type_of(type);
+  if (!opcode || !word_type) return {};
+  const AtomicCall call{*opcode, *word_type};
   if (!call.valid() || call.compares() != (family == FI_COMPARE_ATOMIC)) return {};
   if (call.opcode == Opcode::load && family != FI_FETCH_ATOMIC) return {};
   return call;
@@ -69,23 +99,9 @@ int query_atomic(fi_datatype type, fi_op operation, fi_atomic_attr* attributes, 
   return 0;
 }
 
-// An atomic's former values, on their way to several buffers.
-struct ActiveEndpoint::Scatter {
-  ActiveEndpoint& endpoint;
-  Buffer values;
-  std::vector<iovec> pieces{};
-};
+namespace {
 
-const CallbackType ActiveEndpoint::scatter_listener = {
-    [](Operation& operation, void* context) {
-      const std::unique_ptr<Scatter> scatter(static_cast<Scatter*>(context));
-      if (operation.error == no_error) Cursor(scatter->pieces).copy_in(scatter->values.data(), scatter->values.size());
-      scatter->endpoint.transferred(operation);
-    },
-    [](void* context) { delete static_cast<Scatter*>(context); }};
-
-ssize_t ActiveEndpoint::apply(const AtomicRequest& request, const Post& post) {
-  check_enabled();
+ssize_t apply_atomic(ActiveEndpoint& endpoint, const AtomicRequest& request, const Post& post) {
   check_flags("an atomic", post.flags, access_flags);
   std::optional<AtomicCall> call = translate(request.type, request.operation, request.family);
   if (!call) refuse(FI_EOPNOTSUPP, "that atomic operation is not supported on that datatype");
@@ -100,68 +116,59 @@ ssize_t ActiveEndpoint::apply(const AtomicRequest& request, const Post& post) {
   if (call->compares()) call->compare = gathered(request.comparands, *call, comparands);
   std::unique_ptr<Scatter> scatter;
   if (request.results.size() > 1) {
-    scatter = std::make_unique<Scatter>(*this, Buffer(call->size()));
+    scatter = std::make_unique<Scatter>(Buffer(call->size()));
     for (const fi_ioc& piece : request.results)
       scatter->pieces.push_back({piece.addr, piece.count * call->word_size()});
   }
   if (fetches) call->before = scatter ? scatter->values.data() : request.results[0].addr;
 
-  const Engine::Scope scope(engine());
-  Session& session = destination(post);
-  Operation* operation = session.atomic(request.key, false, request.offset, *call);
-  const std::uint64_t kind = FI_ATOMIC | (fetches ? FI_READ : FI_WRITE);
-  if (!scatter) {
-    track(operation, post, kind);
-    return 0;
-  }
-  if (operation == nullptr) operation = &engine().finished_event(session.ref());
-  operation->user = fields_for(post, kind);
-  follow(*operation, scatter_listener, scatter.release());
+  const front::Peer peer = endpoint.destination(post);
+  const Extent words_at{request.offset, call->size()};
+  front::Posted posted = peer.atomic({request.key, {&words_at, 1}}, *call);
+  if (scatter && !posted.request && posted.error == no_error) posted.request = peer.done();
+  endpoint.reporter().track(posted, post, FI_ATOMIC | (fetches ? FI_READ : FI_WRITE));
+  if (scatter) Posting::of(posted.request).scatter = std::move(scatter);
   return 0;
 }
 
-ssize_t ActiveEndpoint::read(Pieces buffers, const fi_rma_iov& remote, const Post& post) {
-  check_enabled();
+ssize_t read_remote(ActiveEndpoint& endpoint, Pieces buffers, const fi_rma_iov& remote, const Post& post) {
   check_flags("a read", post.flags, access_flags);
   const Extent extent{remote.addr, remote.len};
-  const Engine::Scope scope(engine());
-  track(destination(post).get({remote.key, {&extent, 1}}, buffers), post, FI_RMA | FI_READ);
+  endpoint.reporter().track(endpoint.destination(post).get({remote.key, {&extent, 1}}, buffers), post,
+                            FI_RMA | FI_READ);
   return 0;
 }
 
-ssize_t ActiveEndpoint::write(Pieces buffers, const fi_rma_iov& remote, const Post& post) {
-  check_enabled();
+ssize_t write_remote(ActiveEndpoint& endpoint, Pieces buffers, const fi_rma_iov& remote, const Post& post) {
   check_flags("a write", post.flags, access_flags | FI_REMOTE_CQ_DATA);
   const bool injects = (post.flags & FI_INJECT) != 0;
   if (injects) check_injected(remote.len);
   const Extent extent{remote.addr, remote.len};
   const Notice notice{Space::active, static_cast<std::uint64_t>(Handler::written), post.data};
   const Target target{remote.key, {&extent, 1}, false, (post.flags & FI_REMOTE_CQ_DATA) != 0 ? &notice : nullptr};
-  const Engine::Scope scope(engine());
-  Operation* const put = destination(post).put(target, buffers, injects ? PutMode::copy_delivered : PutMode::delivered);
-  if (lacked_memory(put)) return -FI_EAGAIN;
-  track(put, post, FI_RMA | FI_WRITE);
+  const front::Peer peer = endpoint.destination(post);
+  const front::Posted posted = peer.put(target, buffers, injects ? PutMode::copy_delivered : PutMode::delivered);
+  if (must_retry(posted, peer)) return -FI_EAGAIN;
+  endpoint.reporter().track(posted, post, FI_RMA | FI_WRITE);
   return 0;
 }
 
 // ---- The tables
 
-namespace {
-
 Post plain_post(fid_ep* handle, fi_addr_t peer, void* context) {
-  return {peer, context, endpoint_of(handle).transmit.flags()};
+  return {peer, context, endpoint_of(handle).reporter().transmit().flags()};
 }
 
 template <class Message>
 Post post_of(fid_ep* handle, const Message& message, std::uint64_t flags) {
   if (message.rma_iov_count != 1) refuse(FI_EINVAL, "{} remote ranges; rma_iov_limit is 1", message.rma_iov_count);
-  return {message.addr, message.context, endpoint_of(handle).transmit.flags(flags), message.data};
+  return {message.addr, message.context, endpoint_of(handle).reporter().transmit().flags(flags), message.data};
 }
 
-template <auto Method>
-struct Transfer {
+template <auto Start>
+struct TransferCalls {
   static ssize_t start(fid_ep* handle, Pieces buffers, std::uint64_t offset, std::uint64_t key, const Post& post) {
-    return Entry<Method>::call(handle, buffers, {offset, total_size(buffers), key}, post);
+    return locked<Start>(handle, buffers, fi_rma_iov{offset, total_size(buffers), key}, post);
   }
   template <class Void>
   static ssize_t one(fid_ep* handle, Void* buffer, std::size_t size, void* /*descriptor*/, fi_addr_t peer,
@@ -184,8 +191,8 @@ struct Transfer {
   }
 };
 
-using Read = Transfer<&ActiveEndpoint::read>;
-using Write = Transfer<&ActiveEndpoint::write>;
+using Read = TransferCalls<read_remote>;
+using Write = TransferCalls<write_remote>;
 
 ssize_t write_one(fid_ep* handle, const void* buffer, std::size_t size, std::uint64_t offset, std::uint64_t key,
                   const Post& post) {
@@ -194,7 +201,7 @@ ssize_t write_one(fid_ep* handle, const void* buffer, std::size_t size, std::uin
 }
 
 ssize_t start_atomic(fid_ep* handle, const AtomicRequest& request, const Post& post) {
-  return Entry<&ActiveEndpoint::apply>::call(handle, request, post);
+  return locked<apply_atomic>(handle, request, post);
 }
 
 ssize_t atomic_described(fid_ep* handle, const fi_msg_atomic* message, std::uint64_t family,
@@ -246,7 +253,7 @@ fi_ops_rma rma_table = {
     .writedata =
         [](fid_ep* handle, const void* buffer, std::size_t size, void* /*descriptor*/, std::uint64_t data,
            fi_addr_t peer, std::uint64_t offset, std::uint64_t key, void* context) {
-          const std::uint64_t flags = endpoint_of(handle).transmit.flags() | FI_REMOTE_CQ_DATA;
+          const std::uint64_t flags = endpoint_of(handle).reporter().transmit().flags() | FI_REMOTE_CQ_DATA;
           return write_one(handle, buffer, size, offset, key, {peer, context, flags, data});
         },
     .injectdata =

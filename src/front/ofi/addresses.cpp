@@ -1,3 +1,4 @@
+// Implements names and AddressVector.
 #include "front/ofi/addresses.hpp"
 
 #include <netdb.h>
@@ -166,7 +167,7 @@ int AddressVector::remove(fi_addr_t* numbers, std::size_t count, std::uint64_t f
     by_worker_.erase({format.contact(at(number)).worker, number});
     names_[number].reset();
     free_.insert(number);
-    for (ActiveEndpoint* endpoint : domain->endpoints) endpoint->forget(*this, number);
+    for (ActiveEndpoint* const endpoint : domain->endpoints()) endpoint->peers().forget(*this, number);
   }
   return 0;
 }

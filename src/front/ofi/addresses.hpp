@@ -8,7 +8,7 @@
 #include <set>
 #include <vector>
 
-#include "connect/address.hpp"
+#include "core/front.hpp"
 #include "front/ofi/object.hpp"
 
 namespace weft::provider {

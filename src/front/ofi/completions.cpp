@@ -1,3 +1,4 @@
+// Implements CompletionQueue and Counter.
 #include "front/ofi/completions.hpp"
 
 #include <algorithm>
@@ -71,13 +72,10 @@ void CompletionQueue::grow() {
 
 void CompletionQueue::push_error(const fi_cq_err_entry& entry, std::string text) {
   failures_.push_back({entry, std::move(text), tail_});
-  notify();
+  workers().notify();
 }
 
-inline void CompletionQueue::progress() {
-  drive();
-  domain->count_accesses();
-}
+void CompletionQueue::count_accesses() { domain->count_accesses(); }
 
 template <class Format>
 [[gnu::always_inline]] inline ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* sources) {
@@ -99,7 +97,10 @@ ssize_t CompletionQueue::read(void* buffer, std::size_t count, fi_addr_t* source
   bool polls = !just_drained_ && tail_ - head_ < count;
   // One that always finds the entries of its own sends must still hear of what has arrived.
   if (!polls) polls = ++unpolled_ % reads_per_forced_poll == 0;
-  if (polls || count == 0) progress();
+  if (polls || count == 0) {
+    workers().progress();
+    domain->count_accesses();
+  }
   const ssize_t taken = take<Format>(buffer, count, sources);
   just_drained_ = polls && taken > 0 && head_ == tail_;
   return taken;
@@ -133,7 +134,7 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t /*flag
 
 int CompletionQueue::signal() {
   signalled_ = true;
-  interrupt();
+  workers().interrupt();
   return 0;
 }
 
@@ -146,19 +147,16 @@ Counter::Counter(Domain& owner, const fi_cntr_attr& attributes, void* context)
     refuse(FI_ENOSYS, "fi_cntr_attr.events: only completions can be counted");
   }
   ops = &counter_table;
-  for (ActiveEndpoint* const endpoint : domain->endpoints) attach(endpoint->engine());
-  domain->counters.push_back(this);
+  domain->add(*this);
 }
 
-Counter::~Counter() { std::erase(domain->counters, this); }
+Counter::~Counter() { domain->remove(*this); }
 
-void Counter::progress() {
-  drive();
-  domain->count_accesses();
-}
+void Counter::count_accesses() { domain->count_accesses(); }
 
 std::uint64_t Counter::look(const std::uint64_t& field) {
-  progress();
+  workers().progress();
+  count_accesses();
   changed_ = false;
   return field;
 }

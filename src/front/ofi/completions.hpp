@@ -1,4 +1,4 @@
-// Completion queues and counters.
+// Completion queues and counters. Each owns its entries or its values, which reporters write, and drives workers.
 #pragma once
 
 #include <deque>
@@ -22,7 +22,7 @@ class CompletionQueue final : public Object<fid_cq, FI_CLASS_CQ>, public Waitabl
       grow();
     }
     ring_[tail_++ & mask_] = {entry, source};
-    notify();
+    workers().notify();
   }
   // `entry.err_data` is ignored: `text` takes its place.
   void push_error(const fi_cq_err_entry& entry, std::string text);
@@ -49,7 +49,7 @@ class CompletionQueue final : public Object<fid_cq, FI_CLASS_CQ>, public Waitabl
     std::uint64_t place;  // `tail_` when it came
   };
 
-  void progress() override;
+  void count_accesses() override;
   bool has_news() const override { return head_ != tail_ || !failures_.empty(); }
   void grow();
   template <class Format>
@@ -84,13 +84,13 @@ class Counter final : public Object<fid_cntr, FI_CLASS_CNTR>, public Waitable {
   const Use<Domain> domain;
 
  private:
-  void progress() override;
+  void count_accesses() override;
   bool has_news() const override { return changed_; }
   std::uint64_t look(const std::uint64_t& field);
   int change(std::uint64_t& field, std::uint64_t value) {
     field = value;
     changed_ = true;
-    notify();
+    workers().notify();
     return 0;
   }
 

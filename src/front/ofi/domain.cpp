@@ -1,8 +1,10 @@
+// Implements Domain, and opens the objects that belong to one.
 #include "front/ofi/domain.hpp"
 
 #include <algorithm>
 
 #include "front/ofi/endpoint.hpp"
+#include "front/ofi/region.hpp"
 
 namespace weft::provider {
 namespace {
@@ -62,7 +64,6 @@ fi_ops_domain domain_table = {
     .endpoint2 = absent,
 };
 fi_ops_mr registration_table = {sizeof(fi_ops_mr), register_buffer, register_vector, register_described};
-fi_ops region_table = object_table(close_entry<Region>, Entry<&Region::bind>::call, Entry<&Region::control>::call);
 
 }  // namespace
 
@@ -72,104 +73,45 @@ Domain::Domain(Fabric& owner, const fi_info& info, void* context)
              domain_base_table, context),
       fabric(use(owner)),
       format(Format::of(info)),
-      secret(key_of(*info.domain_attr)) {
+      secret(key_of(*info.domain_attr)),
+      registry_(front::Registry::open(true)) {
   ops = &domain_table;
   mr = &registration_table;
 }
 
+SharedWorker Domain::open_worker(const Options& options) {
+  if (!options.listen.empty() || options.secret != secret) return provider::open_worker(options, registry(), false);
+  if (!context_) context_ = front::Owned(front::Context::open(options, registry()));
+  return provider::open_worker(*context_, false);
+}
+
 void Domain::add(ActiveEndpoint& endpoint) {
-  endpoints.push_back(&endpoint);
-  for (const auto& [key, region] : regions) region->expose(endpoint);
-  for (Counter* const counter : counters) counter->attach(endpoint.engine());
+  endpoints_.push_back(&endpoint);
+  for (Counter* const counter : counters_) counter->workers().add(endpoint.worker());
+  if (endpoint.reporter().counts_served()) counts_accesses_ = true;
 }
 
 void Domain::remove(ActiveEndpoint& endpoint) {
   count_accesses();
-  std::erase(endpoints, &endpoint);
-  for (const auto& [key, region] : regions) region->withdraw(endpoint);
-  for (Counter* const counter : counters) counter->detach(endpoint.engine());
+  if (std::erase(endpoints_, &endpoint) == 0) return;
+  for (Counter* const counter : counters_) counter->workers().remove(endpoint.worker());
 }
 
-void Domain::count_each_region() {
-  for (const auto& [key, region] : regions) region->count_accesses();
+void Domain::add(Counter& counter) {
+  for (ActiveEndpoint* const endpoint : endpoints_) counter.workers().add(endpoint->worker());
+  counters_.push_back(&counter);
 }
 
-Region::Region(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags)
-    : Object(domain.mutex, region_table, attributes.context), domain_(use(domain)) {
-  // First, since a flag of a newer libfabric changes what the attributes mean.
-  check_flags("fi_mr_reg", flags, FI_RMA_EVENT);
-  if (attributes.iov_count != 1) refuse(FI_EINVAL, "a region has {} pieces; mr_iov_limit is 1", attributes.iov_count);
-  if (attributes.offset != 0) refuse(FI_EINVAL, "a region's offset must be 0");
-  if (attributes.auth_key_size != 0 && key_of(attributes) != domain.secret) {
-    refuse(FI_EINVAL, "fi_mr_attr.auth_key: a region cannot have another key than its domain");
+void Domain::add(Region& region) {
+  counted_regions_.push_back(&region);
+  counts_accesses_ = true;
+}
+
+void Domain::count_each() {
+  for (ActiveEndpoint* const endpoint : endpoints_) {
+    if (endpoint->reporter().counts_served()) endpoint->reporter().count_served();
   }
-  window_ = {reinterpret_cast<std::uintptr_t>(attributes.mr_iov->iov_base), attributes.mr_iov->iov_len,
-             static_cast<Rights>(((attributes.access & FI_REMOTE_READ) != 0 ? may_read : 0) |
-                                 ((attributes.access & FI_REMOTE_WRITE) != 0 ? may_write : 0))};
-  key = attributes.requested_key;
-  if (window_.rights == 0) return;  // local buffers need no registration
-  if (!domain.regions.emplace(key, this).second) refuse(FI_ENOKEY, "the key {:#x} is in use", key);
-  try {
-    for (ActiveEndpoint* const endpoint : domain.endpoints) expose(*endpoint);
-  } catch (...) {
-    retire();
-    throw;
-  }
-}
-
-Region::~Region() {
-  if (window_.rights != 0) retire();
-}
-
-void Region::retire() {
-  count_accesses();
-  while (!exposures_.empty()) withdraw(*exposures_.back().endpoint);
-  domain_->regions.erase(key);
-}
-
-void Region::expose(ActiveEndpoint& endpoint) {
-  exposures_.reserve(exposures_.size() + 1);  // so that nothing is exposed and then forgotten
-  const Engine::Scope scope(endpoint.engine());
-  exposures_.push_back({&endpoint, endpoint.engine().expose(window_, key)});
-}
-
-void Region::withdraw(ActiveEndpoint& endpoint) {
-  const auto found = std::ranges::find(exposures_, &endpoint, &Exposure::endpoint);
-  if (found == exposures_.end()) return;
-  endpoint.engine().let_go([&] { endpoint.engine().close(*found->exposed); });
-  exposures_.erase(found);
-}
-
-void Region::count_accesses() {
-  // Acquire: whoever sees the count then reads the memory, which the keeper may have written.
-  const auto fresh = [](const std::atomic<std::uint64_t>& served, std::uint64_t& counted) {
-    const std::uint64_t total = served.load(std::memory_order_acquire);
-    return total - std::exchange(counted, total);
-  };
-  for (Exposure& exposure : exposures_) {
-    const std::uint64_t reads = fresh(exposure.exposed->reads, exposure.reads);
-    const std::uint64_t writes = fresh(exposure.exposed->writes, exposure.writes);
-    exposure.endpoint->count_accesses(reads, writes);
-    const std::uint64_t changes = writes + fresh(exposure.exposed->changing_reads, exposure.changing_reads);
-    if (changes != 0 && write_counter_) write_counter_->add(changes);
-  }
-}
-
-int Region::bind(struct fid* other, std::uint64_t flags) {
-  if (other->fclass == FI_CLASS_EP) return 0;  // every endpoint of the domain serves it already
-  if (other->fclass != FI_CLASS_CNTR || behind<Counter>(other).domain != domain_) {
-    refuse(FI_EINVAL, "only an endpoint or a counter of its domain can be bound to a region");
-  }
-  check_flags("fi_mr_bind", flags, FI_REMOTE_WRITE);
-  count_accesses();
-  write_counter_ = use(behind<Counter>(other));
-  domain_->counts_accesses = true;
-  return 0;
-}
-
-// A region is usable at once, and holds addresses and no pages: there is nothing to enable or to refresh.
-int Region::control(int command, void* /*argument*/) {
-  return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
+  for (Region* const region : counted_regions_) region->count_changes();
 }
 
 }  // namespace weft::provider

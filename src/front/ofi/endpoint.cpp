@@ -1,9 +1,7 @@
+// Implements ActiveEndpoint.
 #include "front/ofi/endpoint.hpp"
 
-#include <fmt/format.h>
 #include <rdma/fi_collective.h>
-
-#include "front/ofi/connections.hpp"
 
 namespace weft::provider {
 namespace {
@@ -23,27 +21,43 @@ fi_ops_ep endpoint_table = {
 fi_ops_collective collective_table = {
     sizeof(fi_ops_collective), absent, absent, absent, absent, absent, absent, absent, absent, absent, absent, absent};
 
-}  // namespace
+fi_ops_cm connection_table = {
+    .size = sizeof(fi_ops_cm),
+    .setname = Entry<&ActiveEndpoint::set_name>::call,
+    .getname = Entry<&ActiveEndpoint::get_name>::call,
+    .getpeer = Entry<&ActiveEndpoint::get_peer>::call,
+    .connect = Entry<&ActiveEndpoint::connect>::call,
+    .listen = absent,
+    .accept = Entry<&ActiveEndpoint::accept>::call,
+    .reject = absent,
+    .shutdown = Entry<&ActiveEndpoint::shut_down>::call,
+    .join = absent,
+};
 
-const CallbackType ActiveEndpoint::transfer_listener = {
-    [](Operation& operation, void* self) { static_cast<ActiveEndpoint*>(self)->transferred(operation); }};
-const CallbackType ActiveEndpoint::active_listener = {
-    [](Operation& event, void* self) { static_cast<ActiveEndpoint*>(self)->on_active(event); }};
+// The notice that follows a peer's write with remote CQ data.
+constexpr CallbackType written{[](front::Outcome& event, void* reporter) {
+  const front::MessageInfo notice = front::Request(&event).message().info();
+  static_cast<Reporter*>(reporter)->report_arrival(
+      {.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA, .data = notice.data.value_or(0)}, notice.peer);
+}};
+
+}  // namespace
 
 ActiveEndpoint::ActiveEndpoint(Domain& domain, const fi_info& info, void* context)
     : Object(domain.mutex, endpoint_base_table, context),
-      address_mask_(whole(&info).ep_attr->type == FI_EP_MSG ? 0 : ~fi_addr_t{0}),
-      port_(info, domain.secret),
-      caps_(info.ep_attr->type == FI_EP_MSG ? info.caps & ~(FI_DIRECTED_RECV | FI_SOURCE) : info.caps),
-      domain_(use(domain)) {
+      caps_(whole(&info).ep_attr->type == FI_EP_MSG ? info.caps & ~(FI_DIRECTED_RECV | FI_SOURCE) : info.caps),
+      peers_(info.ep_attr->type == FI_EP_MSG),
+      reporter_((caps_ & FI_SOURCE) != 0 ? &peers_ : nullptr),
+      domain_(use(domain)),
+      port_(info, domain.secret) {
   const fi_ep_attr& attributes = *info.ep_attr;
   if (attributes.tx_ctx_cnt > 1 || attributes.rx_ctx_cnt > 1) {
     refuse(FI_ENOSYS, "ep_attr->tx_ctx_cnt, rx_ctx_cnt: shared and scalable contexts are not supported");
   }
   check_flags("tx_attr->op_flags", info.tx_attr->op_flags, transmit_flags);
   check_flags("rx_attr->op_flags", info.rx_attr->op_flags, receive_flags);
-  transmit.defaults = info.tx_attr->op_flags;
-  reception.defaults = info.rx_attr->op_flags;
+  reporter_.transmit().defaults = info.tx_attr->op_flags;
+  reporter_.reception().defaults = info.rx_attr->op_flags;
   ops = &endpoint_table;
   cm = &connection_table;
   msg = &message_table;
@@ -53,62 +67,33 @@ ActiveEndpoint::ActiveEndpoint(Domain& domain, const fi_info& info, void* contex
   collective = &collective_table;
   if (attributes.type != FI_EP_MSG) return;
   if (&mutex != &domain.fabric->mutex) refuse(FI_EINVAL, "an FI_EP_MSG endpoint needs a domain opened for that type");
-  connection_ = std::make_unique<Connection>(*this, info);
+  connection_.emplace(fid, mutex, info, port_, peers_, reporter_);
 }
 
 ActiveEndpoint::~ActiveEndpoint() {
-  connection_.reset();
-  if (!port_.engine) return;
+  if (connection_) connection_->stop();
+  if (!core_) return;
   domain_->remove(*this);
-  if (transmit.queue) transmit.queue->detach(engine());
-  if (reception.queue) reception.queue->detach(engine());
-  if (events_) {
-    events_->detach(engine());
-    if (enabled_) events_->domains.erase(events_->domains.find(domain_.get()));
-    events_->forget(fid);
-  }
-  engine().let_go([this] {
-    cancel_transfers(nullptr);
-    for (const auto& [context, message] : claims_) engine().discard(*message);
-    const Counters done = engine().counters();
-    engine().log.info("an endpoint closes after {} sends, {} writes, {} reads and {} atomics", done.messages_sent,
-                      done.puts, done.gets, done.atomics);
-  });
-}
-
-void ActiveEndpoint::bind_queue(CompletionQueue& queue, std::uint64_t flags) {
-  check_flags("fi_ep_bind", flags, FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION);
-  if (queue.domain != domain_) refuse(FI_EINVAL, "the completion queue belongs to another domain");
-  for (const auto& [flag, direction] : {std::pair(FI_TRANSMIT, &transmit), std::pair(FI_RECV, &reception)}) {
-    if ((flags & flag) == 0) continue;
-    if (direction->queue) refuse(FI_EINVAL, "the endpoint has a completion queue for that direction already");
-    direction->queue = use(queue);
-    direction->forced = (flags & FI_SELECTIVE_COMPLETION) != 0 ? 0 : FI_COMPLETION;
-  }
-}
-
-void ActiveEndpoint::bind_counter(Counter& counter, std::uint64_t flags) {
-  constexpr std::array<std::uint64_t, kinds> flag_of{FI_SEND,  FI_RECV,        FI_READ,
-                                                     FI_WRITE, FI_REMOTE_READ, FI_REMOTE_WRITE};
-  check_flags("fi_ep_bind", flags, FI_SEND | FI_RECV | FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE);
-  if (counter.domain != domain_) refuse(FI_EINVAL, "the counter belongs to another domain");
-  for (std::size_t kind = 0; kind < kinds; ++kind) {
-    if ((flags & flag_of[kind]) == 0) continue;
-    if (counters_[kind]) refuse(FI_EINVAL, "the endpoint has a counter for that kind of operation already");
-    counters_[kind] = use(counter);
-  }
-  if ((flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0) domain_->counts_accesses = true;
+  if (events_) events_->forget(fid);
+  if (events_ && enabled_) events_->remove_domain(*domain_);
+  reporter_.stop();
+  for (const auto& [context, message] : claims_) message.discard();
+  if (own_core_ || worker_.inherited()) return;
+  const Counters done = worker_.counters();
+  worker_.log().info("an endpoint closes after {} sends, {} writes, {} reads and {} atomics", done.messages_sent,
+                     done.puts, done.gets, done.atomics);
 }
 
 int ActiveEndpoint::bind(struct fid* other, std::uint64_t flags) {
   if (enabled_) refuse(FI_EOPBADSTATE, "nothing can be bound to an endpoint once it is enabled");
+  const auto of_this_domain = [this](auto& object, const char* what) -> auto& {
+    if (object.domain != domain_) refuse(FI_EINVAL, "the {} belongs to another domain", what);
+    return object;
+  };
   switch (other->fclass) {
-    case FI_CLASS_CQ: bind_queue(behind<CompletionQueue>(other), flags); break;
-    case FI_CLASS_CNTR: bind_counter(behind<Counter>(other), flags); break;
-    case FI_CLASS_AV:
-      if (behind<AddressVector>(other).domain != domain_) refuse(FI_EINVAL, "the address vector is another domain's");
-      addresses_ = use(behind<AddressVector>(other));
-      break;
+    case FI_CLASS_CQ: reporter_.bind(of_this_domain(behind<CompletionQueue>(other), "completion queue"), flags); break;
+    case FI_CLASS_CNTR: reporter_.bind(of_this_domain(behind<Counter>(other), "counter"), flags); break;
+    case FI_CLASS_AV: peers_.bind(of_this_domain(behind<AddressVector>(other), "address vector")); break;
     case FI_CLASS_EQ:
       if (!connection_) break;  // only connections have events
       if (&behind<EventQueue>(other).mutex != &mutex) refuse(FI_EINVAL, "the event queue belongs to another fabric");
@@ -119,23 +104,39 @@ int ActiveEndpoint::bind(struct fid* other, std::uint64_t flags) {
   return 0;
 }
 
+// Gives it a worker, and so a name.
+void ActiveEndpoint::start() {
+  if (core_) return;
+  const bool shares = connection_ && !connection_->needs_own_worker();
+  if (!shares) {
+    port_.set_worker(domain_->open_worker(port_.options()));
+  } else if (!port_.shared_worker()) {
+    port_.set_worker(domain_->fabric->client_worker(port_));
+  }
+  worker_ = port_.worker();
+  if (shares) own_core_ = front::Owned(worker_.open_endpoint(domain_->registry()));
+  core_ = shares ? *own_core_ : worker_.first_endpoint();
+  peers_.start(worker_, core_);
+  reporter_.start(core_);
+}
+
 void ActiveEndpoint::enable() {
   if (enabled_) return;
   if (connection_ && !events_) refuse(FI_ENOEQ, "a connected endpoint needs an event queue");
-  if (!connection_ && !addresses_) refuse(FI_ENOAV, "an endpoint that is not connected needs an address vector");
-  Engine& started = port_.start();
-  if (transmit.queue) transmit.queue->attach(started);
-  if (reception.queue) reception.queue->attach(started);
-  if (events_) {
-    events_->attach(started);
-    events_->domains.insert(domain_.get());
+  if (!connection_ && !peers_.has_addresses()) {
+    refuse(FI_ENOAV, "an endpoint that is not connected needs an address vector");
   }
+  start();
+  for (Waitable* const queue : std::initializer_list<Waitable*>{reporter_.transmit().queue.get(),
+                                                                reporter_.reception().queue.get(), events_.get()}) {
+    if (queue != nullptr) attachments_.emplace_back(*queue, worker_);
+  }
+  on_message(core_, Handler::written, {&written, &reporter_});
+  if (connection_) connection_->start(core_, *events_);
   domain_->add(*this);
+  if (events_) events_->add_domain(*domain_);
   enabled_ = true;
   lockless_ = !mutex.needed();
-  const Engine::Scope scope(started);
-  started.subscribe_active({&active_listener, this});
-  started.open_handler(static_cast<std::uint16_t>(Handler::written));
 }
 
 int ActiveEndpoint::control(int command, void* argument) {
@@ -147,19 +148,13 @@ int ActiveEndpoint::control(int command, void* argument) {
   auto& flags = *static_cast<std::uint64_t*>(argument);
   const bool transmits = (flags & FI_TRANSMIT) != 0;
   if (transmits == ((flags & FI_RECV) != 0)) refuse(FI_EINVAL, "fi_control needs either FI_TRANSMIT or FI_RECV");
-  Direction& direction = transmits ? transmit : reception;
+  Reporter::Direction& direction = transmits ? reporter_.transmit() : reporter_.reception();
   if (command == FI_GETOPSFLAG) {
     flags = direction.defaults;
   } else {
     check_flags("FI_SETOPSFLAG", flags, transmits ? FI_TRANSMIT | transmit_flags : FI_RECV | receive_flags);
     direction.defaults = flags & ~(FI_TRANSMIT | FI_RECV);
   }
-  return 0;
-}
-
-int write_option(std::size_t option, void* value, std::size_t* size) {
-  if (std::exchange(*size, sizeof option) < sizeof option) return -FI_ETOOSMALL;
-  std::memcpy(value, &option, sizeof option);
   return 0;
 }
 
@@ -177,111 +172,50 @@ int ActiveEndpoint::set_option(int level, int name, const void* value, std::size
 }
 
 int ActiveEndpoint::set_name(void* address, std::size_t size) {
+  // An acceptor is reached through its passive endpoint's port, whatever it is called.
+  if (connection_ && connection_->shown_name() && !connection_->needs_own_worker() && !core_) return 0;
   port_.set_name(address, size);
+  start();
   return 0;
 }
 
 int ActiveEndpoint::get_name(void* address, std::size_t* size) {
-  const bool shown = connection_ && connection_->shown_name;
-  return port_.format.write(shown ? *connection_->shown_name : port_.name(), address, size);
-}
-
-void ActiveEndpoint::forget(const AddressVector& vector, fi_addr_t address) {
-  if (&vector != addresses_.get() || connection_) return;
-  if (address < peers_.size()) peers_[address] = {};
-  sources_.clear();
-}
-
-Session& ActiveEndpoint::peer(fi_addr_t address) {
-  if (Session* const known = known_peer(address)) return *known;
-  if (connection_) refuse(FI_ENOTCONN, "the endpoint is not connected");
-  const Contact contact = addresses_->format.contact(addresses_->at(address));
-  // A peer may have sent and closed before it is first named here.
-  Session* const sender = contact.worker != 0 ? engine().find(contact.worker) : nullptr;
-  Session& session = sender != nullptr ? *sender : engine().connect(contact);
-  if (address >= peers_.size()) peers_.resize(address + 1);
-  peers_[address] = session.ref();
-  return session;
-}
-
-Session& ActiveEndpoint::destination(const Post& post) {
-  // A sockaddr names a place, and whoever listens there next is as good as the one that has gone.
-  if (!connection_ && addresses_->format.id != own_format && peer(post.peer).state() == Session::State::ended) {
-    peers_[post.peer] = {};
-  }
-  Session& session = peer(post.peer);
-  if ((post.flags & FI_FENCE) != 0) session.fence();
-  return session;
-}
-
-fi_addr_t ActiveEndpoint::address_of(PeerRef peer) {
-  const Engine::Scope scope(engine());
-  const Session& session = engine().resolve(peer);
-  if (addresses_->format.id == own_format) return addresses_->find(session.profile.worker);
-  for (fi_addr_t address = 0; address < peers_.size(); ++address) {
-    if (known_peer(address) == &session) return address;
-  }
-  return FI_ADDR_NOTAVAIL;
-}
-
-fi_addr_t ActiveEndpoint::find_source(PeerRef peer) {
-  if (const auto known = sources_.find(peer.id); known != sources_.end()) return known->second;
-  const fi_addr_t address = address_of(peer);
-  if (address != FI_ADDR_NOTAVAIL) sources_.emplace(peer.id, address);
-  return address;
-}
-
-void ActiveEndpoint::transferred(const Operation& operation) {
-  if (operation.error != no_error) return failed(operation, {});
-  succeeded(reinterpret_cast<void*>(operation.user[context_field]), operation.user[flags_field]);
-}
-
-void ActiveEndpoint::failed(const Operation& operation, fi_cq_err_entry entry) {
-  entry.op_context = reinterpret_cast<void*>(operation.user[context_field]);
-  entry.flags |= operation.user[flags_field] & ~FI_COMPLETION;
-  entry.err = fabric_errno(operation.error);
-  entry.prov_errno = static_cast<int>(operation.error);
-  if (const Use<Counter>& counter = counter_for(entry.flags)) counter->add_errors(1);
-  const Use<CompletionQueue>& queue = (entry.flags & FI_RECV) != 0 ? reception.queue : transmit.queue;
-  if (!queue) return;
-  std::string text = make_error_code(operation.error).message();
-  if (operation.peer.seat != nullptr) {
-    const Engine::Scope scope(engine());
-    const Session& session = engine().resolve(operation.peer);
-    text = fmt::format("{}: {}", session.profile.name, session.error() == operation.error ? session.cause() : text);
-  }
-  queue->push_error(entry, std::move(text));
-}
-
-void ActiveEndpoint::on_active(const Operation& event) {
-  const Arrival& message = *event.arrival;
-  if (static_cast<Handler>(message.tag) != Handler::written) return connection_->on_message(message);
-  const fi_cq_tagged_entry entry{.flags = FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA, .data = message.data};
-  if (reception.queue) reception.queue->push(entry, source_of(message.peer));
-}
-
-void ActiveEndpoint::count_accesses(std::uint64_t read, std::uint64_t written) {
-  if (read != 0 && counters_[remote_reads]) counters_[remote_reads]->add(read);
-  if (written != 0 && counters_[remote_writes]) counters_[remote_writes]->add(written);
-}
-
-bool ActiveEndpoint::cancel_transfers(void* context) {
-  bool found = false;
-  engine().cancel_if([&](const Operation& operation) {
-    const CallbackType* const its = operation.listener;
-    const bool posted =
-        its == &transfer_listener || its == &receive_listener || its == &multi_listener || its == &scatter_listener;
-    if (!posted || operation.reported || operation.kind == Operation::Kind::portion) return false;
-    if (context == nullptr) return true;
-    return operation.user[context_field] == reinterpret_cast<std::uintptr_t>(context) && !std::exchange(found, true);
-  });
-  return found;
+  if (connection_ && connection_->shown_name()) return port_.format().write(*connection_->shown_name(), address, size);
+  start();
+  return port_.format().write(port_.name(), address, size);
 }
 
 ssize_t ActiveEndpoint::cancel(void* context) {
-  if (context == nullptr || !enabled_) return -FI_ENOENT;
-  const Engine::Scope scope(engine());
-  return cancel_transfers(context) ? 0 : -FI_ENOENT;
+  return context != nullptr && reporter_.outstanding().cancel(context) ? 0 : -FI_ENOENT;
+}
+
+front::Peer ActiveEndpoint::destination(const Post& post) {
+  const front::Peer peer = peers_.destination(post.peer);
+  if ((post.flags & FI_FENCE) != 0) peer.fence();
+  return peer;
+}
+
+Connection& ActiveEndpoint::connection() {
+  if (!connection_) refuse(FI_ENOSYS, "only an FI_EP_MSG endpoint has a connection");
+  return *connection_;
+}
+
+int ActiveEndpoint::get_peer(void* address, std::size_t* size) { return connection().get_peer(address, size); }
+
+int ActiveEndpoint::connect(const void* address, const void* data, std::size_t size) {
+  connection().connect(address, connection_data(data, size), [this] { enable(); });
+  return 0;
+}
+
+int ActiveEndpoint::accept(const void* data, std::size_t size) {
+  connection().accept(connection_data(data, size), [this] { enable(); });
+  return 0;
+}
+
+int ActiveEndpoint::shut_down(std::uint64_t /*flags*/) {
+  connection().shut_down();
+  progress();  // writes the entries of what was cancelled
+  return 0;
 }
 
 }  // namespace weft::provider

@@ -1,3 +1,4 @@
+// Implements EventQueue.
 #include "front/ofi/events.hpp"
 
 #include "front/ofi/domain.hpp"
@@ -30,13 +31,17 @@ EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* conte
 EventQueue::~EventQueue() = default;
 
 void EventQueue::progress() {
-  drive();
-  for (Domain* const domain : domains) domain->count_accesses();
+  workers().progress();
+  count_accesses();
+}
+
+void EventQueue::count_accesses() {
+  for (const auto& [domain, endpoints] : domains_) domain->count_accesses();
 }
 
 void EventQueue::add(Event event) {
   events_.push_back(std::move(event));
-  notify();
+  workers().notify();
 }
 
 void EventQueue::push(std::uint32_t type, struct fid& about, ConstSpan data, Info info) {

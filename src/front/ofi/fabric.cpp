@@ -1,7 +1,8 @@
-// The provider's entry point, and the fabric.
+// The provider's entry point, and the implementation of Fabric.
 #include <rdma/providers/fi_prov.h>
 
-#include "front/ofi/connections.hpp"
+#include "front/ofi/domain.hpp"
+#include "front/ofi/passive_endpoint.hpp"
 
 namespace weft::provider {
 namespace {
@@ -61,6 +62,18 @@ fi_provider description = {
 
 Fabric::Fabric(void* context) : OwnMutex{Mutex(true)}, Object(own_mutex, fabric_base_table, context) {
   ops = &fabric_table;
+}
+
+SharedWorker Fabric::client_worker(const Port& port) {
+  const Options options = port.options();
+  // Each endpoint brings the regions of its own domain.
+  const auto open = [&] { return open_worker(options, *front::Owned(front::Registry::open(true)), true); };
+  if (port.source().port() != 0) return open();  // a port that the program has chosen is that endpoint's alone
+  std::erase_if(client_workers_, [](const auto& entry) { return entry.second.expired(); });
+  auto& known = client_workers_[{options.listen, options.secret}];
+  SharedWorker worker = known.lock();
+  if (!worker) known = worker = open();
+  return worker;
 }
 
 }  // namespace weft::provider

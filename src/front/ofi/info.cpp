@@ -9,9 +9,9 @@
 #include <cstring>
 #include <limits>
 
+#include "core/front.hpp"
 #include "front/ofi/addresses.hpp"
 #include "front/ofi/object.hpp"
-#include "protocol/frames.hpp"
 
 namespace weft::provider {
 namespace {

@@ -1,3 +1,4 @@
+// Implements the border with libfabric: refusals, error codes and its log.
 #include "front/ofi/object.hpp"
 
 #include <rdma/providers/fi_log.h>
@@ -66,15 +67,6 @@ int caught_errno() noexcept {
     weft_log().warn("{}", error.what());
     return FI_EOTHER;
   }
-}
-
-// Relaxed: `wanted_` is only a hint, and `held_` orders the data.
-void Mutex::take() {
-  if (!wanted_.load(std::memory_order_relaxed) && held_.try_lock()) return;
-  const std::lock_guard next(turnstile_);
-  wanted_.store(true, std::memory_order_relaxed);
-  held_.lock();
-  wanted_.store(false, std::memory_order_relaxed);
 }
 
 }  // namespace weft::provider

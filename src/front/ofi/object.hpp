@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/optional_mutex.hpp"
 
 namespace weft::provider {
 
@@ -65,32 +66,7 @@ Result absent(Args... /*arguments*/) {
 
 // ---- Locks
 
-// Does nothing unless it is needed. A thread that spins on a queue cannot take it back while another waits for it.
-class Mutex {
- public:
-  explicit Mutex(bool needed) : needed_(needed) {}
-
-  bool needed() const { return needed_; }
-  void lock() {
-    if (needed_) [[unlikely]] {
-      take();
-    }
-  }
-  void unlock() {
-    if (needed_) [[unlikely]] {
-      held_.unlock();
-    }
-  }
-
- private:
-  void take();
-
-  const bool needed_;
-  std::atomic<bool> wanted_ = false;  // somebody is in the turnstile
-  std::mutex held_;
-  std::mutex turnstile_;
-};
-
+using Mutex = OptionalMutex;
 using Lock = std::lock_guard<Mutex>;
 
 // ---- Objects
@@ -155,6 +131,20 @@ template <class T>
 int close_entry(fid* handle) {
   T& self = behind<T>(handle);
   const Lock lock(self.mutex);
+  if (self.users != 0) return -FI_EBUSY;
+  delete &self;
+  return 0;
+}
+
+// As a base, it is made before the object that refers to it.
+struct OwnMutex {
+  Mutex own_mutex;
+};
+
+// For an object that has its OwnMutex. One that nothing uses can be in no other call.
+template <class T>
+int close_unlocked(fid* handle) {
+  T& self = behind<T>(handle);
   if (self.users != 0) return -FI_EBUSY;
   delete &self;
   return 0;

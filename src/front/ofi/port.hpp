@@ -1,30 +1,47 @@
-// What active and passive endpoints share: an engine and its name.
+// What active and passive endpoints have in common: a name, and the worker that answers to it.
 #pragma once
 
 #include <memory>
 #include <string>
 
-#include "core/engine.hpp"
+#include "core/front.hpp"
 #include "front/ofi/addresses.hpp"
 
 namespace weft::provider {
 
-// The engine starts when it is first needed, so that fi_setname can come before.
+// The endpoints of many connections may be on one worker, which closes with the last of them.
+using SharedWorker = std::shared_ptr<const front::Owned<front::Worker>>;
+
+// With `conversations` it is for connected endpoints.
+SharedWorker open_worker(front::Context context, bool conversations);
+// The same in a context of its own, and so with its own thread and listening port.
+SharedWorker open_worker(const Options& options, front::Registry registry, bool conversations);
+
+// It gets its worker when that is first needed, so that fi_setname can come before.
 class Port {
  public:
   Port(const fi_info& info, const std::string& domain_secret);
 
-  Engine& start();
-  void stop() { engine.reset(); }
+  const Format& format() const { return format_; }
+  // Where to listen; of family AF_UNSPEC in Weft's own format.
+  const SocketAddress& source() const { return source_; }
+  void set_source(const SocketAddress& source) { source_ = source; }
+  // fi_setname.
   void set_name(const void* address, std::size_t size);
-  Name name();
+  // For a context that listens there.
+  Options options() const;
 
-  const Format format;
-  SocketAddress source;  // where to listen; of family AF_UNSPEC in Weft's own format
-  std::shared_ptr<Engine> engine;
+  const SharedWorker& shared_worker() const { return worker_; }  // null until it has one
+  void set_worker(SharedWorker worker) { worker_ = std::move(worker); }
+  // These two need one.
+  front::Worker worker() const { return **worker_; }
+  Name name() const;
 
  private:
+  const Format format_;
+  SocketAddress source_;
   std::string secret_;
+  SharedWorker worker_;
 };
 
 }  // namespace weft::provider

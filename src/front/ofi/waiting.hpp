@@ -1,14 +1,13 @@
-// What completion queues, counters and event queues share: each drives the engines that feed it, and sleeps on them.
+// What completion queues, counters and event queues share: a wait set of the workers that feed each, in libfabric's
+// terms. The core does the spinning and the sleeping.
 #pragma once
 
 #include <rdma/fi_eq.h>
 
-#include <condition_variable>
 #include <functional>
-#include <optional>
-#include <vector>
+#include <string>
 
-#include "core/engine.hpp"
+#include "core/front.hpp"
 #include "front/ofi/object.hpp"
 
 namespace weft::provider {
@@ -19,10 +18,7 @@ class Waitable {
   Waitable(const Waitable&) = delete;
   Waitable& operator=(const Waitable&) = delete;
 
-  // Either may be repeated.
-  void attach(Engine& engine);
-  void detach(Engine& engine);
-
+  front::WaitSet& workers() { return workers_; }
   // fi_trywait: whether the descriptor will become readable when there is something to read.
   bool prepare_to_sleep();
 
@@ -30,42 +26,33 @@ class Waitable {
   Waitable(Mutex& mutex, fi_wait_obj kind);
   virtual ~Waitable() = default;
 
-  void drive() {
-    for (Engine* const engine : engines_) engine->progress();
-  }
-  // Call it whenever something was added.
-  void notify() {
-    if (armed_) [[unlikely]] {
-      armed_ = false;
-      interrupt();
-    }
-  }
-  // Ends a sleep. Any thread, without the mutex.
-  void interrupt() const {
-    if (signal_) signal_->raise();
-  }
-  // Makes progress, with the mutex let go in between, until `done` holds. False if `timeout` milliseconds pass first.
+  // False if `timeout` milliseconds pass before `done` holds.
   bool wait_until(const std::function<bool()>& done, int timeout);
   int wait_control(int command, void* argument);
 
  private:
-  virtual void progress() = 0;
+  // Has the accesses that its workers have served counted.
+  virtual void count_accesses() = 0;
   virtual bool has_news() const = 0;
+  void check_descriptor() const;
 
-  int fd();
-  void watch(int watched) const;
-  void watch(Engine& engine) const;
-  bool arm();
-  void sleep(Time deadline);
-
-  std::vector<Engine*> engines_;
-  bool armed_ = false;
-  bool has_sleeper_ = false;  // one thread sleeps on the descriptor, and the others behind it
+  front::WaitSet workers_;
   const fi_wait_obj kind_;
-  Mutex& mutex_;
-  std::condition_variable_any followers_;
-  std::optional<Signal> signal_;  // if its kind has a descriptor
-  Fd epoll_;                      // the signal and the engines; made when somebody first sleeps
+};
+
+// While it exists, a queue drives a worker.
+class Attachment {
+ public:
+  Attachment(Waitable& queue, front::Worker worker) : queue_(&queue), worker_(worker) { queue.workers().add(worker); }
+  Attachment(Attachment&& other) noexcept : queue_(std::exchange(other.queue_, nullptr)), worker_(other.worker_) {}
+  Attachment& operator=(Attachment&&) = delete;
+  ~Attachment() {
+    if (queue_ != nullptr) queue_->workers().remove(worker_);
+  }
+
+ private:
+  Waitable* queue_;
+  front::Worker worker_;
 };
 
 // What an error entry's `err_data` points to, for either kind of queue. It goes to the caller's buffer if there is one;

@@ -114,14 +114,14 @@ void Connection::after_commit(Push push) {
   if (sender_.unsent() >= PacketBatch::max_bytes) transmit(mux_.now(), true);
   if (push == Push::flushed || std::exchange(batching_, true)) return;
   mux_.schedule(*this);
-  mux_.reactor().left_tail();
+  mux_.reactor().sleep().output_held();
 }
 
 void Connection::flush() {
   if (mux_.polling() || sender_.unsent() == 0) return;
   transmit(mux_.now(), false);
   // Whatever the windows or the wire held back is sent by a later poll.
-  if (sender_.unsent() != 0) mux_.reactor().left_tail();
+  if (sender_.unsent() != 0) mux_.reactor().sleep().output_held();
 }
 
 void Connection::close(std::string_view why) {
@@ -174,7 +174,7 @@ std::size_t Connection::progress(Time now) {
     }
     ping_due_ = action == Sender::TimeoutAction::ping;
   }
-  if (batching_ && mux_.reactor().standing_in()) write_through_ = write_through_frames;
+  if (batching_ && mux_.reactor().sleep().keeper_drives()) write_through_ = write_through_frames;
   work += transmit(now, false);
   if (sink_ == nullptr) return work;
   if (receiver_.has_backlog() && !malformed) {

@@ -87,7 +87,7 @@ void Connection::commit(std::size_t size, Push push) {
   if (push == Push::first && adapter.first_since_poll(pushed_in_poll_)) {
     flush();
   } else if (push != Push::flushed) {
-    adapter.context.reactor.left_tail();
+    adapter.context.reactor.sleep().output_held();
   }
 }
 
@@ -133,7 +133,7 @@ void Connection::flush() {
 
 void Connection::progress_soon() {
   adapter.schedule(*this);
-  adapter.context.reactor.left_tail();
+  adapter.context.reactor.sleep().output_held();
 }
 
 void Connection::on_room() {

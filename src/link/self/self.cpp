@@ -20,7 +20,7 @@ class SelfChannel final : public Channel, public Hook<> {
   void commit(std::size_t size, Push /*push*/) override {
     store(&filling_[filled_], size);
     filled_ += prefix + round_up(size, prefix);
-    reactor_.nudge();
+    reactor_.sleep().work_posted();
   }
 
   std::size_t poll() {

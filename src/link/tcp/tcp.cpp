@@ -118,7 +118,7 @@ class TcpLink final : public Link {
       // Cool a socket only after an empty read: epoll cannot report bytes that were read but not yet delivered.
       if (did == 0 && (++channel.empty_reads > cool_after || hot >= max_hot)) make_cold(channel);
     }
-    if (channels > hot && (hot == 0 || polls % polls_per_epoll == 0)) reactor.ask_attention();
+    if (channels > hot && (hot == 0 || polls % polls_per_epoll == 0)) reactor.sleep().request_attention();
     return work;
   }
 
@@ -213,12 +213,12 @@ void TcpChannel::commit(std::size_t size, Push push) {
     return flush();
   }
   if (!Hook<Unsent>::is_linked()) link_.unsent.push_back(*this);
-  link_.reactor.left_tail();
+  link_.reactor.sleep().output_held();
 }
 
 void TcpChannel::flush_from_poll() {
   // The keeper is flushing, so the application computes after its bursts, and batching only delays them.
-  if (link_.reactor.standing_in() && !full_ && bulk_unsent_ == 0) write_through_ = write_through_sends;
+  if (link_.reactor.sleep().keeper_drives() && !full_ && bulk_unsent_ == 0) write_through_ = write_through_sends;
   flush();
 }
 
@@ -240,7 +240,7 @@ void TcpChannel::after_write(bool all) {
   if (out_start_ == out_end_ && bulk_unsent_ == 0) out_start_ = out_end_ = 0;
   Hook<Unsent>::unlink();
   if (bulk_unsent_ == 0 && (full_ || out_end_ != 0)) link_.unsent.push_front(*this);
-  if (full_ && !was_full) link_.reactor.nudge();
+  if (full_ && !was_full) link_.reactor.sleep().work_posted();
   if (full_ != was_full) update_watch();
 }
 

@@ -1,0 +1,155 @@
+// Implements SleepState. The invariants are in its header.
+#include "base/sleep_state.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/epoll.hpp"
+
+namespace weft {
+namespace {
+
+// So many calls in quick succession show that the owner is back for good, and relieve the keeper.
+constexpr unsigned calls_to_relieve = 16;
+
+}  // namespace
+
+void SleepState::hurry_keeper() {
+  output_held_ = true;
+  if (keeper_ != nullptr && !keeper_drives_ && keeper_->wakes_at.load() > after(1500us)) keeper_->signal.raise();
+}
+
+void SleepState::unsettle() {
+  settled_ = false;
+  asleep() ? signal_.raise() : request_keeper();
+}
+
+void SleepState::request_keeper() {
+  keeper_requested_ = true;
+  if (keeper_ != nullptr) keeper_->signal.raise();
+}
+
+void SleepState::timer_added(Time when) {
+  if (when >= next_timer_.load(relaxed)) return;
+  next_timer_ = when;
+  if (keeper_ != nullptr && !keeper_drives_ && when < keeper_->wakes_at.load()) keeper_->signal.raise();
+  if (asleep()) signal_.raise();
+}
+
+// Without the guard it is not known who waits, so everybody is told.
+void SleepState::interrupt() {
+  request_attention();
+  signal_.raise();
+  request_keeper();
+}
+
+bool SleepState::resume(bool waits) {
+  const bool was_watched = watched();
+  watched_.store(false, relaxed);
+  // The watcher may be another thread, and this step may take the input that would have woken it.
+  if (was_watched && shared_) raise_descriptor();
+  if (asleep()) return false;
+  request_attention();
+  if (on_duty() && !waits && !was_watched) {
+    quick_calls_ = Clock::now() - last_call_ < away_time ? quick_calls_ + 1 : 0;
+    if (quick_calls_ < calls_to_relieve) return false;
+  }
+  on_duty_.store(false, relaxed);
+  armed_ = settled_ = false;
+  quick_calls_ = 0;
+  return true;
+}
+
+void SleepState::stepped(bool worked) {
+  if (worked) work_posted();
+  if (on_duty()) last_call_ = Clock::now();
+}
+
+void SleepState::publish_slowly(std::uint64_t events) {
+  if (asleep() && std::exchange(sleeper_knows_, events) != events) signal_.raise();
+  if (watched() && watcher_knows_ != events) {
+    watched_.store(false, relaxed);
+    raise_descriptor();
+  }
+}
+
+void SleepState::fall_asleep(std::uint64_t events) {
+  sleeper_knows_ = events;
+  on_duty_.store(false, relaxed);
+  asleep_.store(true, relaxed);
+}
+
+void SleepState::block(int reactor_fd, Time deadline) const {
+  if (sleep_on(signal_.fd(), reactor_fd, deadline).first) signal_.clear();
+}
+
+void SleepState::wake_up() {
+  armed_ = true;  // so that the next step runs the reactor
+  asleep_.store(false, relaxed);
+  if (shared_) followers_.notify_all();
+}
+
+void SleepState::follow(std::mutex& guard, Time deadline) {
+  std::unique_lock lock(guard, std::adopt_lock);
+  followers_.wait_until(lock, std::min(deadline, after(1h)));
+  lock.release();
+}
+
+void SleepState::wake() {
+  woken_ = true;
+  signal_.raise();
+  raise_descriptor();
+}
+
+int SleepState::descriptor(int reactor_fd) {
+  if (has_descriptor_) return descriptor_->epoll.get();
+  const std::lock_guard lock(making_descriptor_);
+  if (!descriptor_) {
+    Descriptor made{make_epoll(), {}};
+    watch_input(made.epoll, reactor_fd);
+    watch_input(made.epoll, made.signal.fd());
+    descriptor_ = std::move(made);
+    has_descriptor_ = true;
+    if (woken_) raise_descriptor();
+  }
+  return descriptor_->epoll.get();
+}
+
+void SleepState::raise_descriptor() const {
+  if (has_descriptor_) descriptor_->signal.raise();
+}
+
+void SleepState::clear_descriptor() const { descriptor_->signal.clear(); }
+
+void SleepState::begin_watch(std::uint64_t events) {
+  watcher_knows_ = events;
+  watched_.store(true, relaxed);
+}
+
+void SleepState::begin_stand_in() {
+  on_duty_.store(true, relaxed);
+  keeper_drives_ = true;
+  request_attention();
+}
+
+void SleepState::end_stand_in(bool has_news) {
+  keeper_drives_ = false;
+  // The keeper has drained the descriptors that would have woken the application, so this takes their place.
+  if (has_news && (watched() || always_watched_)) {
+    watched_.store(false, relaxed);
+    raise_descriptor();
+  }
+}
+
+std::pair<bool, bool> sleep_on(int first, int second, Time deadline) {
+  std::array<pollfd, 2> fds{
+      {{.fd = first, .events = POLLIN, .revents = 0}, {.fd = second, .events = POLLIN, .revents = 0}}};
+  const Duration left = std::max(Duration::zero(), deadline - Clock::now());
+  const timespec timeout{.tv_sec = left / 1s, .tv_nsec = (left % 1s).count()};
+  ppoll(fds.data(), fds.size(), deadline == never ? nullptr : &timeout, nullptr);
+  return {fds[0].revents != 0, fds[1].revents != 0};
+}
+
+}  // namespace weft

@@ -1,0 +1,176 @@
+// All of one worker's sleep and wake state. It touches only its own flags and signals, and the keeper's alarm.
+//
+// Four parties can wait for a worker's next event:
+//   the sleeper   one thread that is blocked inside the library, on the reactor's descriptor and on signal();
+//   followers     further threads of a thread_safe worker, which wait behind the sleeper;
+//   the watcher   the application, blocked on descriptor() in a poll of its own;
+//   the keeper    while it is on duty, because the owner stays away.
+//
+// Invariants, which hold whenever nobody has the guard:
+//   1. While the sleeper sleeps, the links are armed or its signal is raised. Input therefore wakes it.
+//   2. `settled_` means that the links are armed and that nothing has been posted since. Whoever clears it signals the
+//      sleeper, or the keeper if there is none, and that one arms the links again.
+//   3. Whoever handles an event raises the signals of the sleeper and of the watcher before it gives up the guard.
+//   4. A signal is cleared only by the party that it is for, and before that party looks for work.
+//   5. Followers wait only while there is a sleeper, which wakes them all when it wakes.
+//   6. The keeper publishes when it will wake, and then reads `output_held_` and `next_timer_`. Their writers store
+//      first and then read that time. All of this is sequentially consistent, so one side always sees the other.
+// Nobody relies on a periodic look: a sleep ends only by a descriptor, a signal or a timer.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <mutex>
+#include <optional>
+
+#include "base/clock.hpp"
+#include "base/fd.hpp"
+
+namespace weft {
+
+// An owner that makes no progress call for this long counts as away.
+inline constexpr Duration away_time = 100us;
+
+// How workers reach their keeper.
+struct KeeperAlarm {
+  const Signal& signal;
+  std::atomic<Time> wakes_at = Time();  // when its present sleep ends
+};
+
+// Members need the worker's guard, except where they say otherwise.
+class SleepState {
+ public:
+  // `shared` says that several threads drive the worker at once.
+  void attach(KeeperAlarm* keeper, bool shared) {
+    keeper_ = keeper;
+    shared_ = shared;
+  }
+
+  // ---- For links, protocols and the reactor
+
+  // Makes the next progress step run the reactor. Any thread.
+  void request_attention() { attention_.store(true, relaxed); }
+  bool wants_attention() const { return attention_.load(relaxed); }
+  void clear_attention() { attention_.store(false, relaxed); }
+  // A link holds output back for the next progress call. If none comes, the keeper makes one within 2 ms.
+  void output_held() {
+    if (!output_held_.load(relaxed)) hurry_keeper();
+    if (asleep()) work_posted();  // the keeper leaves everything to a sleeper
+  }
+  // Something has been left for the next progress step, so whoever waits must look again.
+  void work_posted() {
+    if (settled_) unsettle();
+  }
+  // Whether it is the keeper that runs the present step.
+  bool keeper_drives() const { return keeper_drives_; }
+  void timer_added(Time when);
+  void timers_ran(Time next) { next_timer_ = next; }
+  Time next_timer() const { return next_timer_.load(); }  // any thread; it may be early
+  // Another thread has left work for the reactor's next run. Any thread.
+  void interrupt();
+
+  // ---- For the threads that drive the worker
+
+  void count_call() { calls_.store(calls_.load(relaxed) + 1, relaxed); }
+  // Whether a progress step must be bracketed by resume() and stepped().
+  bool armed() const { return armed_; }
+  // Returns whether to disarm the links. They stay armed for a sleeper, and for a keeper whose owner calls only now
+  // and then. `waits` says that the caller is going to spin.
+  bool resume(bool waits);
+  void stepped(bool worked);
+
+  void begin_arming() {
+    armed_ = true;
+    settled_ = false;
+  }
+  void end_arming(bool idle) { settled_ = idle; }
+  // The links may have used up their wake-ups, and the caller is not going to arm them again itself.
+  void arming_failed() {
+    if (asleep() || on_duty()) unsettle();
+  }
+
+  // `events` is the worker's running count of them. See invariant 3.
+  void publish(std::uint64_t events) {
+    if (asleep() || watched()) publish_slowly(events);
+  }
+  void fall_asleep(std::uint64_t events);
+  // Without the guard, between fall_asleep() and wake_up().
+  void block(int reactor_fd, Time deadline) const;
+  void wake_up();
+  // Lets go of `guard`, which is locked, until the sleeper wakes.
+  void follow(std::mutex& guard, Time deadline);
+
+  // Ends the current or the next wait for any event. Any thread may call these three.
+  void wake();
+  bool woken() const { return woken_.load(relaxed); }
+  // Acquire: what the waker wrote before wake() is visible afterwards.
+  bool take_wake() { return woken() && woken_.exchange(false, std::memory_order_acquire); }
+
+  // Readable when the watcher has something to do. Any thread. The first call makes it, and may throw Error.
+  int descriptor(int reactor_fd);
+  void clear_descriptor() const;
+  void begin_watch(std::uint64_t events);
+  // For a watcher whose worker other threads drive, under a lock of the front end's. Once they have stopped, the
+  // keeper raises the descriptor for whatever it leaves to be done.
+  void watch_always() { always_watched_ = true; }
+
+  // ---- For the keeper. Only the last two need the guard.
+
+  const Signal& signal() const { return signal_; }
+  std::uint64_t calls() const { return calls_.load(relaxed); }
+  bool asleep() const { return asleep_.load(relaxed); }
+  bool watched() const { return watched_.load(relaxed); }
+  bool on_duty() const { return on_duty_.load(relaxed); }
+  bool holds_output() const { return output_held_.load(); }
+  bool take_held_output() { return holds_output() && output_held_.exchange(false); }
+  bool take_keeper_request() { return keeper_requested_.load() && keeper_requested_.exchange(false); }
+  void begin_stand_in();
+  void end_stand_in(bool has_news);
+
+ private:
+  static constexpr auto relaxed = std::memory_order_relaxed;
+
+  struct Descriptor {
+    Fd epoll;  // holds the reactor's descriptor and `signal`
+    Signal signal;
+  };
+
+  void hurry_keeper();
+  void unsettle();
+  void request_keeper();
+  void publish_slowly(std::uint64_t events);
+  void raise_descriptor() const;
+
+  std::atomic<std::uint64_t> calls_ = 0;
+  std::atomic<bool> attention_ = false;
+  bool armed_ = false;
+  bool settled_ = false;
+  bool keeper_drives_ = false;
+  std::atomic<bool> asleep_ = false;
+  std::atomic<bool> watched_ = false;
+  std::atomic<bool> woken_ = false;
+  std::atomic<bool> output_held_ = false;  // cleared by each look of the keeper's
+  std::atomic<bool> keeper_requested_ = false;
+  std::atomic<bool> on_duty_ = false;
+  bool always_watched_ = false;
+  bool shared_ = false;
+  unsigned quick_calls_ = 0;         // in a row, while the keeper is on duty
+  Time last_call_{};                 // the end of the latest of them
+  std::uint64_t sleeper_knows_ = 0;  // counts of events
+  std::uint64_t watcher_knows_ = 0;
+  std::atomic<Time> next_timer_ = never;
+  KeeperAlarm* keeper_ = nullptr;
+  Signal signal_;  // the sleeper's
+  std::condition_variable followers_;
+
+  std::mutex making_descriptor_;
+  std::optional<Descriptor> descriptor_;
+  std::atomic<bool> has_descriptor_ = false;  // publishes `descriptor_`
+};
+
+// Sleeps until one of two descriptors is readable or `deadline` has come. A negative descriptor is left out.
+// Returns whether each is readable.
+std::pair<bool, bool> sleep_on(int first, int second, Time deadline);
+
+}  // namespace weft

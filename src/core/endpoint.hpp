@@ -1,0 +1,64 @@
+// Where operations are posted, and where a worker's peers deliver: it owns a mailbox, and a sink for completions.
+// Its worker owns it, and every call needs that worker's guard.
+#pragma once
+
+#include <memory>
+
+#include "protocol/session/conversation.hpp"
+
+namespace weft::core {
+
+class Worker;
+
+class Endpoint {
+ public:
+  // `worker` is only handed on. With no `matcher` it makes its own.
+  Endpoint(Worker* worker, Operations& operations, std::shared_ptr<Registry> registry,
+           std::shared_ptr<Matcher> matcher);
+
+  Worker& worker() const { return *worker_; }
+  Mailbox& mailbox() const { return *mailbox_; }
+  const std::shared_ptr<Mailbox>& shared_mailbox() const { return mailbox_; }
+  // The callback of the requests that the front end does not want to hold.
+  CompletionCallback sink() const { return sink_; }
+  void set_sink(CompletionCallback sink) { sink_ = sink; }
+
+  // ---- Receiving
+
+  // The fast path, which calls nothing. If it returns null, nothing has happened. `from` is open, or empty for any
+  // peer.
+  [[gnu::always_inline]] Operation* receive_quickly(Worker* worker, Operations& operations, Space space,
+                                                    std::uint64_t tag, std::uint64_t ignore, PeerRef from,
+                                                    Span buffer) {
+    Matcher& matcher = *matcher_;
+    if (!matcher.unexpected(space).empty()) return nullptr;
+    Operation* const receive = operations.make_quickly(worker, Operation::Kind::receive);
+    if (receive == nullptr) return nullptr;
+    // Only stores until the list's, so that the compiler can drop those of the constructor's that they replace.
+    receive->stage = Operation::Stage::posted;
+    receive->space = space;
+    receive->tag = tag;
+    receive->peer = from;
+    receive->match.ignore = ignore;
+    receive->match.matcher = &matcher;
+    receive->cursor = Cursor(buffer.data(), buffer.size());
+    matcher.posted(space).add(*receive);
+    return receive;
+  }
+  // `receive` is a fresh receive, receive_many or watch, with its buffers. `from` is the selector's, or null.
+  void post(Operation& receive, const Selector& selector, Conversation* from);
+  // The oldest message that matches. With `claim` it leaves the queue, and the caller holds it.
+  Arrival* probe(const Selector& selector, const Conversation* from, bool claim);
+
+  // Discards what has arrived and what will, and cancels the receives unless another endpoint shares them.
+  void close();
+
+ private:
+  Worker* const worker_;
+  Matcher* matcher_;  // the mailbox's
+  CompletionCallback sink_;
+  Operations& operations_;
+  std::shared_ptr<Mailbox> mailbox_;
+};
+
+}  // namespace weft::core

@@ -1,0 +1,406 @@
+// The one way into Weft for a front end. Its classes are handles: cheap to copy, owning nothing, and opaque.
+//
+// Every call takes the worker's guard by itself, so a front end has none. One thread at a time uses a worker with its
+// endpoints, peers, requests and messages, unless the worker is thread_safe. A post does not throw; other calls throw
+// Error, or std::bad_alloc, unless they are noexcept. In a forked child those that close or let go do nothing, and the
+// others fail as `unsupported`. docs/architecture.md says how to add a front end.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/clock.hpp"
+#include "base/log.hpp"
+#include "base/optional_mutex.hpp"
+#include "connect/address.hpp"
+#include "core/wait_set.hpp"
+#include "core/worker_config.hpp"
+#include "link/cursor.hpp"
+#include "memory/window.hpp"
+#include "protocol/vocabulary.hpp"
+
+namespace weft::front {
+
+class Endpoint;
+class Message;
+class Peer;
+
+// What all handles have in common. raw() is for storing one behind a binary interface, and for nothing else.
+class Handle {
+ public:
+  Handle() = default;
+  explicit Handle(void* raw) : raw_(raw) {}
+  void* raw() const { return raw_; }
+  explicit operator bool() const { return raw_ != nullptr; }
+
+ private:
+  void* raw_ = nullptr;
+};
+
+// Closes a handle when it goes out of scope.
+template <class H>
+class Owned {
+ public:
+  Owned() = default;
+  explicit Owned(H handle) : handle_(handle) {}
+  Owned(Owned&& other) noexcept : handle_(std::exchange(other.handle_, {})) {}
+  Owned& operator=(Owned other) noexcept {
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  ~Owned() {
+    if (handle_) handle_.close();
+  }
+
+  explicit operator bool() const { return static_cast<bool>(handle_); }
+  H operator*() const { return handle_; }
+  const H* operator->() const { return &handle_; }
+
+ private:
+  H handle_;
+};
+
+// ---- Requests
+
+// The error, size, tag, data and peer of a request. They are final once `done` is set.
+using Outcome = detail::Result;
+
+// One operation, or an event that is given to a handler. Whoever holds one ends with release(), detach() or
+// report_to(). It may outlive its worker, which cancels it.
+class Request : public Handle {
+ public:
+  // A post may be given storage for its request: this many bytes and then the user area, aligned to 16. It needs no
+  // release(), and must stay until the request is done and its callback, if it has one, has returned.
+  static constexpr std::size_t record_size = 256;
+
+  Request() = default;
+  explicit Request(Outcome* outcome) : Handle(outcome) {}
+
+  Outcome& outcome() const { return *static_cast<Outcome*>(raw()); }
+  // WorkerConfig::user_area bytes, which the core never touches. In its own requests they start as zeros, and keep
+  // their contents from one use to the next.
+  void* user_area() const { return static_cast<std::byte*>(raw()) + record_size; }
+  static Request of_user_area(void* area) {
+    return Request(reinterpret_cast<Outcome*>(static_cast<std::byte*>(area) - record_size));
+  }
+
+  // In constant time. False if it has finished, or was reported as sent.
+  bool cancel() const noexcept;
+  void cancel_after(Duration limit) const;
+  // Drives the worker until it is done.
+  void wait() const;
+  // For one that has failed: the call, the peer and the cause.
+  std::string explain() const;
+
+  // It replaces, and drops, an earlier one that has not run. It is still held, and can be cancelled.
+  void on_done(CompletionCallback callback) const;
+  // Cancels it, and drops its callback uncalled.
+  void release() const noexcept;
+  // It runs on. If it has no callback, the peer's next flush reports a failure.
+  void detach() const noexcept;
+  // It runs on, and goes to the endpoint's sink. The handle can be used to cancel it until then.
+  void report_to(Endpoint endpoint) const;
+
+  // ---- In a callback
+
+  // The message of an event for a message handler, valid until the handler returns unless it is claimed.
+  Message message() const;
+  // If this is one message of an Endpoint::receive_many(): that request, which is valid too, and where the bytes lie.
+  struct Portion;
+  std::optional<Portion> portion() const;
+
+ private:
+  void release_slowly() const noexcept;
+};
+
+struct Request::Portion {
+  Request whole;
+  Span buffer;
+};
+
+// The answer of a post.
+//   done      no request and no error: it has succeeded, or counts as sent
+//   pending   a request, which the caller holds
+//   an error  with a finished request, which the caller holds, and which can explain it; or with none, if there was no
+//             memory (out_of_resources), no room (would_block), or a wrong call (invalid_argument, unsupported)
+struct [[nodiscard]] Posted {
+  Request request{};
+  Errc error = no_error;
+};
+
+// Throws what a post that gave an error but no request would have thrown.
+[[noreturn]] void throw_refusal(Errc error);
+
+// ---- Messages that have arrived
+
+struct MessageInfo {
+  Space space;
+  std::uint64_t tag;
+  std::size_t size;
+  std::optional<std::uint64_t> data;
+  PeerRef peer;
+};
+
+// Whoever has claimed one ends with receive() or discard(). It may outlive its worker.
+class Message : public Handle {
+ public:
+  using Handle::Handle;
+
+  MessageInfo info() const noexcept;
+  // Of an active message. The payload is empty above max_active_payload.
+  ConstSpan header() const noexcept;
+  ConstSpan payload() const noexcept;
+  // Once, in its handler.
+  void claim() const;
+
+  // It gives a request even if that has succeeded. If it gives none, the message is still claimed.
+  Posted receive(Pieces buffers, void* storage = nullptr) const noexcept;
+  void discard() const noexcept;
+};
+
+// ---- Peers
+
+struct PeerStatus {
+  std::uint64_t id;       // never used twice in a worker; handles that lead to one peer have the same
+  std::uint64_t worker;   // the public id of the other end, or 0 while that is unknown
+  Errc error;             // what new operations end with
+  bool ended;             // with an error and before this, it is closing
+  std::string_view link;  // empty until known
+};
+
+// A conversation with an endpoint of some worker. The handle stays valid as long as its own worker.
+class Peer {
+ public:
+  Peer() = default;
+  explicit Peer(PeerRef ref) : ref_(ref) {}
+
+  PeerRef ref() const { return ref_; }
+  explicit operator bool() const { return ref_.slot != nullptr; }
+  // Its worker belongs to the parent of this process.
+  bool inherited() const noexcept;
+
+  // ---- The fast paths. Each does all of its operation in a few instructions, or returns false and has done nothing.
+
+  bool send_now(Space space, std::uint64_t tag, const std::uint64_t* data, ConstSpan payload) const noexcept;
+  bool put_now(std::uint64_t key, std::uint64_t offset, ConstSpan source) const noexcept;
+  bool get_now(std::uint64_t key, std::uint64_t offset, Span destination) const noexcept;
+  bool atomic_now(std::uint64_t key, std::uint64_t offset, const AtomicCall& call) const noexcept;
+
+  // Not inline, but unlike send_now() it serves every conversation, and workers whose guard is a lock.
+  bool send_without_queueing(const Envelope& envelope, ConstSpan payload) const;
+
+  // ---- Posts. They queue what cannot leave yet.
+
+  Posted send(const Envelope& envelope, Pieces payload, void* storage = nullptr) const noexcept;
+  Posted put(const Target& target, Pieces source, PutMode mode, void* storage = nullptr) const noexcept;
+  Posted get(const Target& target, Pieces destination, void* storage = nullptr) const noexcept;
+  // Only the offset of the target's one extent counts. The operands are copied; `call.before` must stay.
+  Posted atomic(const Target& target, const AtomicCall& call, void* storage = nullptr) const noexcept;
+  // Done when a try_ call that was refused could succeed.
+  Posted writable() const noexcept;
+  Posted flush(void* storage = nullptr) const noexcept;
+  Posted close(void* storage = nullptr) const noexcept;
+
+  // These two never queue: they send, or say why not. An exception from `pack` passes through, and nothing is sent.
+  Errc try_send(const Envelope& envelope, ConstSpan payload) const;
+  Errc try_pack(std::uint16_t handler, Packer pack, void* context) const;
+
+  void fence() const;
+  // Cancels what has not started.
+  void purge() const;
+  void abort() const noexcept;
+
+  // A finished request for an operation that was done at once, so that it can have a callback.
+  Request done(std::size_t size = 0, std::uint64_t tag = 0) const;
+  // The same for a put, a get or an atomic whose arguments the front end has found wrong.
+  enum class Access : std::uint8_t { put, get, atomic };
+  Request refused(Access access, Errc error) const;
+
+  // ---- For one that was given to a request handler. `data` holds at most max_private_data bytes.
+
+  // It delivers to `endpoint`, whose peer handler hears when it opens or fails. False if it has ended already.
+  bool accept(Endpoint endpoint, ConstSpan data) const;
+  void reject(ConstSpan data) const noexcept;
+  // What the other end sent with its request, or with its answer to this end's.
+  Buffer private_data() const;
+
+  PeerStatus status() const;
+  // Who it is, and why that error came about.
+  std::string describe(Errc error) const;
+  // Who it is, its state, and each link that was tried.
+  std::string explain() const;
+  Counters counters() const;  // of all conversations with that worker
+
+ private:
+  PeerRef ref_;
+};
+
+// ---- Remote memory
+
+class Region : public Handle {
+ public:
+  using Handle::Handle;
+
+  const Window& window() const noexcept;
+  std::uint64_t key() const noexcept;
+  bool mappable() const noexcept;  // by peers on this host
+  bool constant() const noexcept;
+  // The accesses by frames that have changed it since the first call. The caller may then read their bytes.
+  std::uint64_t changes() const noexcept;
+  // On return nothing more lands in it. It may outlive the workers that serve it, and its registry's handle.
+  void close() const noexcept;
+};
+
+// A set of regions and their keys. Any thread may use it.
+class Registry : public Handle {
+ public:
+  using Handle::Handle;
+
+  // With `serialized`, no region is closed while another thread is in a call on a worker that serves it, unless that
+  // worker is thread_safe. Closing one is then cheaper.
+  static Registry open(bool serialized);
+  void close() const noexcept;
+
+  // With a `key`, the result is empty if that is in use. `constant` memory cannot be written even by its owner.
+  Region expose(const Window& window, bool constant, std::optional<std::uint64_t> key = {}) const;
+};
+
+// ---- Endpoints
+
+// Where operations are posted, and where peers deliver. A worker's first endpoint gets the peers that dial it.
+class Endpoint : public Handle {
+ public:
+  using Handle::Handle;
+
+  // The callback for Request::report_to(). Its type has no `drop`, and its context is this endpoint's alone.
+  void set_sink(CompletionCallback sink) const;
+
+  // ---- Handlers. Each replaces, and drops, the one before. They are given events.
+
+  // Active messages that came before it are held for it.
+  void on_message(std::uint16_t id, CompletionCallback handler) const;
+  // A peer has arrived, or with an error has left or could not be reached by request(). Those that are there already
+  // are reported first.
+  void on_peer(CompletionCallback handler) const;
+  // A peer requests a conversation, and must be accepted or rejected. With no handler, all are rejected. Only a
+  // worker's first endpoint gets them.
+  void on_request(CompletionCallback handler) const;
+
+  // ---- Peers. Neither call makes a system call.
+
+  // The default conversation with that worker, which its first operation dials. A live one is returned again, and
+  // keeps the endpoint that it has.
+  Peer connect(const Contact& contact) const;
+  // A new conversation, beside any others. It ends as `unsupported` unless both workers have `conversations`.
+  Peer request(const Contact& contact, ConstSpan data) const;
+
+  // ---- Receiving. These give a request even if it has succeeded.
+
+  // The fast path. If it returns no request, it has done nothing. With `to_sink` it has done report_to() as well.
+  // The arguments are a Selector's; those by reference are read as late as possible, which spares registers.
+  Request receive_now(Space space, std::uint64_t tag, const std::uint64_t& ignore, const PeerRef& from, Span buffer,
+                      bool to_sink) const noexcept;
+  Posted receive(const Selector& selector, Pieces buffers, void* storage = nullptr) const noexcept;
+  // Each message goes to the next free bytes of `buffer`, and to the sink as a portion. The whole goes there last, when
+  // fewer than `min_free` bytes remain or it is cancelled. The caller does not hold it.
+  Posted receive_many(const Selector& selector, Span buffer, std::size_t min_free) const noexcept;
+  // Done when probe() would find a message.
+  Posted watch(const Selector& selector) const noexcept;
+  std::optional<MessageInfo> probe(const Selector& selector) const;
+  // Empty if there is none.
+  Message claim(const Selector& selector) const;
+
+  // The accesses by frames that it has served. The caller may then read their bytes.
+  struct Served {
+    std::uint64_t reads, writes;
+  };
+  Served served() const noexcept;
+
+  // For any but a worker's first, and not from a callback. It cancels the receives and the requests that are held,
+  // closes the conversations in good order, and waits for that, running callbacks meanwhile.
+  void close() const noexcept;
+};
+
+// ---- Workers and contexts
+
+class Worker : public Handle {
+ public:
+  using Handle::Handle;
+
+  Endpoint first_endpoint() const noexcept;
+  // With no `registry` it serves the context's. With `sharing`, their receives and unexpected messages are in common.
+  Endpoint open_endpoint(Registry registry = {}, Endpoint sharing = {}) const;
+
+  // It belongs to the parent of this process.
+  bool inherited() const noexcept;
+  const Contact& contact() const noexcept;
+  const Log& log() const noexcept;
+  Duration peer_timeout() const noexcept;
+  Counters counters() const;
+  // The peer that holds that worker's messages, though it may be closing or have left; or none.
+  Peer find(std::uint64_t worker) const;
+  void stop_listening() const;
+  // Every peer's.
+  Posted flush(void* storage = nullptr) const noexcept;
+  // A request that ends as timed_out after that long, unless it is cancelled.
+  Request timer(Duration limit) const;
+
+  // In its context's registry. allocate() gives zeroed memory that peers on this host map.
+  Region expose(const Window& window, bool constant) const;
+  Region allocate(std::size_t size, Rights rights) const;
+
+  // These two run callbacks, and return how many events they handled. progress() never blocks.
+  std::size_t progress() const;
+  std::size_t wait(Time deadline) const;
+  // Ends the current or the next wait(). Any thread.
+  void wake() const noexcept;
+  // For the application's own poll. It is -1, with a warning, if no descriptor can be opened.
+  int fd() const noexcept;
+  // True if fd() will become readable on the next event.
+  bool prepare_to_sleep() const;
+
+  // Not from a callback. It delivers what was reported as sent, for at most `peer_timeout`, and closes its endpoints.
+  void close() const noexcept;
+};
+
+// Settings, a registry, a listening port and a keeper thread, for any number of workers. Any thread may use it.
+class Context : public Handle {
+ public:
+  using Handle::Handle;
+
+  static Context open(const Options& options, Registry registry);
+  // It lives on while it has workers, and its port while one of them listens.
+  void close() const noexcept;
+
+  Worker open_worker(const WorkerConfig& config) const;
+  // The host and port at which it spreads diallers over its workers.
+  Contact contact() const;
+  Region expose(const Window& window, bool constant) const;
+  Region allocate(std::size_t size, Rights rights) const;
+};
+
+// Waits on several workers at once: core/wait_set.hpp has the rules.
+class WaitSet {
+ public:
+  WaitSet(OptionalMutex& mutex, bool with_descriptor) : set_(mutex, with_descriptor) {}
+
+  void add(Worker worker) { set_.add(*static_cast<core::Worker*>(worker.raw())); }
+  void remove(Worker worker) { set_.remove(*static_cast<core::Worker*>(worker.raw())); }
+  void progress() { set_.progress(); }
+  void notify() { set_.notify(); }
+  void interrupt() const { set_.interrupt(); }
+  bool has_descriptor() const { return set_.has_descriptor(); }
+  int fd() { return set_.fd(); }
+  bool arm() { return set_.arm(); }
+  bool wait_until(const std::function<bool()>& done, Time deadline) { return set_.wait_until(done, deadline); }
+
+ private:
+  core::WaitSet set_;
+};
+
+}  // namespace weft::front
+
+#include "core/front/fast_paths.hpp"

@@ -1,0 +1,134 @@
+// Implements front::Endpoint, apart from its fast path.
+#include "core/front.hpp"
+
+namespace weft::front {
+namespace {
+
+// `set` returns the handler that it has replaced.
+template <class F>
+void set_handler(Endpoint handle, CompletionCallback handler, F set) {
+  core::Endpoint& endpoint = core::object(handle);
+  CompletionCallback unused = handler;
+  try {
+    const core::Worker::Scope scope(endpoint.worker());
+    unused = endpoint.worker().dispatcher().retire(set(endpoint.mailbox()));
+  } catch (...) {
+    unused.drop();
+    throw;
+  }
+  unused.drop();
+}
+
+bool is_foreign(const core::Worker& worker, PeerRef peer) {
+  return peer.slot != nullptr && peer.slot->worker != &worker;
+}
+
+// Needs the guard.
+Conversation* source_of(core::Worker& worker, const Selector& selector) {
+  if (is_foreign(worker, selector.from)) throw_refusal(Errc::invalid_argument);
+  return selector.from.slot != nullptr ? &worker.peers().resolve(selector.from) : nullptr;
+}
+
+// `prepare` gives the fresh operation its buffers.
+template <class F>
+Posted post_receive(Endpoint handle, Operation::Kind kind, const Selector& selector, void* storage,
+                    F prepare) noexcept {
+  core::Endpoint& endpoint = core::object(handle);
+  core::Worker& worker = endpoint.worker();
+  if (is_foreign(worker, selector.from)) return {.error = Errc::invalid_argument};
+  return core::post(worker, [&](Operation*& made) {
+    made = &worker.operations().make(kind, storage);
+    prepare(*made);
+    endpoint.post(*made, selector, source_of(worker, selector));
+    const Posted posted = core::hand_back(worker, *made, true);
+    if (kind == Operation::Kind::receive_many) worker.detach(*made);
+    return posted;
+  });
+}
+
+}  // namespace
+
+void Endpoint::set_sink(CompletionCallback sink) const {
+  const core::Worker::Scope scope(core::object(*this).worker());
+  core::object(*this).set_sink(sink);
+}
+
+void Endpoint::on_message(std::uint16_t id, CompletionCallback handler) const {
+  set_handler(*this, handler, [&](Mailbox& mailbox) { return mailbox.set_message_handler(id, handler); });
+}
+
+void Endpoint::on_peer(CompletionCallback handler) const {
+  set_handler(*this, handler, [&](Mailbox& mailbox) {
+    const CompletionCallback former = mailbox.set_peer_handler(handler);
+    for (const Hook<Mailbox>& hook : mailbox.conversations()) {
+      const auto& each = static_cast<const Conversation&>(hook);
+      if (each.state() == Conversation::State::open) mailbox.report(each.ref(), no_error);
+    }
+    return former;
+  });
+}
+
+void Endpoint::on_request(CompletionCallback handler) const {
+  set_handler(*this, handler, [&](Mailbox& mailbox) { return mailbox.set_request_handler(handler); });
+}
+
+Peer Endpoint::connect(const Contact& contact) const {
+  core::Endpoint& endpoint = core::object(*this);
+  const core::Worker::Scope scope(endpoint.worker());
+  Session& session = endpoint.worker().connector().connect(contact, endpoint.shared_mailbox());
+  session.close_when_unused(false);
+  return Peer(session.main().ref());
+}
+
+Peer Endpoint::request(const Contact& contact, ConstSpan data) const {
+  core::check_private_data(data);
+  core::Endpoint& endpoint = core::object(*this);
+  const core::Worker::Scope scope(endpoint.worker());
+  Connector& connector = endpoint.worker().connector();
+  Session* session = connector.usable(contact);
+  if (session == nullptr) {
+    session = &connector.connect(contact);
+    session->close_when_unused(true);  // nobody has a handle with which to close it
+  }
+  return Peer(session->request(endpoint.shared_mailbox(), data).ref());
+}
+
+Posted Endpoint::receive(const Selector& selector, Pieces buffers, void* storage) const noexcept {
+  return post_receive(*this, Operation::Kind::receive, selector, storage,
+                      [&](Operation& receive) { receive.set_buffers(buffers); });
+}
+
+Posted Endpoint::receive_many(const Selector& selector, Span buffer, std::size_t min_free) const noexcept {
+  return post_receive(*this, Operation::Kind::receive_many, selector, nullptr, [&](Operation& whole) {
+    whole.cursor = Cursor(buffer.data(), buffer.size());
+    whole.match.min_free = std::max<std::size_t>(min_free, 1);
+    whole.parts = 0;
+    whole.worker->operations().set_callback(whole, core::object(*this).sink());
+  });
+}
+
+Posted Endpoint::watch(const Selector& selector) const noexcept {
+  return post_receive(*this, Operation::Kind::watch, selector, nullptr, [](Operation& /*watch*/) {});
+}
+
+std::optional<MessageInfo> Endpoint::probe(const Selector& selector) const {
+  core::Endpoint& endpoint = core::object(*this);
+  const core::Worker::Scope scope(endpoint.worker());
+  const Arrival* const message = endpoint.probe(selector, source_of(endpoint.worker(), selector), false);
+  return message != nullptr ? std::optional(core::info_of(*message)) : std::nullopt;
+}
+
+Message Endpoint::claim(const Selector& selector) const {
+  core::Endpoint& endpoint = core::object(*this);
+  const core::Worker::Scope scope(endpoint.worker());
+  return Message(endpoint.probe(selector, source_of(endpoint.worker(), selector), true));
+}
+
+Endpoint::Served Endpoint::served() const noexcept {
+  const ServedCounts& counts = core::object(*this).mailbox().served();
+  return {counts.reads.load(std::memory_order_acquire), counts.writes.load(std::memory_order_acquire)};
+}
+
+void Endpoint::close() const noexcept { core::object(*this).worker().close_endpoint(core::object(*this)); }
+
+}  // namespace weft::front

@@ -1,0 +1,33 @@
+// Implements front::Registry and front::Region.
+#include "core/front.hpp"
+
+namespace weft::front {
+
+Registry Registry::open(bool serialized) {
+  auto registry = std::make_shared<weft::Registry>(serialized);
+  return Registry(new std::shared_ptr(std::move(registry)));
+}
+
+void Registry::close() const noexcept { delete &core::object(*this); }
+
+Region Registry::expose(const Window& window, bool constant, std::optional<std::uint64_t> key) const {
+  return Region(core::object(*this)->expose(window, constant, key));
+}
+
+const Window& Region::window() const noexcept { return core::object(*this).window; }
+
+std::uint64_t Region::key() const noexcept { return core::object(*this).key; }
+
+bool Region::mappable() const noexcept { return static_cast<bool>(core::object(*this).file); }
+
+bool Region::constant() const noexcept { return core::object(*this).constant; }
+
+std::uint64_t Region::changes() const noexcept {
+  LocalRegion& region = core::object(*this);
+  if (!region.counted.load(std::memory_order_relaxed)) region.counted = true;
+  return region.changes.load(std::memory_order_acquire);
+}
+
+void Region::close() const noexcept { weft::Registry::close(core::object(*this)); }
+
+}  // namespace weft::front

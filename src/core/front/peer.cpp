@@ -1,0 +1,208 @@
+// Implements front::Peer, apart from its fast paths.
+#include "core/front.hpp"
+
+namespace weft::front {
+namespace {
+
+// Holds the guard of a peer's worker, and leads to its conversation.
+class PeerScope {
+ public:
+  explicit PeerScope(PeerRef peer)
+      : scope_(*peer.slot->worker), conversation_(peer.slot->worker->peers().resolve(peer)) {}
+  Conversation* operator->() const { return &conversation_; }
+  Conversation& operator*() const { return conversation_; }
+  Session& session() const { return conversation_.session(); }
+
+ private:
+  core::Worker::Scope scope_;
+  Conversation& conversation_;
+};
+
+// Posts an operation of that kind, unless `at_once` has done it without one.
+template <class AtOnce, class Start>
+Posted post_to(PeerRef peer, Operation::Kind kind, void* storage, AtOnce at_once, Start start) noexcept {
+  core::Worker& worker = *peer.slot->worker;
+  return core::post(worker, [&](Operation*& made) {
+    Conversation& conversation = worker.peers().resolve(peer);
+    worker.backoff().reset();
+    if (at_once(conversation)) return Posted();
+    made = &conversation.make(kind, storage);
+    start(conversation, *made);
+    return core::hand_back(worker, *made, false);
+  });
+}
+
+constexpr auto never_at_once = [](Conversation& /*conversation*/) { return false; };
+
+Span span_of(const iovec& piece) { return {static_cast<std::byte*>(piece.iov_base), piece.iov_len}; }
+
+bool sent_at_once(Conversation& conversation, const Envelope& envelope, ConstSpan payload) {
+  const SendOptions& options = envelope.options;
+  return options.until == Until::buffer_free && envelope.space != Space::active &&
+         conversation.session().sender().send_now(conversation, conversation.number(), envelope.space, envelope.tag,
+                                                  options.data ? &*options.data : nullptr, payload);
+}
+
+bool is_one_block(const Target& target, Pieces local) {
+  return target.mappable && target.notice == nullptr && target.extents.size() == 1 && local.size() == 1 &&
+         target.extents[0].size == local[0].iov_len;
+}
+
+}  // namespace
+
+bool Peer::inherited() const noexcept { return ref_.slot->worker->inherited(); }
+
+bool Peer::send_without_queueing(const Envelope& envelope, ConstSpan payload) const {
+  ref_.slot->worker->backoff().reset();
+  return sent_at_once(*PeerScope(ref_), envelope, payload);
+}
+
+Posted Peer::send(const Envelope& envelope, Pieces payload, void* storage) const noexcept {
+  return post_to(
+      ref_, Operation::Kind::send, storage,
+      [&](Conversation& to) { return payload.size() == 1 && sent_at_once(to, envelope, span_of(payload[0])); },
+      [&](Conversation& to, Operation& send) { to.session().submitter().send(to, send, envelope, payload); });
+}
+
+Posted Peer::put(const Target& target, Pieces source, PutMode mode, void* storage) const noexcept {
+  return post_to(
+      ref_, Operation::Kind::put, storage,
+      [&](Conversation& to) {
+        return is_one_block(target, source) &&
+               to.session().initiator().put_mapped(to, target.key, target.extents[0].offset, span_of(source[0]));
+      },
+      [&](Conversation& to, Operation& put) { to.session().submitter().put(to, put, target, source, mode); });
+}
+
+Posted Peer::get(const Target& target, Pieces destination, void* storage) const noexcept {
+  return post_to(
+      ref_, Operation::Kind::get, storage,
+      [&](Conversation& to) {
+        return is_one_block(target, destination) &&
+               to.session().initiator().get_mapped(to, target.key, target.extents[0].offset, span_of(destination[0]));
+      },
+      [&](Conversation& to, Operation& get) { to.session().submitter().get(to, get, target, destination); });
+}
+
+Posted Peer::atomic(const Target& target, const AtomicCall& call, void* storage) const noexcept {
+  return post_to(ref_, Operation::Kind::atomic, storage, never_at_once, [&](Conversation& to, Operation& atomic) {
+    to.session().submitter().atomic(to, atomic, target, call);
+  });
+}
+
+Posted Peer::writable() const noexcept {
+  return post_to(ref_, Operation::Kind::writable, nullptr, never_at_once,
+                 [](Conversation& to, Operation& writer) { to.session().submitter().writable(to, writer); });
+}
+
+Posted Peer::flush(void* storage) const noexcept {
+  return post_to(ref_, Operation::Kind::flush, storage, never_at_once,
+                 [](Conversation& to, Operation& flush) { to.session().submitter().flush(to, flush); });
+}
+
+Posted Peer::close(void* storage) const noexcept {
+  return post_to(ref_, Operation::Kind::close, storage, never_at_once,
+                 [](Conversation& to, Operation& close) { to.session().closer().close(to, close); });
+}
+
+Errc Peer::try_send(const Envelope& envelope, ConstSpan payload) const {
+  ref_.slot->worker->check_not_inherited();
+  const Posted posted = post_to(
+      ref_, Operation::Kind::send, nullptr, [&](Conversation& to) { return sent_at_once(to, envelope, payload); },
+      [&](Conversation& to, Operation& send) { to.session().submitter().try_send(to, send, envelope, payload); });
+  if (posted.request) posted.request.release();
+  return posted.error;
+}
+
+Errc Peer::try_pack(std::uint16_t handler, Packer pack, void* context) const {
+  const PeerScope peer(ref_);
+  ref_.slot->worker->backoff().reset();
+  return peer.session().submitter().try_pack(*peer, handler, pack, context);
+}
+
+void Peer::fence() const {
+  const PeerScope peer(ref_);
+  peer.session().submitter().fence(*peer);
+}
+
+void Peer::purge() const {
+  const auto unstarted = [](const Operation& each) {
+    return each.kind == Operation::Kind::writable || (each.stage == Operation::Stage::queued && !each.reported);
+  };
+  const PeerScope peer(ref_);
+  peer.session().completer().cancel_all(*peer, unstarted, Errc::cancelled);
+}
+
+void Peer::abort() const noexcept {
+  if (inherited()) return;
+  const PeerScope peer(ref_);
+  peer.session().end(*peer, Errc::peer_closed, "it was aborted from this side");
+}
+
+Request Peer::done(std::size_t size, std::uint64_t tag) const {
+  const PeerScope peer(ref_);
+  Operation& operation = peer->make(Operation::Kind::stand_in);
+  operation.size = size;
+  operation.tag = tag;
+  operation.worker->operations().finish(operation, no_error);
+  return Request(&operation);
+}
+
+Request Peer::refused(Access access, Errc error) const {
+  const Operation::Kind transfer = access == Access::put ? Operation::Kind::put : Operation::Kind::get;
+  const PeerScope peer(ref_);
+  Operation& operation = peer->make(access == Access::atomic ? Operation::Kind::atomic : transfer);
+  operation.worker->operations().finish(operation, error);
+  return Request(&operation);
+}
+
+bool Peer::accept(Endpoint endpoint, ConstSpan data) const {
+  core::check_private_data(data);
+  const PeerScope peer(ref_);
+  if (peer->ended()) return false;
+  if (peer->state() != Conversation::State::offered || &core::object(endpoint).worker() != ref_.slot->worker) {
+    fail(Errc::invalid_argument, "accept: the peer has made no request that waits at this endpoint's worker");
+  }
+  peer.session().numbered().accept(*peer, core::object(endpoint).shared_mailbox(), data);
+  return true;
+}
+
+void Peer::reject(ConstSpan data) const noexcept {
+  if (inherited()) return;
+  const PeerScope peer(ref_);
+  if (peer->state() != Conversation::State::offered) return;
+  peer.session().reject(*peer, data.first(std::min(data.size(), max_private_data)));
+}
+
+Buffer Peer::private_data() const { return PeerScope(ref_)->private_data(); }
+
+PeerStatus Peer::status() const {
+  const PeerScope peer(ref_);
+  const Profile& profile = peer.session().profile();
+  return {peer->ref().id, profile.worker, peer->error(), peer->ended(), profile.link};
+}
+
+std::string Peer::describe(Errc error) const {
+  const PeerScope peer(ref_);
+  return fmt::format("{}: {}", peer.session().profile().name,
+                     peer->error() == error ? peer->cause() : make_error_code(error).message());
+}
+
+std::string Peer::explain() const {
+  const PeerScope peer(ref_);
+  const Profile& profile = peer.session().profile();
+  const Paths& paths = peer.session().paths();
+  std::string text = profile.name + ": ";
+  if (peer->error() != no_error) {
+    text += fmt::format("{}: {}", make_error_code(peer->error()).message(), peer->cause());
+  } else if (paths.is_open()) {
+    text += fmt::format("connected over {}", profile.link);
+  } else {
+    text += paths.state() == Paths::State::idle ? "not dialled yet; its first operation will" : "being dialled";
+  }
+  return profile.history.empty() ? text : text + "\n" + profile.history;
+}
+
+Counters Peer::counters() const { return PeerScope(ref_).session().counters(); }
+
+}  // namespace weft::front

@@ -1,0 +1,88 @@
+// Implements front::Worker.
+#include "core/context.hpp"
+#include "core/front.hpp"
+
+namespace weft::front {
+
+Endpoint Worker::first_endpoint() const noexcept { return Endpoint(&core::object(*this).first_endpoint()); }
+
+Endpoint Worker::open_endpoint(Registry registry, Endpoint sharing) const {
+  return Endpoint(&core::object(*this).open_endpoint(registry ? core::object(registry) : nullptr,
+                                                     sharing ? &core::object(sharing) : nullptr));
+}
+
+bool Worker::inherited() const noexcept { return core::object(*this).inherited(); }
+
+const Contact& Worker::contact() const noexcept { return core::object(*this).connector().contact(); }
+
+const Log& Worker::log() const noexcept { return core::object(*this).log(); }
+
+Duration Worker::peer_timeout() const noexcept {
+  return core::object(*this).context().settings().duration("peer_timeout");
+}
+
+Counters Worker::counters() const {
+  const core::Worker::Scope scope(core::object(*this));
+  return core::object(*this).counters();
+}
+
+Peer Worker::find(std::uint64_t worker) const {
+  core::Worker& self = core::object(*this);
+  const core::Worker::Scope scope(self);
+  Session* session = self.connector().find(worker);
+  if (session == nullptr) session = self.peers().former(worker);
+  return session != nullptr ? Peer(session->main().ref()) : Peer();
+}
+
+void Worker::stop_listening() const { core::object(*this).stop_listening(); }
+
+Posted Worker::flush(void* storage) const noexcept {
+  core::Worker& self = core::object(*this);
+  return core::post(self, [&](Operation*& made) {
+    made = &self.operations().make(Operation::Kind::flush_all, storage);
+    self.peers().flush_all(*made);
+    return core::hand_back(self, *made, true);
+  });
+}
+
+Request Worker::timer(Duration limit) const {
+  core::Worker& self = core::object(*this);
+  const core::Worker::Scope scope(self);
+  Operation& timer = self.operations().make(Operation::Kind::timer);
+  timer.stage = Operation::Stage::waiting;
+  self.cancel_after(timer, limit);
+  return Request(&timer);
+}
+
+Region Worker::expose(const Window& window, bool constant) const {
+  core::object(*this).check_not_inherited();
+  return Region(core::object(*this).context().registry()->expose(window, constant));
+}
+
+Region Worker::allocate(std::size_t size, Rights rights) const {
+  core::object(*this).check_not_inherited();
+  return Region(&core::object(*this).context().registry()->allocate(size, rights, log()));
+}
+
+std::size_t Worker::wait(Time deadline) const { return core::object(*this).wait(deadline); }
+
+void Worker::wake() const noexcept {
+  if (!core::object(*this).inherited()) core::object(*this).reactor().sleep().wake();
+}
+
+int Worker::fd() const noexcept {
+  core::Worker& self = core::object(*this);
+  if (self.inherited()) return -1;
+  try {
+    return self.descriptor();
+  } catch (const Error& error) {
+    log().warn("a worker has no descriptor to sleep on: {}", cause(error));
+    return -1;
+  }
+}
+
+bool Worker::prepare_to_sleep() const { return core::object(*this).prepare_to_sleep(); }
+
+void Worker::close() const noexcept { core::object(*this).close(); }
+
+}  // namespace weft::front

@@ -1,0 +1,48 @@
+// weft::Context, translated onto core/front.hpp.
+#include "front/cxx/bridge.hpp"
+
+namespace weft {
+namespace {
+
+front::Context checked_context(void* context) {
+  if (context == nullptr) fail(Errc::invalid_argument, "this Context has been moved from");
+  return front::Context(context);
+}
+
+}  // namespace
+
+Context::Context(Options options)  // NOLINT(performance-unnecessary-value-param): as Worker's
+    : context_(front::Context::open(options, *front::Owned(front::Registry::open(false))).raw()),
+      thread_safe_(options.thread_safe) {}
+
+Context::Context(Context&& other) noexcept
+    : context_(std::exchange(other.context_, nullptr)), thread_safe_(other.thread_safe_) {}
+
+Context& Context::operator=(Context&& other) noexcept {
+  Context taken(std::move(other));
+  std::swap(context_, taken.context_);
+  thread_safe_ = taken.thread_safe_;
+  return *this;
+}
+
+Context::~Context() {
+  if (context_ != nullptr) front::Context(context_).close();
+}
+
+Address Context::address() const { return Address(checked_context(context_).contact().str()); }
+
+Region Context::expose(MutableBytes memory, Access access) {
+  return Region(checked_context(context_).expose(window_of(memory, access), false).raw());
+}
+
+Region Context::expose_read_only(Bytes memory) {
+  return Region(checked_context(context_).expose(window_of(memory, Access::read), true).raw());
+}
+
+Region Context::allocate(std::size_t size, Access access) {
+  return Region(checked_context(context_).allocate(size, rights_for(access)).raw());
+}
+
+void* Context::open_worker() { return checked_context(context_).open_worker({.thread_safe = thread_safe_}).raw(); }
+
+}  // namespace weft

@@ -1,0 +1,70 @@
+// The transfers of one endpoint that have not been reported yet, so that fi_cancel can find them by their context.
+// It owns only their links; each record lies in the user area of its request.
+#pragma once
+
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <cstdint>
+#include <vector>
+
+#include "base/chain.hpp"
+#include "base/list.hpp"
+#include "core/front.hpp"
+
+namespace weft::provider {
+
+// An atomic's former values, on their way to several buffers.
+struct Scatter {
+  Buffer values;
+  std::vector<iovec> pieces{};
+};
+
+// What the provider keeps with each request.
+struct Posting : Hook<> {
+  Posting(void* its_context, std::uint64_t its_flags, std::size_t its_capacity)
+      : context(its_context), flags(its_flags), capacity(its_capacity) {}
+
+  static Posting& of(front::Request request) { return *static_cast<Posting*>(request.user_area()); }
+
+  void* context;
+  std::uint64_t flags;   // of its entry, and FI_COMPLETION if a success has one
+  std::size_t capacity;  // of a receive
+  std::unique_ptr<Scatter> scatter;
+  Chain<Posting> same_context{};  // empty unless it is in the index
+};
+
+class Outstanding {
+ public:
+  Outstanding() = default;
+  Outstanding(const Outstanding&) = delete;
+  Outstanding& operator=(const Outstanding&) = delete;
+  ~Outstanding() { clear(); }
+
+  [[gnu::always_inline]] Posting& add(front::Request request, void* context, std::uint64_t flags,
+                                      std::size_t capacity) {
+    Posting& posting = *new (request.user_area()) Posting(context, flags, capacity);
+    fresh_.push_back(posting);
+    return posting;
+  }
+  [[gnu::always_inline]] void remove(Posting& posting) {
+    if (posting.same_context.next != nullptr) [[unlikely]] {
+      unindex(posting);
+    }
+    posting.~Posting();
+  }
+
+  // Cancels the oldest with that context that can be. Transfers are indexed only when this is called, and each one
+  // once, so posting pays nothing for it and its cost does not grow with their number.
+  bool cancel(void* context);
+  void cancel_all();
+  // Forgets them all. That must come before their worker closes.
+  void clear();
+
+ private:
+  void unindex(Posting& posting);
+
+  List<Posting> fresh_;  // posted since the last cancel()
+  List<Posting> older_;
+  boost::unordered_flat_map<void*, Posting*> index_;
+};
+
+}  // namespace weft::provider

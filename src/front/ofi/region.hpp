@@ -1,0 +1,25 @@
+// A memory region. It owns its entry in its domain's registry, through which every endpoint there serves it.
+#pragma once
+
+#include "front/ofi/domain.hpp"
+
+namespace weft::provider {
+
+class Region : public Object<fid_mr, FI_CLASS_MR> {
+ public:
+  Region(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags);
+  ~Region();
+
+  int bind(struct fid* other, std::uint64_t flags);
+  int control(int command, void* argument);
+  // Adds to its counter what peers have changed since the last call.
+  void count_changes();
+
+ private:
+  const Use<Domain> domain_;
+  front::Owned<front::Region> exposed_;  // empty for a local buffer, which needs no registration
+  Use<Counter> write_counter_;
+  std::uint64_t counted_ = 0;
+};
+
+}  // namespace weft::provider

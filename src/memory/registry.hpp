@@ -1,0 +1,64 @@
+// A set of regions and their keys: what verbs calls a protection domain. Several workers may serve one registry.
+//
+// Every member is safe from any thread. A worker looks a region up once, keeps it in a cache of its own, and is told
+// when it closes, so serving an access takes no lock. The registry's mutex is never held while a worker is called.
+#pragma once
+
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "base/log.hpp"
+#include "memory/region.hpp"
+
+namespace weft {
+
+// Whoever has looked a region up.
+class RegionUser {
+ public:
+  // On return the user does not touch the region again. `as_owner` is the registry's `serialized`.
+  virtual void withdraw(LocalRegion& region, bool as_owner) noexcept = 0;
+
+ protected:
+  ~RegionUser() = default;
+};
+
+class Registry : public std::enable_shared_from_this<Registry> {
+ public:
+  // With `serialized`, no region is closed while another thread is in a call on a worker that serves it, unless that
+  // worker is thread_safe. Closing is then cheaper.
+  explicit Registry(bool serialized);
+
+  // The caller owns a region until it hands it to close(). With a `key`, the result is null if that is in use.
+  // Without one the key is random, and an adapter may pin the memory.
+  LocalRegion* expose(Window window, bool constant, std::optional<std::uint64_t> key = {});
+  // Zeroed memory that peers on this host can map. Throws Error.
+  LocalRegion& allocate(std::size_t size, Rights rights, const Log& log);
+  // On return nothing more lands in the region. The caller holds no worker's guard. In a forked child it does nothing.
+  static void close(LocalRegion& region) noexcept;
+
+  // The result stays valid until `user` is told to withdraw it.
+  LocalRegion* find(std::uint64_t key, const std::weak_ptr<RegionUser>& user);
+  // The key of a registrable region that holds `byte`. Of those that overlap, only the one that starts last counts.
+  std::optional<std::uint64_t> key_at(const std::byte* byte) const;
+
+ private:
+  struct Entry {
+    std::unique_ptr<LocalRegion> region;
+    std::vector<std::weak_ptr<RegionUser>> users{};
+  };
+
+  LocalRegion* add(std::unique_ptr<LocalRegion> region, std::optional<std::uint64_t> key);
+  Entry remove(const LocalRegion& region);
+
+  const bool serialized_;
+  const std::uint32_t generation_;  // of fork()
+  mutable std::mutex mutex_;
+  boost::unordered_flat_map<std::uint64_t, Entry> entries_;
+  std::set<std::pair<std::uintptr_t, const LocalRegion*>> registrable_;  // by base
+};
+
+}  // namespace weft

@@ -1,0 +1,81 @@
+// The side of an endpoint that sessions deliver to: its matcher, its handlers, and the regions that it serves.
+// It makes events due, but runs no handler. Conversations share its ownership, so it may outlive its endpoint, closed.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "memory/registry.hpp"
+#include "protocol/match/matcher.hpp"
+
+namespace weft {
+
+// The accesses by frames that an endpoint has served. Any thread may read them; with acquire, it may then read the
+// memory too. A fetching atomic counts as a read.
+struct ServedCounts {
+  std::atomic<std::uint64_t> reads = 0;
+  std::atomic<std::uint64_t> writes = 0;
+};
+
+class Mailbox {
+ public:
+  Mailbox(Operations& operations, std::shared_ptr<Matcher> matcher, std::shared_ptr<Registry> registry)
+      : operations_(operations), matcher_(std::move(matcher)), registry_(std::move(registry)) {}
+
+  Matcher& matcher() const { return *matcher_; }
+  const std::shared_ptr<Matcher>& shared_matcher() const { return matcher_; }
+  Registry& registry() const { return *registry_; }
+  ServedCounts& served() { return served_; }
+  // The conversations that deliver here, and have not ended.
+  HookList<Mailbox>& conversations() { return conversations_; }
+  // To be called when that list has changed.
+  void count_conversations() { all_ended_ = conversations_.empty(); }
+  bool all_ended() const { return all_ended_; }  // any thread
+
+  // What arrives from now on is discarded, and there are no more events.
+  void close() { closed_ = true; }
+  bool closed() const { return closed_; }
+
+  // ---- Handlers. Each setter returns the one that it replaces.
+
+  // Active messages that were held for `id` become due.
+  CompletionCallback set_message_handler(std::uint16_t id, CompletionCallback handler);
+  CompletionCallback set_peer_handler(CompletionCallback handler) { return std::exchange(peer_handler_, handler); }
+  CompletionCallback set_request_handler(CompletionCallback handler) {
+    return std::exchange(request_handler_, handler);
+  }
+  std::vector<CompletionCallback> remove_handlers();
+  // It may be empty by now.
+  CompletionCallback handler_for(const Operation& event) const;
+
+  // ---- News
+
+  // Takes over the caller's hold on an active message. False if it must wait for its handler to be set.
+  bool deliver(Arrival& message);
+  // One of those that wait, or null. The caller holds it.
+  Arrival* take_unhandled();
+  // A conversation has opened, or with an error has ended.
+  void report(PeerRef peer, Errc error);
+  bool takes_requests() const { return !closed_ && request_handler_; }
+  void report_request(PeerRef peer) { operations_.emit(Operation::Kind::conversation_request, *this, peer, no_error); }
+
+ private:
+  CompletionCallback message_handler(std::uint64_t id) const {
+    return id < message_handlers_.size() ? message_handlers_[id] : CompletionCallback();
+  }
+
+  Operations& operations_;
+  const std::shared_ptr<Matcher> matcher_;
+  const std::shared_ptr<Registry> registry_;
+  bool closed_ = false;
+  std::vector<CompletionCallback> message_handlers_;  // by id
+  CompletionCallback peer_handler_;
+  CompletionCallback request_handler_;
+  List<Arrival> unhandled_;
+  HookList<Mailbox> conversations_;
+  std::atomic<bool> all_ended_ = true;
+  ServedCounts served_;
+};
+
+}  // namespace weft

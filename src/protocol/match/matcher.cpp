@@ -1,0 +1,71 @@
+// Implements Matcher.
+#include "protocol/match/matcher.hpp"
+
+#include <algorithm>
+
+namespace weft {
+
+Operation& Matcher::carve(Operation& whole, std::size_t size) {
+  Operation& portion = operations_.make(Operation::Kind::portion);
+  portion.held = false;
+  portion.space = whole.space;
+  portion.whole = &whole;
+  portion.callback = whole.callback;
+  portion.context = whole.context;
+  portion.match.matcher = this;
+  portion.match.start = whole.cursor.run().data();
+  portion.match.capacity = std::min(size, whole.cursor.left());
+  portion.cursor = Cursor(portion.match.start, portion.match.capacity);
+  whole.cursor.advance(portion.match.capacity);
+  ++whole.parts;
+  if (whole.cursor.left() < whole.match.min_free) {
+    unpost(whole);
+    whole.stage = Operation::Stage::waiting;
+  }
+  return portion;
+}
+
+void Matcher::cancel(Operation& receive, Errc reason) {
+  unpost(receive);
+  if (receive.kind != Operation::Kind::receive_many) return operations_.finish(receive, reason);
+  // The cancellation counts as one more part, which has failed.
+  receive.stage = Operation::Stage::waiting;
+  ++receive.parts;
+  operations_.finish_part(receive, reason);
+}
+
+void Matcher::cancel_from(std::uint64_t source, Errc reason) {
+  for (PostedQueue* const queue : all_posted()) {
+    while (Operation* const receive = queue->first_from(source)) cancel(*receive, reason);
+  }
+}
+
+void Matcher::cancel_all(Errc reason) {
+  for (PostedQueue* const queue : all_posted()) {
+    while (Operation* const receive = queue->first()) cancel(*receive, reason);
+  }
+}
+
+bool Matcher::waits_for(std::uint64_t source) {
+  return std::ranges::any_of(all_posted(), [source](PostedQueue* queue) { return queue->first_from(source); });
+}
+
+std::vector<Operation*> Matcher::redirect(std::uint64_t source, PeerRef to) {
+  std::vector<Operation*> moved;
+  for (PostedQueue* const queue : all_posted()) {
+    std::ranges::copy(queue->redirect(source, to), std::back_inserter(moved));
+  }
+  return moved;
+}
+
+void Matcher::keep(Arrival& message) {
+  Queues& its = queues(message.space);
+  its.unexpected.add(message);
+  operations_.count_events();
+  while (Operation* const watch = its.watches.match(message.tag, message.peer.id)) {
+    describe(*watch, message);
+    operations_.finish(*watch, no_error);
+  }
+}
+
+}  // namespace weft

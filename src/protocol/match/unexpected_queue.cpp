@@ -1,0 +1,57 @@
+// Implements UnexpectedQueue.
+#include "protocol/match/unexpected_queue.hpp"
+
+#include <algorithm>
+
+namespace weft {
+namespace {
+
+auto chain_in(std::size_t slot) {
+  return [slot](Arrival& message) -> Chain<Arrival>& { return message.chains[slot]; };
+}
+
+}  // namespace
+
+void UnexpectedQueue::remove(Arrival& message) {
+  for (std::size_t slot = 0; slot < indices_.size(); ++slot) {
+    ShapeIndex& each = indices_[slot];
+    if (each.last == nullptr || each.last->age < message.age) continue;
+    remove_from_index(each.index, each.index.find(Head<Arrival>{&message}), message, chain_in(slot));
+    if (each.last != &message) continue;
+    each.last = &messages_.front() == &message ? nullptr : &*std::prev(messages_.iterator_to(message));
+  }
+  message.unexpected = false;
+  message.unlink();
+}
+
+Arrival* UnexpectedQueue::search(const Pattern& pattern) {
+  auto next = messages_.begin();
+  for (std::size_t passed = 0; next != messages_.end() && passed < short_scan; ++passed, ++next) {
+    if (pattern.accepts(next->tag, next->peer.id)) return &*next;
+  }
+  if (next == messages_.end()) return nullptr;
+
+  const std::size_t slot = index_for(Shape::of(pattern));
+  ShapeIndex& chosen = indices_[slot];
+  if (const auto found = chosen.index.find(key_of(pattern)); found != chosen.index.end()) return found->record;
+  next = chosen.last == nullptr ? messages_.begin() : std::next(messages_.iterator_to(*chosen.last));
+  for (; next != messages_.end(); ++next) {
+    if (pattern.accepts(next->tag, next->peer.id)) return &*next;
+    add_to_index(chosen.index, *next, chain_in(slot));
+    chosen.last = &*next;
+  }
+  return nullptr;
+}
+
+// With more shapes in use than indices, the least recently used starts again, and a search costs a scan.
+std::size_t UnexpectedQueue::index_for(Shape shape) {
+  auto chosen = std::ranges::find(indices_, shape, &ShapeIndex::shape);
+  if (chosen == indices_.end()) {
+    chosen = std::ranges::min_element(indices_, {}, &ShapeIndex::used);
+    *chosen = {.shape = shape, .index = Index<Arrival>(0, Keys{shape}, Keys{shape})};
+  }
+  chosen->used = ++searches_;
+  return static_cast<std::size_t>(chosen - indices_.begin());
+}
+
+}  // namespace weft

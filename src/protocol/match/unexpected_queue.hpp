@@ -1,0 +1,42 @@
+// The messages that wait for a receive, oldest first. It touches only their links.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "protocol/match/index.hpp"
+
+namespace weft {
+
+class UnexpectedQueue {
+ public:
+  bool empty() const { return messages_.empty(); }
+  void add(Arrival& message) {
+    message.age = ++last_age_;
+    message.unexpected = true;
+    messages_.push_back(message);
+  }
+  void remove(Arrival& message);
+
+  // The oldest message that `pattern` accepts. It stays in the queue.
+  Arrival* find(const Pattern& pattern) { return messages_.empty() ? nullptr : search(pattern); }
+
+ private:
+  // Covers the messages from the oldest up to `last`.
+  struct ShapeIndex {
+    Shape shape;
+    Arrival* last = nullptr;  // null while it is unused
+    std::uint64_t used = 0;
+    Index<Arrival> index;
+  };
+
+  Arrival* search(const Pattern& pattern);
+  std::size_t index_for(Shape shape);
+
+  List<Arrival> messages_;
+  std::uint64_t last_age_ = 0;
+  std::uint64_t searches_ = 0;
+  std::array<ShapeIndex, Arrival::index_count> indices_;
+};
+
+}  // namespace weft

@@ -1,0 +1,39 @@
+// What all the sessions of one worker draw on. The worker owns it, and every use needs the worker's guard.
+#pragma once
+
+#include "base/log.hpp"
+#include "base/reactor.hpp"
+#include "base/settings.hpp"
+#include "protocol/arrival.hpp"
+#include "protocol/operations.hpp"
+#include "protocol/rma/region_cache.hpp"
+#include "protocol/session/credit.hpp"
+#include "protocol/session/scheduler.hpp"
+
+namespace weft {
+
+struct Resources {
+  // `worker` is only handed on, to peer slots and operations. `user_area` is the size of each operation's.
+  Resources(core::Worker* worker, const Settings& settings, Reactor& its_reactor, std::size_t user_area)
+      : operations(worker, its_reactor.sleep(), user_area, settings.number("copy_limit")),
+        scheduler(its_reactor.sleep()),
+        log(settings.log()),
+        eager_limit(settings.number("eager_limit")),
+        peer_timeout(settings.duration("peer_timeout")),
+        reactor(its_reactor),
+        credit{.limit = settings.number("unexpected_limit")},
+        slots(worker) {}
+
+  Operations operations;
+  Scheduler scheduler;
+  const Log log;
+  const std::size_t eager_limit;
+  const Duration peer_timeout;
+  Reactor& reactor;
+  CreditPool credit;
+  Arrivals arrivals;
+  PeerSlots slots;
+  RegionCache regions;
+};
+
+}  // namespace weft

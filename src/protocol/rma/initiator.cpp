@@ -1,0 +1,202 @@
+// Implements Initiator.
+#include "protocol/rma/initiator.hpp"
+
+#include "protocol/rma/streaming_copy.hpp"
+
+namespace weft {
+namespace {
+
+// The call that an atomic operation stands for. Its cursor is where the former values go.
+AtomicCall call_of(const Operation& operation) {
+  AtomicCall call{.opcode = operation.access.opcode, .type = operation.access.type};
+  call.count = static_cast<std::uint32_t>(operation.size / call.word_size());
+  const bool apart = operation.extras && !operation.extras->operands.empty();
+  const std::byte* const operands = apart ? operation.extras->operands.data() : operation.access.operands.data();
+  call.operand = operands;
+  call.compare = operands + call.operand_size();
+  call.before = operation.cursor.run().data();
+  return call;
+}
+
+// Whether the extents are as long in all as the local buffers.
+bool adds_up(std::span<const Extent> extents, std::uint64_t size) {
+  for (const Extent& extent : extents) {
+    if (__builtin_sub_overflow(size, extent.size, &size)) return false;
+  }
+  return size == 0;
+}
+
+// Moves the next bytes of `local` to or from `remote`.
+void stream_extent(bool put, Cursor& local, Span remote) {
+  while (!remote.empty()) {
+    const Span run = local.run().first(std::min(local.run().size(), remote.size()));
+    streaming_copy(put ? remote.data() : run.data(), put ? run.data() : remote.data(), run.size());
+    local.advance(run.size());
+    remote = remote.subspan(run.size());
+  }
+}
+
+Errc access_mapped(Operation& operation, const Window& window) {
+  if (operation.kind == Operation::Kind::atomic)
+    return window.apply(call_of(operation), operation.access.extent.offset);
+  const bool put = operation.kind == Operation::Kind::put;
+  if (const Errc error = window.check(operation.extents(), put ? may_write : may_read); error != no_error) return error;
+  for (const Extent& extent : operation.extents()) {
+    if (operation.size >= streaming_threshold && extent.size < streaming_threshold) {
+      stream_extent(put, operation.cursor, {window.at(extent.offset), extent.size});
+    } else if (put) {
+      operation.cursor.copy_out(window.at(extent.offset), extent.size);
+    } else {
+      operation.cursor.copy_in(window.at(extent.offset), extent.size);
+    }
+  }
+  if (operation.size >= streaming_threshold) end_streaming();
+  return no_error;
+}
+
+}  // namespace
+
+Errc Initiator::prepare_transfer(Operation& operation, const Target& target, Pieces local) {
+  operation.set_buffers(local);
+  operation.size = operation.cursor.left();
+  operation.access = {.key = target.key, .mappable = target.mappable, .unordered = target.unordered};
+  if (target.extents.size() > max_extents || operation.size > max_message) return Errc::too_large;
+  if (!adds_up(target.extents, operation.size)) return Errc::invalid_argument;
+  if (target.extents.size() == 1) operation.access.extent = target.extents[0];
+  if (target.extents.size() > 1) operation.more().extents.assign(target.extents.begin(), target.extents.end());
+  if (target.notice != nullptr) operation.more().notice = *target.notice;
+  return no_error;
+}
+
+Errc Initiator::prepare_atomic(Operation& operation, const Target& target, const AtomicCall& call) {
+  if (!call.valid()) return Errc::invalid_argument;
+  if (call.size() > max_atomic_bytes) return Errc::too_large;
+  operation.size = call.size();
+  operation.access = {.key = target.key,
+                      .extent = {target.extents[0].offset, call.size()},
+                      .mappable = target.mappable,
+                      .unordered = target.unordered,
+                      .opcode = call.opcode,
+                      .type = call.type};
+  if (call.before != nullptr) operation.cursor = Cursor(call.before, call.size());
+  std::byte* operands = operation.access.operands.data();
+  if (const std::size_t both = call.operand_size() + call.compare_size(); both > operation.access.operands.size()) {
+    operation.more().operands.resize(both);
+    operands = operation.extras->operands.data();
+  }
+  copy_bytes(operands, static_cast<const std::byte*>(call.operand), call.operand_size());
+  copy_bytes(operands + call.operand_size(), static_cast<const std::byte*>(call.compare), call.compare_size());
+  return no_error;
+}
+
+Initiator::Issued Initiator::issue(Conversation& conversation, Operation& operation) {
+  const std::uint64_t key = operation.access.key;
+  const bool has_adapter = outbox_.paths().adapter() != nullptr;
+  const bool by_adapter = operation.access.unordered && has_adapter;
+  if (by_adapter || (operation.access.mappable && outbox_.paths().can_share_files())) {
+    if (const Window* const window = regions_.mapped(key)) {
+      ++counters_.direct_accesses;
+      return {true, access_mapped(operation, *window)};
+    }
+    // The first access waits for the mapping, so that later ones, which use it, cannot overtake it.
+    if (regions_.find(key) == nullptr) {
+      regions_.ask(outbox_, conversation.number(), key);
+      return {};
+    }
+  }
+  if (!ids_.has_room_for_access(access_weight(operation.extents().size()))) return {};
+  const bool atomic = operation.kind == Operation::Kind::atomic;
+  if (const RemoteRegion* const region = has_adapter ? regions_.find(key) : nullptr) {
+    const AtomicCall call = atomic ? call_of(operation) : AtomicCall{};
+    if (atomic && Offload::would_overtake(conversation, operation, *region, call)) return {};
+    if (by_adapter && offload_.start_access(conversation, operation, *region, atomic ? &call : nullptr)) return {true};
+  }
+  return {atomic ? issue_atomic(conversation, operation) : issue_transfer(conversation, operation)};
+}
+
+bool Initiator::issue_transfer(Conversation& conversation, Operation& operation) {
+  if (listing_ != nullptr && listing_ != &operation) return false;
+  const ConversationNumber number = conversation.number();
+  const std::span<const Extent> all = operation.extents();
+  const bool put = operation.kind == Operation::Kind::put;
+  while (true) {
+    const std::size_t sent = listing_ != nullptr ? extents_listed_ : 0;
+    const ConstSpan list = std::as_bytes(all.subspan(sent, std::min(all.size() - sent, extents_per_frame)));
+    const std::size_t count = list.size() / sizeof(Extent);
+    const bool last = sent + count == all.size();
+    const bool whole = last && put && list.size() + operation.size <= max_inline + sizeof(Extent);
+    const std::size_t frame_size = sizeof(FrameHeader) + list.size() + (whole ? operation.size : 0);
+    std::byte* const frame = outbox_.reserve(number, frame_size);
+    if (frame == nullptr) return false;
+
+    FrameHeader header{.type = FrameType::extents, .aux = static_cast<std::uint16_t>(count)};
+    if (last) {
+      header = {put ? FrameType::put : FrameType::get, operation.flags, header.aux,
+                ids_.take(operation, access_weight(all.size())), operation.access.key};
+    }
+    if (sent != 0) header.flags |= access_flag::continued;
+    if (whole) header.flags |= access_flag::whole;
+    store(frame, header);
+    copy_bytes(frame + sizeof header, list.data(), list.size());
+    if (whole) operation.cursor.copy_out(frame + sizeof header + list.size(), operation.size);
+    listing_ = last ? nullptr : &operation;
+    extents_listed_ = sent + count;
+    if (last && put && !whole) {
+      outbox_.commit(number, frame_size, Push::flushed);  // it leaves with the first fragment
+      conversation.start_stream(operation);
+      return true;
+    }
+    outbox_.commit(number, frame_size);
+    if (last) {
+      conversation.await(operation, Operation::Stage::awaiting);
+      return true;
+    }
+  }
+}
+
+bool Initiator::issue_atomic(Conversation& conversation, Operation& operation) {
+  const AtomicCall call = call_of(operation);
+  const std::size_t operands = call.operand_size() + call.compare_size();
+  const std::size_t frame_size = sizeof(FrameHeader) + sizeof(Extent) + operands;
+  std::byte* const frame = outbox_.reserve(conversation.number(), frame_size);
+  if (frame == nullptr) return false;
+  store(frame, FrameHeader{.type = FrameType::atomic,
+                           .flags = call.before != nullptr ? access_flag::fetch : std::uint8_t{0},
+                           .aux = static_cast<std::uint16_t>(static_cast<int>(call.opcode) |
+                                                             (static_cast<int>(call.type) << 8)),
+                           .id = ids_.take(operation, 1),
+                           .value = operation.access.key});
+  store(frame + sizeof(FrameHeader), operation.access.extent);
+  copy_bytes(frame + sizeof(FrameHeader) + sizeof(Extent), static_cast<const std::byte*>(call.operand), operands);
+  outbox_.commit(conversation.number(), frame_size);
+  conversation.await(operation, Operation::Stage::awaiting);
+  return true;
+}
+
+bool Initiator::end_offload(Conversation& conversation, Operation& operation, bool done) {
+  if (done) {
+    ++counters_.direct_accesses;
+    return true;
+  }
+  // It goes behind those that were lost before it and ahead of all that was posted since, but not between the frames
+  // of another's list of extents.
+  operation.repeated = true;
+  operation.access.unordered = false;
+  conversation.enqueue_before(operation, [this](const Operation& each) { return !each.repeated && &each != listing_; });
+  return false;
+}
+
+void Initiator::on_mapped(const FrameHeader& header, ConstSpan body) {
+  const bool known = regions_.on_mapped(outbox_.paths(), log_, header, body);
+  outbox_.wake_waiting();
+  if (known) return;
+  // The accesses that waited go by frames, and get their refusal that way.
+  for (Hook<Outbox>& waiting : outbox_.waiting()) {
+    Operation* const first = static_cast<Conversation&>(waiting).first_queued();
+    if (first != nullptr && first->is_access() && first->access.key == header.value) {
+      first->access.mappable = first->access.unordered = false;
+    }
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,98 @@
+// Starts a session's puts, gets and atomics: through a mapping where there is one, else by an adapter, else by frames.
+// It owns what the session knows of the peer's regions, takes ids, and writes to the outbox.
+#pragma once
+
+#include <optional>
+
+#include "protocol/rma/offload.hpp"
+
+namespace weft {
+
+class Initiator {
+ public:
+  struct Issued {
+    bool started = false;           // if not, it must wait for a mapping, an id or room
+    std::optional<Errc> outcome{};  // it has been carried out already, and is the caller's to finish
+  };
+
+  Initiator(Resources& resources, Outbox& outbox, IdTable& ids, Counters& counters)
+      : counters_(counters),
+        outbox_(outbox),
+        ids_(ids),
+        log_(resources.log),
+        offload_(outbox.paths(), ids, resources.regions) {}
+
+  // ---- The fast paths: plain instructions, if the region is mapped and all is well. If not, nothing has happened.
+
+  bool put_mapped(const Conversation& conversation, std::uint64_t key, std::uint64_t offset, ConstSpan source) {
+    const Window* const window = mapped(conversation, key);
+    const Extent extent{offset, source.size()};
+    if (window == nullptr || window->check({&extent, 1}, may_write) != no_error) return false;
+    copy_bytes(window->at(offset), source.data(), source.size());
+    ++counters_.puts;
+    ++counters_.direct_accesses;
+    counters_.bytes_put += source.size();
+    return true;
+  }
+  bool get_mapped(const Conversation& conversation, std::uint64_t key, std::uint64_t offset, Span destination) {
+    const Window* const window = mapped(conversation, key);
+    const Extent extent{offset, destination.size()};
+    if (window == nullptr || window->check({&extent, 1}, may_read) != no_error) return false;
+    copy_bytes(destination.data(), window->at(offset), destination.size());
+    ++counters_.gets;
+    ++counters_.direct_accesses;
+    counters_.bytes_got += destination.size();
+    return true;
+  }
+  bool atomic_mapped(const Conversation& conversation, std::uint64_t key, std::uint64_t offset,
+                     const AtomicCall& call) {
+    const Window* const window = mapped(conversation, key);
+    if (window == nullptr || !call.valid() || window->apply(call, offset) != no_error) return false;
+    ++counters_.atomics;
+    ++counters_.direct_accesses;
+    return true;
+  }
+  // Mapped puts are plain stores, so a barrier needs a fence of the processor's.
+  void order_mapped_accesses() const {
+    if (!regions_.empty()) full_fence();
+  }
+
+  // ---- Operations
+
+  // These fill a fresh operation in, and say what is wrong with the arguments.
+  static Errc prepare_transfer(Operation& operation, const Target& target, Pieces local);
+  static Errc prepare_atomic(Operation& operation, const Target& target, const AtomicCall& call);
+  Issued issue(Conversation& conversation, Operation& operation);
+  // An operation that had not started is being cancelled.
+  void forget(const Operation& operation) {
+    if (listing_ == &operation) listing_ = nullptr;
+  }
+  // The adapter has finished with an access. Returns `done`; if not, the access is queued again, to go by frames.
+  bool end_offload(Conversation& conversation, Operation& operation, bool done);
+
+  // Throws ProtocolError.
+  void on_mapped(const FrameHeader& header, ConstSpan body);
+  RemoteRegions& regions() { return regions_; }
+  Offload& offload() { return offload_; }
+  // For a session that has ended.
+  void release_memory() { regions_ = RemoteRegions(); }
+
+ private:
+  const Window* mapped(const Conversation& conversation, std::uint64_t key) {
+    return conversation.direct() ? regions_.mapped(key) : nullptr;
+  }
+  bool issue_transfer(Conversation& conversation, Operation& operation);
+  bool issue_atomic(Conversation& conversation, Operation& operation);
+
+  Counters& counters_;
+  RemoteRegions regions_;
+  Outbox& outbox_;
+  IdTable& ids_;
+  const Log& log_;
+  Offload offload_;
+  // The access whose list of extents has only partly left. The peer collects one list at a time, so others wait.
+  const Operation* listing_ = nullptr;
+  std::size_t extents_listed_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,77 @@
+// Implements Offload.
+#include "protocol/rma/offload.hpp"
+
+#include <algorithm>
+
+namespace weft {
+namespace {
+
+// What the adapter would do for an atomic, if it can do it at all.
+bool describe_atomic(const AtomicCall& call, Transfer& transfer) {
+  const std::uint64_t address = transfer.remote.address + transfer.extents[0].offset;
+  if (transfer.remote.atomics == 0 || call.count != 1 || address % 8 != 0) return false;
+  if (call.type != WordType::u64 && call.type != WordType::i64) return false;
+  const bool swaps = call.opcode == Opcode::swap_same_bits || call.opcode == Opcode::swap_equal;
+  if (!swaps && call.opcode != Opcode::add && call.opcode != Opcode::load) return false;
+  transfer.kind = swaps ? Transfer::Kind::compare_swap : Transfer::Kind::add;
+  if (call.opcode != Opcode::load) transfer.operand = load<std::uint64_t>(static_cast<const std::byte*>(call.operand));
+  if (swaps) transfer.compare = load<std::uint64_t>(static_cast<const std::byte*>(call.compare));
+  return true;
+}
+
+}  // namespace
+
+bool Offload::start(Conversation& conversation, Operation& operation, Transfer& transfer) {
+  RemoteAccess& adapter = *paths_.adapter();
+  if (operation.cursor.left() > max_inline) {
+    Registry& registry = conversation.mailbox().registry();
+    const std::optional<std::uint64_t> key = registry.key_at(operation.cursor.run().data());
+    if (CachedRegion* const region = key ? local_.find(registry, *key) : nullptr) {
+      transfer.local_registration = region->registration(adapter);
+    }
+  }
+  transfer.id = operation.id;
+  if (!adapter.start(transfer)) return false;
+  conversation.await(operation, Operation::Stage::offloaded);
+  return true;
+}
+
+bool Offload::start_message(Conversation& conversation, Operation& operation, ConstSpan adapter_key) {
+  if (paths_.adapter() == nullptr || adapter_key.size() != sizeof(AdapterKey)) return false;
+  operation.more().extents = {{0, operation.cursor.left()}};
+  Transfer transfer{.kind = Transfer::Kind::write,
+                    .local = operation.cursor,
+                    .remote = load<AdapterKey>(adapter_key.data()),
+                    .extents = operation.extents()};
+  return start(conversation, operation, transfer);
+}
+
+bool Offload::start_access(Conversation& conversation, Operation& operation, const RemoteRegion& region,
+                           const AtomicCall* call) {
+  if (!region.adapter_key || operation.size == 0) return false;
+  const bool put = operation.kind == Operation::Kind::put;
+  Transfer transfer{.kind = put ? Transfer::Kind::write : Transfer::Kind::read,
+                    .local = operation.cursor,
+                    .remote = *region.adapter_key,
+                    .extents = operation.extents()};
+  if (region.window.check(transfer.extents, put ? may_write : may_read) != no_error) return false;
+  if (call != nullptr && !describe_atomic(*call, transfer)) return false;
+  ids_.take(operation, 1);
+  if (start(conversation, operation, transfer)) return true;
+  ids_.free(operation.id);
+  return false;
+}
+
+bool Offload::would_overtake(Conversation& conversation, const Operation& operation, const RemoteRegion& region,
+                             const AtomicCall& call) {
+  if (!region.adapter_key || region.adapter_key->atomics == 0) return false;
+  Transfer transfer{.remote = *region.adapter_key, .extents = operation.extents()};
+  const bool by_adapter = operation.access.unordered && describe_atomic(call, transfer);
+  const List<Operation>& unanswered = conversation.unanswered();
+  const auto last = std::find_if(unanswered.rbegin(), unanswered.rend(), [&](const Operation& each) {
+    return each.kind == Operation::Kind::atomic && each.access.key == operation.access.key;
+  });
+  return last != unanswered.rend() && (last->stage == Operation::Stage::offloaded) != by_adapter;
+}
+
+}  // namespace weft

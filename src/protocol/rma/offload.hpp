@@ -1,0 +1,38 @@
+// Hands puts, gets, atomics and large messages to an adapter, on links that have one. It keeps no state of its own.
+//
+// This is only ever a short cut. Whatever the adapter cannot do, or fails to do, goes by frames, where the target
+// checks it again and names the error. A region's adapter key comes as a mapping would, after the target has checked
+// the region's own key; a receive's comes with its CTS.
+#pragma once
+
+#include "protocol/rma/remote_regions.hpp"
+#include "protocol/session/conversation.hpp"
+#include "protocol/session/id_table.hpp"
+
+namespace weft {
+
+// Where a call takes an AtomicCall, that is the operation's own, and null unless it is an atomic.
+class Offload {
+ public:
+  Offload(Paths& paths, IdTable& ids, RegionCache& local) : paths_(paths), ids_(ids), local_(local) {}
+
+  // These two return false if the adapter has not taken it.
+  bool start_message(Conversation& conversation, Operation& operation, ConstSpan adapter_key);
+  // The caller has seen to a free id.
+  bool start_access(Conversation& conversation, Operation& operation, const RemoteRegion& region,
+                    const AtomicCall* call);
+
+  // Atomics take effect in order, but the adapter and frames overtake each other. So one that changes ways must wait
+  // until those before it have been answered.
+  static bool would_overtake(Conversation& conversation, const Operation& operation, const RemoteRegion& region,
+                             const AtomicCall& call);
+
+ private:
+  bool start(Conversation& conversation, Operation& operation, Transfer& transfer);
+
+  Paths& paths_;
+  IdTable& ids_;
+  RegionCache& local_;
+};
+
+}  // namespace weft

@@ -1,0 +1,51 @@
+// What a session knows of its peer's regions: their mappings, or their adapter keys. It asks for one at a time.
+#pragma once
+
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <optional>
+
+#include "base/log.hpp"
+#include "memory/region.hpp"
+#include "protocol/session/outbox.hpp"
+
+namespace weft {
+
+// With neither a mapping nor an adapter key, it is reached by frames.
+struct RemoteRegion {
+  Mapping mapping;
+  Window window;
+  std::optional<AdapterKey> adapter_key;
+};
+
+class RemoteRegions {
+ public:
+  bool empty() const { return regions_.empty(); }
+  // Null until the peer has answered for that key.
+  const RemoteRegion* find(std::uint64_t key) const {
+    const auto found = regions_.find(key);
+    return found != regions_.end() ? &found->second : nullptr;
+  }
+  // The region's memory in this process, if it is mapped and open.
+  const Window* mapped(std::uint64_t key) {
+    if (last_ != nullptr && last_key_ == key && !revoked(last_->mapping).load(std::memory_order_relaxed)) {
+      return &last_->window;
+    }
+    return find_mapped(key);
+  }
+
+  // It does nothing while another question is open.
+  void ask(Outbox& outbox, ConversationNumber number, std::uint64_t key);
+  // Returns false if the peer knows no such key, for which nothing is kept. Throws ProtocolError.
+  bool on_mapped(Paths& paths, const Log& log, const FrameHeader& header, ConstSpan body);
+  void forget(std::uint64_t key);
+
+ private:
+  const Window* find_mapped(std::uint64_t key);
+
+  const RemoteRegion* last_ = nullptr;  // the one that was mapped() last
+  std::uint64_t last_key_ = 0;
+  boost::unordered_flat_map<std::uint64_t, RemoteRegion> regions_;
+  std::optional<std::uint64_t> asked_for_;
+};
+
+}  // namespace weft

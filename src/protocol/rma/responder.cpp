@@ -1,0 +1,234 @@
+// Implements Responder.
+#include "protocol/rma/responder.hpp"
+
+namespace weft {
+namespace {
+
+// Only the guard's holder writes. Release: whoever reads the count may then read the bytes.
+void count_one(std::atomic<std::uint64_t>& served) {
+  served.store(served.load(std::memory_order_relaxed) + 1, std::memory_order_release);
+}
+
+}  // namespace
+
+CachedRegion* Responder::find_region(Conversation& conversation, std::uint64_t key) {
+  return conversation.ended() ? nullptr : resources_.regions.find(conversation.mailbox().registry(), key);
+}
+
+// Adds the frame's extents to the staged ones, and returns the rest of `body`.
+ConstSpan Responder::read_extents(const FrameHeader& header, ConstSpan body) {
+  if ((header.flags & access_flag::continued) == 0) staged_.clear();
+  if (header.aux * sizeof(Extent) > body.size() || staged_.size() + header.aux > max_extents) {
+    protocol_error("a malformed list of extents");
+  }
+  for (std::size_t i = 0; i < header.aux; ++i, body = body.subspan(sizeof(Extent))) {
+    staged_.push_back(load<Extent>(body.data()));
+  }
+  return body;
+}
+
+std::vector<iovec> Responder::staged_pieces(const CachedRegion& region) const {
+  std::vector<iovec> pieces;
+  pieces.reserve(staged_.size());
+  for (const Extent& extent : staged_) pieces.push_back({region.region.window.at(extent.offset), extent.size});
+  return pieces;
+}
+
+void Responder::on_transfer(Conversation& conversation, const FrameHeader& header, ConstSpan body) {
+  body = read_extents(header, body);
+  std::uint64_t size = 0;
+  for (const Extent& extent : staged_) {
+    if (__builtin_add_overflow(size, extent.size, &size)) protocol_error("extents of an impossible size");
+  }
+  if (header.id >= max_ids || load_ + access_weight(staged_.size()) > access_window) {
+    protocol_error("more accesses at once than its window allows");
+  }
+  const bool put = header.type == FrameType::put;
+  CachedRegion* const region = find_region(conversation, header.value);
+  const Errc error =
+      region != nullptr ? region->region.window.check(staged_, put ? may_write : may_read) : Errc::access_denied;
+  if (put) return serve_put(conversation.ref(), header, body, region, error, size);
+  serve_get(conversation.ref(), header, region, error, size);
+}
+
+void Responder::serve_put(PeerRef from, const FrameHeader& header, ConstSpan body, CachedRegion* region, Errc error,
+                          std::uint64_t size) {
+  if ((header.flags & access_flag::whole) != 0) {
+    if (body.size() != size) protocol_error("a put whose payload does not fit its extents");
+    for (std::size_t i = 0; error == no_error && i < staged_.size(); body = body.subspan(staged_[i++].size)) {
+      copy_bytes(region->region.window.at(staged_[i].offset), body.data(), staged_[i].size);
+    }
+    count(from, region, error, Effect::write);
+    return outbox_.answer(header.id, error, (header.flags & access_flag::no_hurry) == 0);
+  }
+  if (size == 0) protocol_error("a put with an empty stream");
+  InboundPut put{from, error == no_error ? region : nullptr, error, access_weight(staged_.size()), size};
+  if (put.region != nullptr) {
+    put.pieces = staged_pieces(*region);
+    put.cursor = Cursor(put.pieces);  // the list stays where it is when the vector moves
+  }
+  const auto [entry, fresh] = puts_.try_emplace(header.id, std::move(put));
+  if (!fresh) protocol_error("an id that is in use or too high");
+  load_ += entry->second.weight;
+  if (error == no_error) ++region->streams;
+}
+
+void Responder::serve_get(PeerRef from, const FrameHeader& header, CachedRegion* region, Errc error,
+                          std::uint64_t size) {
+  if (error != no_error || size == 0) {
+    count(from, region, error, Effect::read);
+    return outbox_.answer(header.id, error);
+  }
+  if (staged_.size() == 1 && size <= max_inline) {
+    outbox_.control({.type = FrameType::done, .id = header.id}, {region->region.window.at(staged_[0].offset), size});
+    return count(from, region, no_error, Effect::read);
+  }
+  auto extras = std::make_unique<Extras>();
+  extras->pieces = staged_pieces(*region);
+  Operation& reply = resources_.operations.make(Operation::Kind::reply);
+  reply.held = false;
+  reply.peer = from;
+  reply.id = header.id;
+  reply.reply = {region, access_weight(staged_.size())};
+  reply.cursor = Cursor(extras->pieces);
+  reply.extras = std::move(extras);
+  load_ += reply.reply.weight;
+  ++region->streams;
+  outbox_.start_stream(reply);
+  outbox_.paths().schedule();
+}
+
+void Responder::on_atomic(Conversation& conversation, const FrameHeader& header, ConstSpan body) {
+  AtomicCall call{.opcode = static_cast<Opcode>(header.aux & 0xff), .type = static_cast<WordType>(header.aux >> 8)};
+  if (body.size() < sizeof(Extent) || !call.valid()) protocol_error("a malformed atomic");
+  const auto extent = load<Extent>(body.data());
+  body = body.subspan(sizeof extent);
+  call.count = static_cast<std::uint32_t>(std::min<std::uint64_t>(extent.size, max_atomic_bytes) / call.word_size());
+  if (call.size() != extent.size || body.size() != call.operand_size() + call.compare_size()) {
+    protocol_error("an atomic whose operands do not fit its size");
+  }
+  std::array<std::byte, max_atomic_bytes> before;
+  const bool fetches = (header.flags & access_flag::fetch) != 0;
+  call.operand = body.data();
+  call.compare = body.data() + call.operand_size();
+  call.before = fetches ? before.data() : nullptr;
+
+  CachedRegion* const region = find_region(conversation, header.value);
+  const Errc error = region != nullptr ? region->region.window.apply(call, extent.offset) : Errc::access_denied;
+  const Effect if_fetching = call.opcode == Opcode::load ? Effect::read : Effect::read_and_write;
+  count(conversation.ref(), region, error, fetches ? if_fetching : Effect::write);
+  outbox_.control({.type = FrameType::done, .aux = static_cast<std::uint16_t>(error), .id = header.id},
+                  ConstSpan(before).first(error == no_error && fetches ? call.size() : 0));
+}
+
+void Responder::count(PeerRef from, CachedRegion* region, Errc error, Effect effect) {
+  if (error != no_error) {
+    ++counters_.drops;
+    return;
+  }
+  ++counters_.accesses_served;
+  resources_.operations.count_events();  // the program may be waiting for its memory to change
+  if (effect != Effect::read && region->region.counted.load(std::memory_order_relaxed)) {
+    region->region.changes.fetch_add(1, std::memory_order_release);
+  }
+  if (const Conversation* const conversation = find_conversation(from)) {
+    ServedCounts& served = conversation->mailbox().served();
+    count_one(effect == Effect::write ? served.writes : served.reads);
+  }
+}
+
+void Responder::on_map(Conversation& conversation, std::uint64_t key, PeerRef mapper) {
+  CachedRegion* const cached = find_region(conversation, key);
+  Errc error = Errc::access_denied;
+  Window window;
+  const Registration* registration = nullptr;
+  if (cached != nullptr) {
+    const LocalRegion& region = cached->region;
+    Paths& paths = outbox_.paths();
+    if (paths.adapter() != nullptr) registration = cached->registration(*paths.adapter()).get();
+    const bool shared = registration != nullptr || (region.file && paths.share_file(region.file.get()));
+    error = shared ? no_error : Errc::unsupported;
+    if (shared) window = region.window;
+    std::erase_if(cached->mappers, [&](PeerRef each) {
+      const Conversation* const other = find_conversation(each);
+      return each.id == mapper.id || other == nullptr || other->ended();
+    });
+    cached->mappers.push_back(mapper);
+  }
+  Writer body;
+  body.put(window.size);
+  if (registration != nullptr) body.put(registration->key());
+  outbox_.control(
+      {.type = FrameType::mapped, .flags = window.rights, .aux = static_cast<std::uint16_t>(error), .value = key},
+      body.take());
+}
+
+Cursor* Responder::put_target(std::uint32_t id) {
+  const auto found = puts_.find(id);
+  return found != puts_.end() ? &found->second.cursor : nullptr;
+}
+
+void Responder::on_bulk(std::uint32_t id, std::size_t size) {
+  const auto found = puts_.find(id);
+  if (found == puts_.end() || size > found->second.missing) {
+    protocol_error("data that was neither announced nor asked for");
+  }
+  InboundPut& put = found->second;
+  put.missing -= size;
+  if (put.missing != 0) return;
+  count(put.from, put.region, put.error, Effect::write);
+  outbox_.answer(id, put.error);
+  remove_put(id);
+}
+
+void Responder::remove_put(std::uint32_t id) {
+  const auto found = puts_.find(id);
+  load_ -= found->second.weight;
+  if (found->second.region != nullptr) --found->second.region->streams;
+  puts_.erase(found);
+}
+
+void Responder::end_reply(Operation& reply, Errc error) {
+  const std::uint32_t id = reply.id;
+  outbox_.stop_stream(reply);
+  if (error != Errc::cancelled) count(reply.peer, reply.reply.region, error, Effect::read);
+  --reply.reply.region->streams;
+  load_ -= reply.reply.weight;
+  resources_.operations.destroy(reply);
+  outbox_.answer(id, error);
+}
+
+void Responder::end_replies(const std::function<bool(const Operation&)>& chosen, Errc error) {
+  for (auto next = outbox_.streams().begin(); next != outbox_.streams().end();) {
+    Operation& stream = *next++;
+    if (stream.kind == Operation::Kind::reply && chosen(stream)) end_reply(stream, error);
+  }
+}
+
+void Responder::on_abort(std::uint32_t id) {
+  if (!puts_.contains(id)) return end_replies([id](const Operation& reply) { return reply.id == id; }, Errc::cancelled);
+  remove_put(id);
+  outbox_.answer(id, Errc::cancelled);
+}
+
+void Responder::withdraw(CachedRegion& region) {
+  for (auto& [id, put] : puts_) {
+    if (put.region != &region) continue;
+    put.cursor = {};
+    put.error = Errc::access_denied;
+    put.region = nullptr;
+    --region.streams;
+  }
+  end_replies([&](const Operation& reply) { return reply.reply.region == &region; }, Errc::access_denied);
+}
+
+void Responder::abort_all() {
+  for (const auto& [id, put] : puts_) {
+    if (put.region != nullptr) --put.region->streams;
+  }
+  end_replies([](const Operation&) { return true; }, Errc::cancelled);
+  puts_ = decltype(puts_)();
+  staged_ = std::vector<Extent>();
+}
+
+}  // namespace weft

@@ -1,0 +1,72 @@
+// Serves a peer's puts, gets and atomics. It owns their streams, reads and writes local regions, and answers through
+// the outbox. The key, the rights and every extent are checked before a byte moves.
+//
+// Calls that read frames throw ProtocolError and std::bad_alloc, after which the session must end.
+#pragma once
+
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <vector>
+
+#include "protocol/session/conversation.hpp"
+
+namespace weft {
+
+class Responder {
+ public:
+  Responder(Resources& resources, Outbox& outbox, Counters& counters)
+      : resources_(resources), outbox_(outbox), counters_(counters) {}
+
+  void on_extents(const FrameHeader& header, ConstSpan body) { read_extents(header, body); }
+  // A put or a get.
+  void on_transfer(Conversation& conversation, const FrameHeader& header, ConstSpan body);
+  void on_atomic(Conversation& conversation, const FrameHeader& header, ConstSpan body);
+  // `mapper` is told when the region closes.
+  void on_map(Conversation& conversation, std::uint64_t key, PeerRef mapper);
+
+  // ---- Streams
+
+  // Where the payload of the put with that id lands; null if there is no such put.
+  Cursor* put_target(std::uint32_t id);
+  void on_bulk(std::uint32_t id, std::size_t size);
+  // The stream that answers a get has ended, or must end now.
+  void end_reply(Operation& reply, Errc error);
+  void on_abort(std::uint32_t id);
+  bool has_open_ids() const { return !puts_.empty(); }
+
+  // The region is closing: the streams that use it end with access_denied.
+  void withdraw(CachedRegion& region);
+  // For a session that has ended.
+  void abort_all();
+
+ private:
+  // A put whose payload follows as a stream.
+  struct InboundPut {
+    PeerRef from;
+    CachedRegion* region;  // null if its bytes go nowhere
+    Errc error;
+    std::uint32_t weight;  // its share of the access window
+    std::uint64_t missing;
+    std::vector<iovec> pieces{};
+    Cursor cursor{};
+  };
+  enum class Effect : std::uint8_t { read, write, read_and_write };
+
+  CachedRegion* find_region(Conversation& conversation, std::uint64_t key);
+  ConstSpan read_extents(const FrameHeader& header, ConstSpan body);
+  std::vector<iovec> staged_pieces(const CachedRegion& region) const;
+  void serve_put(PeerRef from, const FrameHeader& header, ConstSpan body, CachedRegion* region, Errc error,
+                 std::uint64_t size);
+  void serve_get(PeerRef from, const FrameHeader& header, CachedRegion* region, Errc error, std::uint64_t size);
+  void remove_put(std::uint32_t id);
+  void end_replies(const std::function<bool(const Operation&)>& chosen, Errc error);
+  void count(PeerRef from, CachedRegion* region, Errc error, Effect effect);
+
+  Resources& resources_;
+  Outbox& outbox_;
+  Counters& counters_;
+  std::vector<Extent> staged_;  // of the put or get that is being read
+  boost::unordered_flat_map<std::uint32_t, InboundPut> puts_;
+  std::uint32_t load_ = 0;  // the shares of the access window that streams hold
+};
+
+}  // namespace weft

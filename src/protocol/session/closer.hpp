@@ -1,0 +1,59 @@
+// Closes a session's conversations in good order. It cancels what nobody will take, and exchanges goodbyes; the
+// state of each close lies in its conversation.
+//
+// Each end says goodbye only when the other has confirmed all that it sent, and goes on answering until it hears one.
+// So when either destroys the channel, nothing that was reported as sent can still be in a buffer. The default
+// conversation's goodbye is the session's, and waits for the numbered ones to end.
+#pragma once
+
+#include <string>
+
+#include "protocol/session/completer.hpp"
+#include "protocol/session/conversation_table.hpp"
+
+namespace weft {
+
+class Closer {
+ public:
+  class Owner {
+   public:
+    // Fails all that is unfinished in the conversation, at once.
+    virtual void end(Conversation& conversation, Errc error, std::string cause) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Closer(Resources& resources, Outbox& outbox, Keepalive& keepalive, Completer& completer, ConversationTable& numbered,
+         Owner& owner)
+      : resources_(resources),
+        outbox_(outbox),
+        keepalive_(keepalive),
+        completer_(completer),
+        numbered_(numbered),
+        owner_(owner) {}
+
+  // `operation` is fresh, and finishes when the conversation has ended.
+  void close(Conversation& conversation, Operation& operation);
+  // From here on new operations are refused. Those that were accepted go on, for at most `peer_timeout`.
+  void begin(Conversation& conversation, const std::string& cause);
+  void on_goodbye(Conversation& conversation);
+  // The turn of a conversation that is closing. Returns how much it did.
+  std::size_t advance(Conversation& conversation);
+  // For a conversation that has just ended: if that counts as an orderly close, its close requests succeed.
+  void finish_requests(Conversation& conversation);
+  // For one that has moved here from another session.
+  void restart_deadline(Conversation& conversation) { set_deadline(conversation, resources_.peer_timeout); }
+
+ private:
+  void set_deadline(Conversation& conversation, Duration limit);
+
+  Resources& resources_;
+  Outbox& outbox_;
+  Keepalive& keepalive_;
+  Completer& completer_;
+  ConversationTable& numbered_;
+  Owner& owner_;
+};
+
+}  // namespace weft

@@ -1,0 +1,146 @@
+// Implements Completer.
+#include "protocol/session/completer.hpp"
+
+namespace weft {
+namespace {
+
+using Kind = Operation::Kind;
+using Stage = Operation::Stage;
+
+}  // namespace
+
+std::size_t Completer::pump_streams() {
+  if (outbox_.streams().empty()) return 0;
+  return outbox_.pump_streams([this](Operation& operation) { stream_ended(operation); });
+}
+
+void Completer::stream_ended(Operation& operation) {
+  if (operation.kind == Kind::reply) return responder_.end_reply(operation, no_error);
+  Conversation& conversation = conversation_of(operation);
+  if (operation.kind == Kind::send) keepalive_.count_stream();
+  if (operation.kind == Kind::put || (operation.flags & message_flag::ack) != 0) {
+    return conversation.await(operation, Stage::awaiting);
+  }
+  free_id(operation.id);
+  conversation.conclude(operation, no_error);
+}
+
+void Completer::free_id(std::uint32_t id) {
+  ids_.free(id);
+  outbox_.wake_waiting();
+}
+
+void Completer::on_cts(const FrameHeader& header, ConstSpan body) {
+  if (!ids_.in_use(header.id)) protocol_error("it asks for a message that was never announced");
+  Operation* const operation = ids_.operation(header.id);
+  if (operation == nullptr) return;  // cancelled; the abort is on its way
+  if (operation->stage != Stage::announced || header.value == 0 || header.value > operation->size) {
+    protocol_error("it asks for a message twice, or for more than all of it");
+  }
+  operation->cursor.limit(header.value);
+  Conversation& conversation = conversation_of(*operation);
+  if (initiator_.offload().start_message(conversation, *operation, body)) return;
+  conversation.start_stream(*operation);
+  outbox_.paths().schedule();
+}
+
+void Completer::on_done(const FrameHeader& header, ConstSpan body) {
+  if (!ids_.in_use(header.id)) protocol_error("an answer to nothing");
+  const Errc error = error_in(header);
+  Operation* const operation = ids_.operation(header.id);
+  if (operation == nullptr) return free_id(header.id);
+  if (operation->stage == Stage::streaming || operation->stage == Stage::offloaded) {
+    protocol_error("an answer before the question's end");
+  }
+  if (error == no_error && (operation->kind == Kind::get || operation->kind == Kind::atomic)) {
+    if (body.size() != operation->cursor.left()) protocol_error("an answer of the wrong size");
+    operation->cursor.copy_in(body.data(), body.size());
+  }
+  free_id(header.id);
+  end_access(conversation_of(*operation), *operation, error);
+}
+
+Cursor* Completer::get_target(std::uint32_t id) const {
+  Operation* const operation = ids_.operation(id);
+  return operation != nullptr && operation->kind == Kind::get ? &operation->cursor : nullptr;
+}
+
+void Completer::on_transferred(std::uint32_t id, bool done) {
+  Operation& operation = *ids_.operation(id);
+  Conversation& conversation = conversation_of(operation);
+  if (done) keepalive_.heard();
+  if (operation.kind != Kind::send) {
+    free_id(id);
+    if (initiator_.end_offload(conversation, operation, done)) end_access(conversation, operation, no_error);
+  } else if (done) {
+    outbox_.control({.type = FrameType::written, .id = id, .value = operation.cursor.left()});
+    stream_ended(operation);
+  } else {
+    conversation.start_stream(operation);
+    outbox_.paths().schedule();
+  }
+}
+
+void Completer::end_access(Conversation& conversation, Operation& operation, Errc error) {
+  if (error == no_error && operation.extras && operation.extras->notice) {
+    const Notice& text = *operation.extras->notice;
+    Operation& notice = conversation.make(Kind::notice);
+    Sender::prepare(notice, {text.space, text.tag, {.data = text.data}}, {});
+    notice.barrier = operation.barrier;
+    notice.held = false;
+    notice.reported = true;
+    if (!conversation.direct() || outbox_.has_backlog() || !sender_.issue(conversation, notice)) {
+      // It belongs to its access, so it goes ahead of all that was posted since, and of any fence.
+      conversation.enqueue_before(notice, [](const Operation& each) { return each.kind != Kind::notice; });
+    }
+  }
+  conversation.conclude(operation, error);
+}
+
+void Completer::cancel(Operation& operation, Errc reason) {
+  Conversation& conversation = conversation_of(operation);
+  if (operation.kind == Kind::flush || operation.kind == Kind::fence) {
+    conversation.barriers().cancel(operation);
+  } else {
+    withdraw(operation);
+  }
+  conversation.conclude(operation, reason);
+  conversation.refresh_direct();
+  outbox_.wake_waiting();
+}
+
+// Takes an operation away from the channel, the adapter and the peer.
+void Completer::withdraw(Operation& operation) {
+  const auto abort = [&] {
+    ids_.orphan(operation.id);
+    outbox_.control({.type = FrameType::abort, .id = operation.id});
+  };
+  switch (operation.stage) {
+    case Stage::fresh:
+    case Stage::queued: return initiator_.forget(operation);
+    case Stage::offloaded:
+      if (RemoteAccess* const adapter = outbox_.paths().adapter()) adapter->stop(operation.id);
+      return operation.kind == Kind::send ? abort() : free_id(operation.id);  // the peer never knew of an access
+    case Stage::streaming:
+      outbox_.stop_stream(operation);
+      // If its last bytes went after all, and it asked for no answer, none will come.
+      if (operation.cursor.left() == 0 && operation.kind == Kind::send && (operation.flags & message_flag::ack) == 0) {
+        return free_id(operation.id);
+      }
+      return operation.cursor.left() != 0 || operation.kind == Kind::send ? abort() : ids_.orphan(operation.id);
+    case Stage::announced:
+    case Stage::awaiting:
+      return operation.kind == Kind::send || operation.kind == Kind::get ? abort() : ids_.orphan(operation.id);
+    default: return;
+  }
+}
+
+void Completer::cancel_all(Conversation& conversation, const std::function<bool(const Operation&)>& chosen,
+                           Errc reason) {
+  // Chosen first, since cancelling one part may destroy the whole that another is compared with.
+  std::vector<Operation*> doomed = conversation.operations();
+  std::erase_if(doomed, [&](const Operation* each) { return !chosen(*each); });
+  for (Operation* const operation : doomed) cancel(*operation, reason);
+}
+
+}  // namespace weft

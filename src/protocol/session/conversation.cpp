@@ -1,0 +1,225 @@
+// Implements Conversation.
+#include "protocol/session/conversation.hpp"
+
+#include <algorithm>
+
+namespace weft {
+
+Conversation::Conversation(Resources& resources, Session* session, Outbox& outbox, std::shared_ptr<Mailbox> mailbox,
+                           ConversationNumber number)
+    : number_(number),
+      session_(session),
+      resources_(resources),
+      outbox_(&outbox),
+      slots_(&resources.slots.take(*this)) {
+  ref_ = {slots_, slots_->id};
+  bind(std::move(mailbox));
+}
+
+void Conversation::bind(std::shared_ptr<Mailbox> mailbox) {
+  leave_mailbox();
+  mailbox_ = std::move(mailbox);
+  matcher_ = &mailbox_->matcher();
+  mailbox_->conversations().push_back(*this);
+  mailbox_->count_conversations();
+}
+
+void Conversation::leave_mailbox() {
+  if (!Hook<Mailbox>::is_linked()) return;
+  Hook<Mailbox>::unlink();
+  mailbox_->count_conversations();
+}
+
+void Conversation::move_to(Session* session, Outbox& outbox, ConversationNumber number) {
+  Hook<Outbox>::unlink();
+  session_ = session;
+  outbox_ = &outbox;
+  number_ = number;
+  if (has_work()) schedule();
+}
+
+void Conversation::take_handles(Conversation& duplicate) {
+  while (PeerSlot* const slot = duplicate.slots_) {
+    duplicate.slots_ = std::exchange(slot->next, slots_);
+    slot->conversation = this;
+    slots_ = slot;
+  }
+}
+
+void Conversation::set_state(State state) {
+  state_ = state;
+  refresh_direct();
+  if (has_work()) schedule();
+}
+
+void Conversation::refuse_new_operations(Errc error, std::string cause) {
+  error_ = error;
+  cause_ = std::move(cause);
+  direct_ = false;
+}
+
+void Conversation::end(Errc error, std::string cause) {
+  refuse_new_operations(error, std::move(cause));
+  state_ = State::ended;
+  closing_.deadline.reset();
+  Hook<Outbox>::unlink();
+  leave_mailbox();
+  for (Account& each : accounts_) each.shrink(resources_.credit);
+}
+
+void Conversation::replenish(Space space) {
+  if (ended()) return;
+  if (const std::uint64_t grant = account(space).replenish(resources_.credit); grant != 0) {
+    const auto index = static_cast<std::uint16_t>(account_of(space));
+    outbox_->control(number_, {.type = FrameType::credit, .aux = index, .value = grant});
+  }
+}
+
+void Conversation::refund(Arrival& message) {
+  Account& its = account(message.space);
+  its.free(std::exchange(message.cost, 0));
+  its.repay(resources_.credit, std::exchange(message.borrowed, 0));
+  if (ended()) {
+    its.shrink(resources_.credit);
+  } else if (its.low()) {
+    replenish(message.space);
+  }
+}
+
+void Conversation::on_credit(const FrameHeader& header) {
+  if (header.aux >= credit_.size() || header.value > (1ULL << 40)) protocol_error("a malformed grant of credit");
+  credit_[header.aux] += header.value;
+  if (has_work()) schedule();
+}
+
+Operation& Conversation::make(Operation::Kind kind, void* storage) {
+  Operation& operation = resources_.operations.make(kind, storage);
+  operation.peer = ref_;
+  operation.barrier = barriers_.next();
+  operation.whole = nullptr;
+  return operation;
+}
+
+// Whatever the operation waits for gives the session a turn when it comes.
+void Conversation::enqueue(Operation& operation) {
+  operation.stage = Operation::Stage::queued;
+  queue_.push_back(operation);
+  barriers_.unsettle(operation);
+  direct_ = false;
+  join_waiting();
+  outbox_->paths().connect();
+}
+
+void Conversation::enqueue_before(Operation& operation, const std::function<bool(const Operation&)>& later) {
+  operation.unlink();
+  operation.stage = Operation::Stage::queued;
+  queue_.insert(std::ranges::find_if(queue_, later), operation);
+  barriers_.unsettle(operation);
+  direct_ = false;
+  schedule();
+}
+
+void Conversation::start_stream(Operation& operation) {
+  outbox_->start_stream(operation);
+  barriers_.unsettle(operation);
+}
+
+void Conversation::await(Operation& operation, Operation::Stage stage) {
+  operation.unlink();
+  operation.stage = stage;
+  unanswered_.push_back(operation);
+  // A message may wait for its receive for ever, so barriers confirm it with a ping instead.
+  if (!operation.is_message() || stage == Operation::Stage::offloaded) return barriers_.unsettle(operation);
+  if (barriers_.settle(operation) && has_work()) schedule();
+}
+
+void Conversation::conclude(Operation& operation, Errc error) {
+  operation.unlink();
+  if (barriers_.settle(operation) && has_work()) schedule();
+  if (!operation.held) keep_if_unobserved(operation, error);
+  resources_.operations.finish(operation, error);
+}
+
+void Conversation::keep_if_unobserved(const Operation& operation, Errc error) {
+  if (unobserved_ == no_error && is_unobserved_failure(operation, error)) unobserved_ = error;
+}
+
+void Conversation::add_barrier(Operation& operation) {
+  barriers_.add(operation);
+  operation.stage = Operation::Stage::waiting;
+  if (operation.kind == Operation::Kind::fence) {
+    queue_.push_back(operation);  // where it holds back all behind it
+    direct_ = false;
+  }
+  outbox_->paths().connect();
+  schedule();
+}
+
+void Conversation::add_writer(Operation& operation) {
+  operation.stage = Operation::Stage::waiting;
+  writers_.push_back(operation);
+  join_waiting();
+  outbox_->paths().connect();
+}
+
+std::vector<Operation*> Conversation::operations() {
+  std::vector<Operation*> all;
+  const auto add = [&](List<Operation>& list) {
+    for (Operation& operation : list) {
+      if (operation.kind != Operation::Kind::reply && operation.peer.id == ref_.id) all.push_back(&operation);
+    }
+  };
+  for (List<Operation>* const list : {&unanswered_, &outbox_->streams(), &queue_, &writers_}) add(*list);
+  for (Operation* const barrier : barriers_.pending()) {
+    if (barrier->kind == Operation::Kind::flush) all.push_back(barrier);  // a fence is in the queue too
+  }
+  add(closing_.requests);
+  return all;
+}
+
+bool Conversation::has_work() const {
+  return !ended() && (!queue_.empty() || !writers_.empty() || !barriers_.empty() || error_ != no_error);
+}
+
+bool Conversation::waits() {
+  return !queue_.empty() || !unanswered_.empty() || !writers_.empty() || !barriers_.empty() ||
+         state_ == State::requested || state_ == State::accepted || matcher_->waits_for(ref_.id);
+}
+
+void Conversation::join_waiting() {
+  if (!Hook<Outbox>::is_linked() && !ended()) outbox_->waiting().push_back(*this);
+}
+
+void Conversation::schedule() {
+  join_waiting();
+  outbox_->paths().schedule();
+}
+
+void Conversation::take_operations(Conversation& duplicate) {
+  const auto adopt = [this](Operation& operation) -> Operation& {
+    operation.unlink();
+    operation.unsettled = false;
+    operation.peer = ref_;
+    operation.barrier = barriers_.next();
+    return operation;
+  };
+  // Moves the operations that were posted before the duplicate's barrier with that number.
+  const auto move_until = [&](std::uint64_t barrier) {
+    List<Operation>& queue = duplicate.queue_;
+    while (!queue.empty() && queue.front().kind != Operation::Kind::fence && queue.front().barrier <= barrier) {
+      enqueue(adopt(queue.front()));
+    }
+  };
+  for (Operation* const barrier : duplicate.barriers_.pending()) {
+    move_until(barrier->barrier);
+    add_barrier(adopt(*barrier));
+  }
+  move_until(duplicate.barriers_.next());
+  duplicate.barriers_ = Barriers();
+  while (!duplicate.writers_.empty()) add_writer(adopt(duplicate.writers_.front()));
+  while (!duplicate.closing_.requests.empty()) closing_.requests.push_back(adopt(duplicate.closing_.requests.front()));
+  outbox_->paths().connect();
+  schedule();
+}
+
+}  // namespace weft

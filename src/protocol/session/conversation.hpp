@@ -1,0 +1,193 @@
+// Two endpoints talking over a session: what a PeerRef names. It owns its credit, its queue of operations, its
+// barriers and its error, so one conversation's stall or end leaves the others of its session alone.
+//
+// It keeps the books and finishes operations; the other parts of the session write and read the frames. Each session
+// has a default conversation, with number 0, which opens and ends with it.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "protocol/match/mailbox.hpp"
+#include "protocol/resources.hpp"
+#include "protocol/session/barriers.hpp"
+#include "protocol/session/credit.hpp"
+#include "protocol/session/outbox.hpp"
+
+namespace weft {
+
+class Session;
+
+class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
+ public:
+  enum class State : std::uint8_t {
+    unconnected,  // its session has no channel yet
+    requested,    // by this end, which waits for the answer
+    offered,      // requested by the peer; the front end has yet to answer
+    accepted,     // by this end, which waits for the requester to confirm
+    open,
+    ended,
+  };
+
+  // How far an orderly close has come. Closer drives it.
+  struct Closing {
+    List<Operation> requests;  // of close
+    bool said_goodbye = false;
+    bool heard_goodbye = false;
+    std::unique_ptr<Timer> deadline;
+  };
+
+  // `session` is only handed on.
+  Conversation(Resources& resources, Session* session, Outbox& outbox, std::shared_ptr<Mailbox> mailbox,
+               ConversationNumber number);
+  Conversation(const Conversation&) = delete;
+  Conversation& operator=(const Conversation&) = delete;
+  ~Conversation() {
+    leave_mailbox();
+    resources_.slots.give_back(slots_);
+  }
+
+  // ---- Identity
+
+  PeerRef ref() const { return ref_; }
+  ConversationNumber number() const { return number_; }
+  Session& session() const { return *session_; }
+  Mailbox& mailbox() const { return *mailbox_; }
+  const std::shared_ptr<Mailbox>& shared_mailbox() const { return mailbox_; }
+  Matcher& matcher() const { return *matcher_; }
+  // Delivers to another endpoint from now on. Nothing may have arrived yet.
+  void bind(std::shared_ptr<Mailbox> mailbox);
+  // For one that is unconnected, whose session has turned out to duplicate `session`.
+  void move_to(Session* session, Outbox& outbox, ConversationNumber number);
+  // The handles of `duplicate` lead here from now on.
+  void take_handles(Conversation& duplicate);
+  // For the one that stands for all forgotten peers, so that outcomes still compare equal to the caller's handle.
+  void stand_for(PeerRef forgotten) { ref_ = forgotten; }
+
+  // ---- Life
+
+  State state() const { return state_; }
+  void set_state(State state);
+  bool ended() const { return state_ == State::ended; }
+  Errc error() const { return error_; }  // what new operations end with
+  const std::string& cause() const { return cause_; }
+  void refuse_new_operations(Errc error, std::string cause);
+  // Marks it as ended. Its operations are the caller's to cancel.
+  void end(Errc error, std::string cause);
+  Closing& closing() { return closing_; }
+  // What travels, or has travelled, with its latest request, acceptance or rejection.
+  Buffer& private_data() { return private_data_; }
+
+  // ---- Credit
+
+  std::uint64_t& credit(Space space) { return credit_[account_of(space)]; }  // what this end may spend
+  Account& account(Space space) { return accounts_[account_of(space)]; }     // what the peer may
+  // Sends the peer the credit that it is due, if that is worth a frame.
+  void replenish(Space space);
+  // Gives back what a message held.
+  void refund(Arrival& message);
+  void on_credit(const FrameHeader& header);
+  std::uint64_t unexpected_bytes() const { return accounts_[0].in_use() + accounts_[1].in_use(); }
+
+  // ---- Inbound
+
+  List<Arrival>& active_messages() { return active_; }  // in order, behind one that is still flowing
+  // It must not be destroyed while it has any.
+  std::size_t arrivals() const { return arrivals_; }
+  void add_arrival() { ++arrivals_; }
+  void remove_arrival() { --arrivals_; }
+
+  // ---- Outbound operations
+
+  // The caller holds the result. It lies in `storage` if that is given.
+  Operation& make(Operation::Kind kind, void* storage = nullptr);
+  // It is open and nothing is queued, so a new operation may start. The answer may be a false no.
+  bool direct() const { return direct_; }
+  // The exact answer.
+  bool refresh_direct() { return direct_ = state_ == State::open && error_ == no_error && queue_.empty(); }
+
+  void enqueue(Operation& operation);
+  // Puts it before the first one in the queue that `later` picks.
+  void enqueue_before(Operation& operation, const std::function<bool(const Operation&)>& later);
+  Operation* first_queued() { return queue_.empty() ? nullptr : &queue_.front(); }
+  void start_stream(Operation& operation);
+  // It has left, in that stage, and waits for the peer or for an adapter.
+  void await(Operation& operation, Operation::Stage stage);
+  List<Operation>& unanswered() { return unanswered_; }
+  // Takes it out of its list and finishes it. A failure that nobody will see is kept for the next flush.
+  void conclude(Operation& operation, Errc error);
+  void keep_if_unobserved(const Operation& operation, Errc error);
+  Errc take_unobserved() { return std::exchange(unobserved_, no_error); }
+  Errc unobserved() const { return unobserved_; }
+
+  Barriers& barriers() { return barriers_; }
+  void add_barrier(Operation& operation);
+  // Requests that finish when a send that was refused could succeed, and the credit that this needed.
+  void add_writer(Operation& operation);
+  Operation* first_writer() { return writers_.empty() ? nullptr : &writers_.front(); }
+  void note_refusal(Space space, std::uint64_t cost) { refused_ = {space, cost}; }
+  bool has_refused_credit() { return refused_.cost <= credit(refused_.space); }
+
+  // All that are unfinished, roughly oldest first, so that their callbacks run in the order of posting.
+  std::vector<Operation*> operations();
+  // Whether it needs its session's turns.
+  bool has_work() const;
+  // Whether anything here waits for the peer.
+  bool waits();
+  // Gives it a turn.
+  void schedule();
+  // Moves all operations of a conversation that was never connected here, in their order.
+  void take_operations(Conversation& duplicate);
+
+ private:
+  struct Refusal {
+    Space space = Space::tagged;
+    std::uint64_t cost = 0;
+  };
+
+  void join_waiting();
+  void leave_mailbox();
+
+  // What the small-message paths touch comes first.
+  PeerRef ref_;
+  bool direct_ = false;
+  State state_ = State::unconnected;
+  ConversationNumber number_;
+  Session* session_;
+  Matcher* matcher_ = nullptr;  // the mailbox's
+  std::array<std::uint64_t, 2> credit_{credit_floor, credit_floor};
+  std::array<Account, 2> accounts_;
+
+  Resources& resources_;
+  Outbox* outbox_;
+  std::shared_ptr<Mailbox> mailbox_;
+  PeerSlot* slots_;  // its own, and those of its duplicates
+  Errc error_ = no_error;
+  Errc unobserved_ = no_error;
+  std::string cause_;
+  Buffer private_data_;
+
+  List<Arrival> active_;
+  std::size_t arrivals_ = 0;
+
+  List<Operation> queue_;
+  List<Operation> unanswered_;
+  List<Operation> writers_;
+  Refusal refused_;
+  Barriers barriers_;
+  Closing closing_;
+};
+
+// Whether the next flush must report this end of an operation that nobody holds.
+inline bool is_unobserved_failure(const Operation& operation, Errc error) {
+  const bool moves_data = operation.is_message() || operation.is_access();
+  return moves_data && operation.callback == nullptr && error != no_error && error != Errc::cancelled;
+}
+
+// The conversation of an outbound operation that has not finished.
+inline Conversation& conversation_of(const Operation& operation) { return *operation.peer.slot->conversation; }
+
+}  // namespace weft

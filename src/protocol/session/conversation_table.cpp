@@ -1,0 +1,141 @@
+// Implements ConversationTable.
+#include "protocol/session/conversation_table.hpp"
+
+#include <algorithm>
+
+namespace weft {
+namespace {
+
+using State = Conversation::State;
+
+bool requested_by_peer(ConversationNumber number) { return number % 2 == 1; }
+
+}  // namespace
+
+ConversationNumber ConversationTable::free_number() {
+  do {
+    last_number_ += 2;
+  } while (last_number_ == 0 || entries_.contains(last_number_));
+  return last_number_;
+}
+
+Conversation& ConversationTable::insert(std::unique_ptr<Conversation> conversation) {
+  Conversation& added = *conversation;
+  entries_[added.number()].conversation = std::move(conversation);
+  ++live_;
+  ++(requested_by_peer(added.number()) ? requested_by_peer_ : requested_here_);
+  return added;
+}
+
+Conversation& ConversationTable::add(std::shared_ptr<Mailbox> mailbox, ConstSpan data) {
+  if (requested_here_ >= max_conversations) {
+    fail(Errc::out_of_resources, "a worker may open {} connections to one peer", max_conversations);
+  }
+  auto conversation = std::make_unique<Conversation>(resources_, session_, outbox_, std::move(mailbox), free_number());
+  conversation->private_data().assign(data.begin(), data.end());
+  return insert(std::move(conversation));
+}
+
+void ConversationTable::request(Conversation& conversation) {
+  outbox_.control(conversation.number(), {.type = FrameType::request}, std::exchange(conversation.private_data(), {}));
+  entries_.at(conversation.number()).known_to_peer = true;
+  conversation.set_state(State::requested);
+}
+
+void ConversationTable::accept(Conversation& conversation, std::shared_ptr<Mailbox> mailbox, ConstSpan data) {
+  conversation.bind(std::move(mailbox));
+  conversation.private_data().clear();
+  outbox_.control(conversation.number(), {.type = FrameType::accept}, data);
+  conversation.set_state(State::accepted);
+}
+
+void ConversationTable::send_end(Conversation& conversation, Errc error, ConstSpan data) {
+  Entry& entry = entries_.at(conversation.number());
+  if (std::exchange(entry.sent_end, true)) return;
+  if (entry.known_to_peer) {
+    outbox_.control(conversation.number(), {.type = FrameType::end, .aux = static_cast<std::uint16_t>(error)}, data);
+  } else {
+    conversation.private_data().clear();
+    --requested_here_;
+  }
+}
+
+void ConversationTable::keep_data(Conversation& conversation, ConstSpan data) {
+  if (data.size() > max_private_data) protocol_error("too much data with a connection");
+  conversation.private_data().assign(data.begin(), data.end());
+}
+
+Conversation& ConversationTable::on_request(ConversationNumber number, std::shared_ptr<Mailbox> mailbox,
+                                            ConstSpan data) {
+  // A number that is still here after its `end` comes round again only after 2^31 others.
+  if (!requested_by_peer(number) || number == 1 || entries_.contains(number) ||
+      requested_by_peer_ >= max_conversations) {
+    protocol_error("a request with a wrong number, or too many connections");
+  }
+  auto made = std::make_unique<Conversation>(resources_, session_, outbox_, std::move(mailbox), number);
+  keep_data(*made, data);
+  made->set_state(State::offered);
+  Conversation& conversation = insert(std::move(made));
+  entries_.at(number).known_to_peer = true;
+  return conversation;
+}
+
+Conversation& ConversationTable::at(ConversationNumber number) const {
+  const auto found = entries_.find(number);
+  if (found == entries_.end() || !found->second.known_to_peer) protocol_error("a frame for no connection");
+  return *found->second.conversation;
+}
+
+bool ConversationTable::on_accept(Conversation& conversation, ConstSpan data) {
+  if (conversation.ended()) return false;
+  if (conversation.state() == State::requested) {
+    keep_data(conversation, data);
+    outbox_.control(conversation.number(), {.type = FrameType::accept});
+  } else if (conversation.state() != State::accepted) {
+    protocol_error("an acceptance out of turn");
+  }
+  conversation.set_state(State::open);
+  return true;
+}
+
+void ConversationTable::on_end(Conversation& conversation, ConstSpan data) {
+  if (conversation.state() == State::requested) keep_data(conversation, data);
+  send_end(conversation, Errc::peer_closed);
+  entries_.at(conversation.number()).known_to_peer = false;
+  --(requested_by_peer(conversation.number()) ? requested_by_peer_ : requested_here_);
+}
+
+std::vector<Conversation*> ConversationTable::live() const {
+  std::vector<Conversation*> all;
+  for (const auto& [number, entry] : entries_) {
+    if (!entry.conversation->ended()) all.push_back(entry.conversation.get());
+  }
+  std::ranges::sort(all, {}, [](const Conversation* each) { return each->ref().id; });
+  return all;
+}
+
+std::uint64_t ConversationTable::unexpected_bytes() const {
+  std::uint64_t sum = 0;
+  for (const auto& [number, entry] : entries_) sum += entry.conversation->unexpected_bytes();
+  return sum;
+}
+
+bool ConversationTable::remove(Conversation& conversation) {
+  const auto found = entries_.find(conversation.number());
+  if (conversation.arrivals() != 0 || (found->second.known_to_peer && outbox_.paths().is_open())) return false;
+  entries_.erase(found);
+  return true;
+}
+
+void ConversationTable::take_all(ConversationTable& duplicate) {
+  for (Conversation* const conversation : duplicate.live()) {
+    const auto entry = duplicate.entries_.find(conversation->number());
+    std::unique_ptr<Conversation> moved = std::move(entry->second.conversation);
+    duplicate.entries_.erase(entry);
+    duplicate.count_end();
+    moved->move_to(session_, outbox_, free_number());
+    insert(std::move(moved));
+  }
+}
+
+}  // namespace weft

@@ -1,0 +1,78 @@
+// Owns a session's numbered conversations, and speaks the frames that open and end them.
+//
+//   requester               acceptor
+//   request (data)   --->
+//                    <---   accept (data), or end (data) to reject
+//   accept           --->
+//
+// Each end sends exactly one `end`, and nothing for that conversation after it. A number is in use until both have
+// crossed, so a late frame is never taken for another conversation's.
+#pragma once
+
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <memory>
+#include <vector>
+
+#include "protocol/session/conversation.hpp"
+
+namespace weft {
+
+class ConversationTable {
+ public:
+  // `session` is only handed on.
+  ConversationTable(Resources& resources, Session* session, Outbox& outbox)
+      : resources_(resources), session_(session), outbox_(outbox) {}
+
+  // ---- This end's steps
+
+  // An unconnected conversation, for request() once the paths are open. Throws Error at max_conversations.
+  Conversation& add(std::shared_ptr<Mailbox> mailbox, ConstSpan data);
+  void request(Conversation& conversation);
+  void accept(Conversation& conversation, std::shared_ptr<Mailbox> mailbox, ConstSpan data);
+  // `error` is what the peer will see. It may be repeated, and does nothing for one that was never requested.
+  void send_end(Conversation& conversation, Errc error, ConstSpan data = {});
+
+  // ---- The peer's. These throw ProtocolError.
+
+  Conversation& on_request(ConversationNumber number, std::shared_ptr<Mailbox> mailbox, ConstSpan data);
+  Conversation& at(ConversationNumber number) const;
+  // Returns whether it has opened; it has not if it had ended here.
+  bool on_accept(Conversation& conversation, ConstSpan data);
+  void on_end(Conversation& conversation, ConstSpan data);
+
+  // ---- Bookkeeping
+
+  // Those that have not ended, oldest first.
+  std::vector<Conversation*> live() const;
+  bool any_live() const { return live_ != 0; }
+  // To be called once for each that ends.
+  void count_end() { --live_; }
+  bool empty() const { return entries_.empty(); }
+  std::uint64_t unexpected_bytes() const;
+  // Destroys one that has ended, unless frames or messages may still refer to it. Returns whether it did.
+  bool remove(Conversation& conversation);
+  // Moves the conversations of a session that never had a channel here.
+  void take_all(ConversationTable& duplicate);
+
+ private:
+  struct Entry {
+    std::unique_ptr<Conversation> conversation;
+    bool known_to_peer = false;  // a request has crossed, and the peer's `end` has not
+    bool sent_end = false;
+  };
+
+  ConversationNumber free_number();
+  Conversation& insert(std::unique_ptr<Conversation> conversation);
+  void keep_data(Conversation& conversation, ConstSpan data);
+
+  Resources& resources_;
+  Session* const session_;
+  Outbox& outbox_;
+  boost::unordered_flat_map<ConversationNumber, Entry> entries_;
+  std::uint32_t live_ = 0;
+  std::uint32_t requested_by_peer_ = 0;  // of those that are known to it
+  std::uint32_t requested_here_ = 0;     // the same, and those that are yet to be requested
+  ConversationNumber last_number_ = 0;
+};
+
+}  // namespace weft

@@ -1,0 +1,376 @@
+// Implements Inbox.
+#include "protocol/session/inbox.hpp"
+
+namespace weft {
+namespace {
+
+using Payload = Arrival::Payload;
+
+Space space_of(std::uint8_t flags) { return static_cast<Space>(flags & message_flag::space); }
+
+// Takes a 64-bit field off the front of `body`.
+bool take_word(ConstSpan& body, std::uint64_t& word) {
+  if (body.size() < sizeof word) return false;
+  word = load<std::uint64_t>(body.data());
+  body = body.subspan(sizeof word);
+  return true;
+}
+
+// Checks what `message` and `rts` frames have in common, and takes the immediate data off `body`.
+[[gnu::always_inline]] inline bool read_envelope(const FrameHeader& header, ConstSpan& body, std::uint64_t& data) {
+  if ((header.flags & message_flag::has_data) != 0 && !take_word(body, data)) return false;
+  switch (space_of(header.flags)) {
+    case Space::tagged:
+    case Space::untagged: return header.aux == 0;
+    case Space::active: return header.aux <= body.size() && header.value <= UINT16_MAX;
+  }
+  return false;
+}
+
+struct Announcement {
+  std::uint64_t data = 0;
+  std::uint64_t size = 0;
+  bool pushed;
+};
+
+// Leaves only an active message's header in `body`.
+Announcement read_rts(const FrameHeader& header, ConstSpan& body) {
+  Announcement rts{.pushed = (header.flags & message_flag::pushed) != 0};
+  if (!read_envelope(header, body, rts.data) || !take_word(body, rts.size) || body.size() != header.aux ||
+      rts.size > max_message || (rts.pushed && rts.size == 0) ||
+      (space_of(header.flags) == Space::active && rts.pushed != (rts.size <= max_active_payload))) {
+    protocol_error("a malformed announcement");
+  }
+  return rts;
+}
+
+}  // namespace
+
+bool Inbox::on_message(Conversation& conversation, const FrameHeader& header, ConstSpan body) {
+  std::uint64_t data = 0;
+  if (!read_envelope(header, body, data)) protocol_error("a malformed message");
+  const Space space = space_of(header.flags);
+  Account& account = conversation.account(space);
+  if (!account.spend(message_overhead + body.size())) protocol_error("a message beyond its credit");
+  ++counters_.messages_received;
+  counters_.bytes_received += body.size() - header.aux;
+
+  Matcher& matcher = conversation.matcher();
+  Operation* const receive =
+      space == Space::active ? nullptr : matcher.match(space, header.value, conversation.ref().id, body.size());
+  if (receive == nullptr) {
+    keep_message(conversation, header, data, body);
+    return true;
+  }
+  receive->has_data = (header.flags & message_flag::has_data) != 0;
+  receive->size = body.size();
+  receive->tag = header.value;
+  receive->data = data;
+  receive->peer = conversation.ref();
+  const std::size_t fits = std::min(body.size(), receive->cursor.left());
+  receive->cursor.copy_in(body.data(), fits);
+  resources_.operations.finish(*receive, fits == body.size() ? no_error : Errc::truncated);
+  if ((header.flags & message_flag::ack) != 0) {
+    outbox_.answer(header.id, no_error, (header.flags & message_flag::ack_matched) != 0);
+  }
+  if (account.low()) [[unlikely]] {
+    conversation.replenish(space);
+  }
+  return !matcher.posted(space).empty();
+}
+
+void Inbox::keep_message(Conversation& conversation, const FrameHeader& header, std::uint64_t data, ConstSpan body) {
+  const bool stays_open = (header.flags & message_flag::ack_matched) != 0;
+  if (stays_open) check_id(header.id);
+  Arrival& message = record(conversation, header, data, body.size() - header.aux);
+  if (!hold(message, body.first(header.aux), message.size, message_overhead + body.size())) out_of_memory(message);
+  copy_bytes(message.bytes(), body.data() + header.aux, message.size);
+  if (stays_open) {
+    open_id(message);
+  } else if ((header.flags & message_flag::ack_delivered) != 0) {
+    outbox_.answer(header.id, no_error, false);
+  }
+  enqueue(message);
+}
+
+void Inbox::on_rts(Conversation& conversation, const FrameHeader& header, ConstSpan body) {
+  const auto [data, size, pushed] = read_rts(header, body);
+  const Space space = space_of(header.flags);
+  Account& account = conversation.account(space);
+  const std::uint64_t cost =
+      pushed || space == Space::active ? message_overhead + body.size() + (pushed ? size : 0) : 0;
+  if (!account.spend(cost)) protocol_error("a message beyond its credit");
+  check_id(header.id);
+  Arrival& message = record(conversation, header, data, size);
+  open_id(message);
+  ++counters_.messages_received;
+  counters_.bytes_received += size;
+  message.payload = pushed ? Payload::flowing : Payload::remote;
+  message.missing = size;
+
+  Operation* const receive =
+      space == Space::active ? nullptr : conversation.matcher().match(space, header.value, message.peer.id, size);
+  if (receive == nullptr) return keep_announced(message, body, cost);
+  take(message, *receive);
+  // A sender that lacked credit for one whole message never runs low, since it spends none.
+  if (account.low() || (header.flags & message_flag::pull) != 0) conversation.replenish(space);
+}
+
+void Inbox::keep_announced(Arrival& message, ConstSpan header, std::uint64_t cost) {
+  Account& account = message.conversation.account(message.space);
+  const std::uint64_t loan = message_overhead + message.size;
+  // Whether a small send waits for its receive should depend on the memory here, not on credit that is under way.
+  bool pull = (message.flags & message_flag::pull) != 0 && message.payload == Payload::remote &&
+              message.space != Space::active && !message.conversation.mailbox().closed() &&
+              account.borrow(resources_.credit, loan);
+  if (pull && hold(message, header, message.size, cost)) {
+    message.borrowed = loan;
+    message.payload = Payload::flowing;
+  } else {
+    if (std::exchange(pull, false)) account.repay(resources_.credit, loan);
+    if (!hold(message, header, message.payload == Payload::flowing ? message.size : 0, cost)) out_of_memory(message);
+  }
+  message.cursor = Cursor(message.bytes(), message.payload == Payload::flowing ? message.size : 0);
+  if (pull && message.size != 0) outbox_.control({.type = FrameType::cts, .id = message.id, .value = message.size});
+  if (pull && message.size == 0) {
+    // No stream will end it, so its sender waits for an answer in any case.
+    if ((message.flags & message_flag::ack) == 0) message.flags |= message_flag::ack_delivered;
+    stream_arrived(message);
+  }
+  enqueue(message);
+}
+
+// The sender gets this conversation's `end` before any answer from here, so it never takes one for a success.
+void Inbox::refuse(Conversation& conversation, const FrameHeader& header, ConstSpan body) {
+  ++counters_.drops;
+  if (header.type == FrameType::message) {
+    if ((header.flags & message_flag::ack) != 0) outbox_.answer(header.id, conversation.error());
+    return;
+  }
+  const Announcement rts = read_rts(header, body);
+  if (!rts.pushed) return outbox_.answer(header.id, conversation.error());
+  check_id(header.id);
+  Arrival& message = record(conversation, header, rts.data, rts.size);
+  open_id(message);
+  message.payload = Payload::flowing;
+  message.missing = rts.size;
+  unref(message);
+}
+
+// The caller is its one holder.
+Arrival& Inbox::record(Conversation& conversation, const FrameHeader& header, std::uint64_t data, std::size_t size) {
+  Arrival& message = resources_.arrivals.make(*this, conversation);
+  conversation.add_arrival();
+  message.peer = conversation.ref();
+  message.tag = header.value;
+  message.data = data;
+  message.size = size;
+  message.space = space_of(header.flags);
+  message.flags = header.flags;
+  message.id = header.id;
+  message.holders = 1;
+  return message;
+}
+
+// False if there is no memory for it.
+bool Inbox::hold(Arrival& message, ConstSpan header, std::size_t payload_size, std::uint64_t cost) {
+  try {
+    resources_.arrivals.give_storage(message, round_up(header.size(), 16) + payload_size);
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+  message.header_size = header.size();
+  copy_bytes(message.storage, header.data(), header.size());
+  message.cost = cost;
+  Account& account = message.conversation.account(message.space);
+  account.hold(cost);
+  if (account.low()) message.conversation.replenish(message.space);
+  return true;
+}
+
+// Drops a message that has just been recorded, without an answer, which its sender would take for a success.
+void Inbox::out_of_memory(Arrival& message) {
+  if (message.open) close_id(message);
+  unref(message);
+  throw std::bad_alloc();
+}
+
+void Inbox::enqueue(Arrival& message) {
+  Conversation& conversation = message.conversation;
+  if (message.space == Space::active) {
+    conversation.active_messages().push_back(message);
+    return deliver_active(conversation);
+  }
+  ++counters_.unexpected_messages;
+  conversation.mailbox().closed() ? discard(message) : conversation.matcher().keep(message);
+}
+
+void Inbox::deliver_active(Conversation& conversation) {
+  List<Arrival>& active = conversation.active_messages();
+  while (!active.empty() && active.front().payload != Payload::flowing) {
+    Arrival& message = active.front();
+    active.pop_front();
+    if (conversation.mailbox().closed()) {
+      discard(message);
+    } else if (!conversation.mailbox().deliver(message)) {
+      ++counters_.unexpected_messages;
+    }
+  }
+}
+
+// After this, open_id() cannot fail.
+void Inbox::check_id(std::uint32_t id) {
+  if (id >= max_ids || find(id) != nullptr) protocol_error("an id that is in use or too high");
+  if (id >= by_id_.size()) by_id_.resize(id + 1);
+}
+
+void Inbox::open_id(Arrival& message) {
+  by_id_[message.id] = &message;
+  message.open = true;
+  ++open_ids_;
+}
+
+void Inbox::close_id(Arrival& message) {
+  by_id_[message.id] = nullptr;
+  message.open = false;
+  if (!registered_.empty()) registered_.erase(message.id);
+  --open_ids_;
+}
+
+void Inbox::take(Arrival& message, Operation& receive) {
+  describe(receive, message);
+  Cursor& buffer = receive.cursor;
+  buffer.limit(message.size);
+  receive.error = buffer.left() == message.size ? no_error : Errc::truncated;
+  const bool fetches = message.payload == Payload::remote && buffer.left() != 0;
+  if (fetches) {
+    message.payload = Payload::flowing;
+    message.missing = buffer.left();
+  } else if (message.storage_size != 0 && (message.payload == Payload::here || message.payload == Payload::flowing)) {
+    buffer.copy_in(message.bytes(), std::min(message.size - message.missing, buffer.left()));
+  }
+  if (message.payload == Payload::flowing) {
+    message.cursor = buffer;
+    message.receive = &receive;
+    receive.match.arrival = &message;
+    receive.stage = Operation::Stage::landing;
+    receive.match.matcher->landing().push_back(receive);
+  } else {
+    resources_.operations.finish(receive, message.payload == Payload::lost ? message.error : receive.error);
+  }
+  unref(message);
+  // Last, since it may allocate: if that fails, the session's end finds the receive. Its open id keeps the message.
+  if (fetches) send_cts(message, buffer);
+}
+
+// Asks for the payload of an announced message. An adapter may write it straight to `buffer`, and a `written` frame
+// then stands for the whole stream.
+void Inbox::send_cts(const Arrival& message, const Cursor& buffer) {
+  const FrameHeader header{.type = FrameType::cts, .id = message.id, .value = message.missing};
+  RemoteAccess* const adapter = outbox_.paths().adapter();
+  const bool suits =
+      adapter != nullptr && buffer.left() >= adapter->worth_pinning() && buffer.run().size() == buffer.left();
+  std::shared_ptr<Registration> registration =
+      suits ? adapter->register_memory(buffer.run(), false, true, false) : nullptr;
+  if (!registration) return outbox_.control(header);
+  outbox_.control(header, bytes_of(registration->key()));
+  registered_.emplace(message.id, std::move(registration));
+}
+
+void Inbox::unref(Arrival& message) {
+  if (--message.holders != 0) return;
+  if (message.receive == nullptr) message.cursor = {};
+  resources_.arrivals.free_storage(message);
+  message.conversation.refund(message);
+  if (message.open && message.payload != Payload::flowing) {
+    outbox_.answer(message.id, no_error);
+    close_id(message);
+  }
+  destroy_if_unused(message);
+}
+
+void Inbox::discard(Arrival& message) {
+  ++counters_.drops;
+  unref(message);
+}
+
+void Inbox::cancel_landing(Operation& receive, Errc reason) {
+  Arrival& message = *receive.match.arrival;
+  message.cursor = {};
+  registered_.erase(message.id);
+  ++counters_.drops;
+  finish_receive(message, reason);
+}
+
+void Inbox::finish_receive(Arrival& message, Errc error) {
+  Operation& receive = *std::exchange(message.receive, nullptr);
+  receive.unlink();
+  resources_.operations.finish(receive, error);
+}
+
+void Inbox::destroy_if_unused(Arrival& message) {
+  if (message.holders != 0 || message.open) return;
+  message.conversation.remove_arrival();
+  resources_.arrivals.destroy(message);
+}
+
+bool Inbox::on_bulk(Arrival& message, std::size_t size) {
+  if (message.payload != Payload::flowing || size > message.missing) {
+    protocol_error("data that was neither announced nor asked for");
+  }
+  message.missing -= size;
+  if (message.missing != 0) return true;
+  const bool received = message.receive != nullptr && message.space != Space::active;
+  PostedQueue* const posted = received ? &message.conversation.matcher().posted(message.space) : nullptr;
+  stream_arrived(message);
+  return posted == nullptr || !posted->empty();
+}
+
+void Inbox::stream_arrived(Arrival& message) {
+  Conversation& conversation = message.conversation;
+  message.payload = Payload::here;
+  if (message.receive != nullptr) finish_receive(message, message.receive->error);
+  if ((message.flags & message_flag::ack_matched) == 0 || message.holders == 0) {
+    if ((message.flags & message_flag::ack) != 0) outbox_.answer(message.id, no_error);
+    close_id(message);
+  }
+  destroy_if_unused(message);
+  deliver_active(conversation);
+}
+
+void Inbox::on_abort(Arrival& message) {
+  if (message.unexpected) message.payload = Payload::lost;  // withdrawn even if it is whole, since nobody has taken it
+  outbox_.answer(message.id, Errc::cancelled);
+  abort_inbound(message, message.conversation.ended() ? message.conversation.error() : Errc::cancelled);
+}
+
+// Closes an open id early. A message that is not whole is withdrawn from its queue, or fails its receive.
+void Inbox::abort_inbound(Arrival& message, Errc error) {
+  Conversation& conversation = message.conversation;
+  close_id(message);
+  if (message.payload == Payload::here) return destroy_if_unused(message);
+  message.payload = Payload::lost;
+  message.error = error;
+  if (message.receive != nullptr) finish_receive(message, error);
+  if (message.is_linked()) {
+    if (message.unexpected) conversation.matcher().unexpected(message.space).remove(message);
+    message.unlink();
+    unref(message);
+  } else {
+    destroy_if_unused(message);
+  }
+  deliver_active(conversation);
+}
+
+void Inbox::abort_all(Errc error) {
+  // Those that are only announced go first. Ending one that flows lets the active messages behind it through.
+  for (const bool flowing : {false, true}) {
+    for (Arrival* const message : by_id_) {
+      if (message != nullptr && (message->payload == Payload::flowing) == flowing) abort_inbound(*message, error);
+    }
+  }
+  by_id_ = std::vector<Arrival*>();
+  registered_ = decltype(registered_)();
+}
+
+}  // namespace weft

@@ -1,0 +1,112 @@
+// Implements Outbox.
+#include "protocol/session/outbox.hpp"
+
+namespace weft {
+namespace {
+
+// What streams may send in one turn, before input and other peers get theirs.
+constexpr std::size_t stream_budget = 256 * 1024;
+// What one stream may send before it goes behind the others. Large, since streams that share evenly all end late.
+constexpr std::size_t stream_turn = 4 * 1024 * 1024;
+constexpr std::size_t least_bulk_stream = 24 * 1024;
+// More answers than a peer within its windows can be owed: it asks without reading.
+constexpr std::size_t backlog_limit = (access_window * max_frame) + (std::size_t{max_ids} * 64);
+
+void write_frame(std::byte* to, const FrameHeader& header, ConstSpan body) {
+  store(to, header);
+  copy_bytes(to + sizeof header, body.data(), body.size());
+}
+
+}  // namespace
+
+void Outbox::control(ConversationNumber number, const FrameHeader& header, ConstSpan body, bool hurry) {
+  if (!paths_.is_open()) return;
+  const std::size_t size = sizeof header + body.size();
+  if (std::byte* const frame = backlog_.empty() ? reserve(number, size) : nullptr) {
+    write_frame(frame, header, body);
+    return hurry ? commit(number, size) : commit(number, size, Push::later);
+  }
+  const std::size_t at = backlog_.size();
+  const auto whole = static_cast<std::uint32_t>(prefix_size(number) + size);
+  backlog_.resize(at + sizeof whole + whole);
+  store(&backlog_[at], whole);
+  write_frame(after_prefix(number, &backlog_[at + sizeof whole]), header, body);
+}
+
+std::size_t Outbox::drain_backlog() {
+  std::size_t sent = 0;
+  for (; backlog_sent_ < backlog_.size(); ++sent) {
+    const auto size = load<std::uint32_t>(&backlog_[backlog_sent_]);
+    std::byte* const frame = paths_.reserve(size);
+    if (frame == nullptr) break;
+    std::memcpy(frame, &backlog_[backlog_sent_ + sizeof size], size);
+    paths_.commit(size);
+    backlog_sent_ += sizeof size + size;
+  }
+  if (backlog_.size() - backlog_sent_ > backlog_limit) protocol_error("it asks for more answers than it reads");
+  if (backlog_sent_ > backlog_.size() / 2) {
+    backlog_.erase(backlog_.begin(), backlog_.begin() + static_cast<std::ptrdiff_t>(std::exchange(backlog_sent_, 0)));
+  }
+  return sent;
+}
+
+bool Outbox::is_short(const Operation& stream) {
+  return stream.kind != Operation::Kind::reply && stream.size < least_bulk_stream;
+}
+
+void Outbox::start_stream(Operation& operation) {
+  operation.unlink();
+  operation.stage = Operation::Stage::streaming;
+  streams_.push_back(operation);
+}
+
+std::size_t Outbox::pump_streams(const std::function<void(Operation&)>& on_end) {
+  std::size_t fragments = 0;
+  for (std::size_t total = 0; !streams_.empty() && total < stream_budget; ++fragments) {
+    Operation& operation = streams_.front();
+    const std::size_t moved = write_fragment(operation);
+    if (moved == 0) break;
+    total += moved;
+    sent_in_turn_ += moved;
+    if (operation.cursor.left() == 0) {
+      sent_in_turn_ = 0;
+      on_end(operation);
+    } else if (sent_in_turn_ >= stream_turn && !paths_.owes_bulk()) {
+      sent_in_turn_ = 0;
+      operation.unlink();
+      streams_.push_back(operation);
+    }
+  }
+  return fragments;
+}
+
+// Returns how many bytes the channel took.
+std::size_t Outbox::write_fragment(Operation& operation) {
+  Cursor& source = operation.cursor;
+  const StreamId stream = operation.id | (operation.kind == Operation::Kind::reply ? reply_stream : 0);
+  const std::size_t before = source.left();
+  if (!is_short(operation) && paths_.write_bulk(stream, source) != BulkResult::use_frames) {
+    return before - source.left();
+  }
+  const std::size_t size = std::min(before, max_inline);
+  std::byte* const frame = paths_.reserve(sizeof(FrameHeader) + size);
+  if (frame == nullptr) return 0;
+  store(frame, FrameHeader{.type = FrameType::data, .id = stream});
+  source.copy_out(frame + sizeof(FrameHeader), size);
+  const bool ends_a_post = source.left() == 0 && is_short(operation) && !paths_.stepping();
+  paths_.commit(sizeof(FrameHeader) + size, ends_a_post ? Push::first : Push::flushed);
+  return size;
+}
+
+void Outbox::stop_stream(Operation& operation) {
+  if (!paths_.is_open() || &operation != &streams_.front() || !paths_.owes_bulk()) return;
+  paths_.settle_bulk(operation.cursor);
+  paths_.schedule();
+}
+
+void Outbox::release_memory() {
+  backlog_ = Buffer();
+  backlog_sent_ = 0;
+}
+
+}  // namespace weft

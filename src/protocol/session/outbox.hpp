@@ -1,0 +1,87 @@
+// What a session has yet to write: control frames that found no room, and the streams of large payloads.
+// It writes to the session's paths, and advances the cursors of streaming operations.
+//
+// Output leaves in three classes: answers and other control frames first, then operations in the order they were
+// posted (which their conversations queue), then streams, a fragment at a time.
+#pragma once
+
+#include <functional>
+
+#include "protocol/operation.hpp"
+#include "protocol/session/paths.hpp"
+
+namespace weft {
+
+class Outbox {
+ public:
+  explicit Outbox(Paths& paths) : paths_(paths) {}
+
+  Paths& paths() const { return paths_; }
+  // The conversations that wait to send, or for an answer that lets them go on.
+  HookList<Outbox>& waiting() { return waiting_; }
+  // Something has come free that one of them may have been waiting for.
+  void wake_waiting() {
+    if (!waiting_.empty()) paths_.schedule();
+  }
+
+  // ---- Frames of operations, as in Paths. A numbered conversation's get their prefix here.
+
+  std::byte* reserve(ConversationNumber number, std::size_t size) {
+    return after_prefix(number, paths_.reserve(prefix_size(number) + size));
+  }
+  std::byte* try_reserve(ConversationNumber number, std::size_t size) {
+    return after_prefix(number, paths_.try_reserve(prefix_size(number) + size));
+  }
+  void commit(ConversationNumber number, std::size_t size) { paths_.commit(prefix_size(number) + size); }
+  void commit(ConversationNumber number, std::size_t size, Push push) {
+    paths_.commit(prefix_size(number) + size, push);
+  }
+
+  // ---- Control frames, which need no credit and are never refused. They are dropped unless the paths are open.
+
+  // Without `hurry` it may wait to travel with the next frame.
+  void control(ConversationNumber number, const FrameHeader& header, ConstSpan body = {}, bool hurry = true);
+  // One that belongs to the whole session.
+  void control(const FrameHeader& header, ConstSpan body = {}) { control(0, header, body); }
+  void answer(std::uint32_t id, Errc error, bool hurry = true) {
+    control(0, {.type = FrameType::done, .aux = static_cast<std::uint16_t>(error), .id = id}, {}, hurry);
+  }
+  // While there is one, no operation may start.
+  bool has_backlog() const { return !backlog_.empty(); }
+  // Returns how many frames left. Throws ProtocolError if the peer is owed more than it may have asked for.
+  std::size_t drain_backlog();
+
+  // ---- Streams
+
+  // The operation has an id. It leaves the list that it was in.
+  void start_stream(Operation& operation);
+  // Writes fragments, up to a bound, and returns how many. `on_end` gets each stream whose last byte has left, and
+  // must take it out of the list.
+  std::size_t pump_streams(const std::function<void(Operation&)>& on_end);
+  // On return the channel does not need the stream's buffers. It may have taken more of them.
+  void stop_stream(Operation& operation);
+  List<Operation>& streams() { return streams_; }
+  // Whether it is copied into frames, and so merges with its neighbours as small messages do.
+  static bool is_short(const Operation& stream);
+
+  // For a session that has ended, which may be remembered for long.
+  void release_memory();
+
+ private:
+  static constexpr std::size_t prefix_size(ConversationNumber number) { return number != 0 ? sizeof(NumberPrefix) : 0; }
+  static std::byte* after_prefix(ConversationNumber number, std::byte* frame) {
+    if (number == 0 || frame == nullptr) return frame;
+    store(frame, NumberPrefix{.number = number});
+    return frame + sizeof(NumberPrefix);
+  }
+  std::size_t write_fragment(Operation& operation);
+
+  Paths& paths_;
+  Buffer backlog_;  // each frame after its 32-bit size
+  std::size_t backlog_sent_ = 0;
+  HookList<Outbox> waiting_;
+  List<Operation> streams_;
+  std::size_t sent_in_turn_ = 0;  // bytes that the first stream has sent in a row
+};
+
+}  // namespace weft

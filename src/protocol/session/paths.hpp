@@ -1,0 +1,103 @@
+// A session's way to its peer, and the only holder of its channel. It knows nothing of what frames mean.
+#pragma once
+
+#include <memory>
+
+#include "link/link.hpp"
+#include "protocol/session/scheduler.hpp"
+
+namespace weft {
+
+class Paths {
+ public:
+  enum class State : std::uint8_t { idle, dialling, open, closed };
+
+  class Owner : public Scheduler::Task {
+   public:
+    // A channel is needed. The paths must be opened or closed later, but not inside this call.
+    virtual void dial() = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  Paths(Scheduler& scheduler, Owner& owner) : scheduler_(scheduler), owner_(owner) {}
+
+  State state() const { return state_; }
+  bool is_open() const { return state_ == State::open; }
+  // Has the owner dial, unless that has happened.
+  void connect() {
+    if (state_ != State::idle) return;
+    state_ = State::dialling;
+    owner_.dial();
+  }
+  // Throws Error.
+  void open(std::unique_ptr<Channel> channel, Sink& sink, ControlSocket control) {
+    channel->start(sink, std::move(control));
+    channel_ = std::move(channel);
+    remote_ = channel_->remote_access();
+    state_ = State::open;
+    schedule();
+  }
+  // On return no adapter touches the session's buffers.
+  void close() {
+    state_ = State::closed;
+    owner_.unlink();
+    if (remote_ != nullptr) std::exchange(remote_, nullptr)->close();
+    if (channel_) scheduler_.retire(std::move(channel_));
+  }
+
+  // Gives the owner a turn at the end of this progress step, or of the next.
+  void schedule() {
+    if (is_open()) scheduler_.schedule(owner_);
+  }
+  // The channel has had no room since the owner's turn last began.
+  bool blocked() const { return blocked_; }
+  bool take_blocked() { return std::exchange(blocked_, false); }
+  bool stepping() const { return scheduler_.stepping(); }
+
+  // ---- While they are open. These are the calls of Channel.
+
+  // Without room, the owner gets turns until there is some.
+  std::byte* reserve(std::size_t size) {
+    std::byte* const frame = try_reserve(size);
+    if (frame == nullptr) {
+      blocked_ = true;
+      schedule();
+    }
+    return frame;
+  }
+  std::byte* try_reserve(std::size_t size) { return channel_->reserve(size); }
+  void commit(std::size_t size, Push push) { channel_->commit(size, push); }
+  // All that one progress step has to say to a peer leaves together, when the owner flushes at the end of its turn.
+  void commit(std::size_t size) {
+    if (!stepping()) return commit(size, Push::first);
+    commit(size, Push::flushed);
+    schedule();
+  }
+  void flush() { channel_->flush(); }
+
+  BulkResult write_bulk(StreamId stream, Cursor& source) {
+    const BulkResult result = channel_->write_bulk(stream, source);
+    if (result == BulkResult::blocked) blocked_ = true;
+    return result;
+  }
+  bool owes_bulk() const { return channel_->owes_bulk(); }
+  void settle_bulk(Cursor& source) { channel_->settle_bulk(source); }
+
+  bool can_share_files() const { return channel_->can_share_files(); }
+  bool share_file(int fd) { return channel_->share_file(fd); }
+  Fd take_file() { return channel_->take_file(); }
+  // Null on a link with no adapter, and once the paths are closed.
+  RemoteAccess* adapter() const { return remote_; }
+
+ private:
+  std::unique_ptr<Channel> channel_;
+  State state_ = State::idle;
+  bool blocked_ = false;
+  RemoteAccess* remote_ = nullptr;
+  Scheduler& scheduler_;
+  Owner& owner_;
+};
+
+}  // namespace weft

@@ -1,0 +1,83 @@
+// Implements Sender.
+#include "protocol/session/sender.hpp"
+
+namespace weft {
+
+void Sender::prepare(Operation& operation, const Envelope& envelope, Pieces payload) {
+  const SendOptions& options = envelope.options;
+  operation.set_buffers(payload);
+  operation.size = operation.cursor.left();
+  operation.space = envelope.space;
+  operation.tag = envelope.tag;
+  operation.data = options.data.value_or(0);
+  operation.message = {envelope.header.data(), envelope.header.size()};
+  operation.flags = static_cast<std::uint8_t>(envelope.space);
+  if (options.data) operation.flags |= message_flag::has_data;
+  if (options.until == Until::delivered) operation.flags |= message_flag::ack_delivered;
+  if (options.until == Until::matched) operation.flags |= message_flag::ack_matched;
+}
+
+bool Sender::issue(Conversation& conversation, Operation& operation) {
+  const std::size_t size = operation.size;
+  const std::size_t header_size = operation.message.header_size;
+  const bool active = operation.space == Space::active;
+  std::uint64_t& credit = conversation.credit(operation.space);
+  const bool small = active ? size <= max_active_payload : size <= eager_limit_ || operation.reported;
+  // Without credit a tagged message is announced instead, but an active one waits: no receive would ever ask for it.
+  const bool eager = small && (active || message_overhead + size <= credit);
+  const std::uint64_t cost = eager || active ? message_overhead + header_size + (eager ? size : 0) : 0;
+  const bool whole = eager && header_size + size <= max_inline;
+  const bool needs_id = !whole || (operation.flags & message_flag::ack) != 0;
+  if (cost > credit || (needs_id && !ids_.has_free())) return false;
+
+  const ConversationNumber number = conversation.number();
+  const std::size_t data_size = (operation.flags & message_flag::has_data) != 0 ? sizeof operation.data : 0;
+  const std::size_t frame_size = sizeof(FrameHeader) + data_size + header_size + (whole ? size : sizeof size);
+  std::byte* at = outbox_.reserve(number, frame_size);
+  if (at == nullptr) return false;
+  const auto append = [&at](ConstSpan bytes) {
+    copy_bytes(at, bytes.data(), bytes.size());
+    at += bytes.size();
+  };
+  FrameHeader header{.type = whole ? FrameType::message : FrameType::rts,
+                     .flags = operation.flags,
+                     .aux = static_cast<std::uint16_t>(header_size),
+                     .id = needs_id ? ids_.take(operation, 0) : 0,
+                     .value = operation.tag};
+  if (small && !whole) header.flags |= eager ? message_flag::pushed : message_flag::pull;
+  append(bytes_of(header));
+  append(bytes_of(operation.data).first(data_size));
+  if (!whole) append(bytes_of(size));
+  append({operation.message.header, header_size});
+  if (whole) operation.cursor.copy_out(at, size);
+  credit -= cost;
+  count(size, eager);
+
+  if (eager && !whole) {
+    outbox_.commit(number, frame_size, Push::flushed);  // it leaves with the first fragment
+    conversation.start_stream(operation);
+    return true;
+  }
+  outbox_.commit(number, frame_size);
+  if (needs_id) {
+    conversation.await(operation, whole ? Operation::Stage::awaiting : Operation::Stage::announced);
+  } else {
+    conversation.conclude(operation, no_error);
+  }
+  return true;
+}
+
+Errc Sender::send_packed(Conversation& conversation, std::uint16_t handler, Packer pack, void* context) {
+  std::byte* const frame = outbox_.reserve(conversation.number(), sizeof(FrameHeader) + max_inline);
+  if (frame == nullptr) return Errc::would_block;
+  const std::size_t size = pack(context, {frame + sizeof(FrameHeader), max_inline});
+  if (size > max_inline) return Errc::too_large;
+  store(frame,
+        FrameHeader{.type = FrameType::message, .flags = static_cast<std::uint8_t>(Space::active), .value = handler});
+  outbox_.commit(conversation.number(), sizeof(FrameHeader) + size);
+  conversation.credit(Space::active) -= message_overhead + size;
+  count(size, true);
+  return no_error;
+}
+
+}  // namespace weft

@@ -1,0 +1,62 @@
+// Writes the first frame of each message: the whole of it, or an RTS whose stream follows at once against credit, or
+// an RTS that waits for its CTS. It spends the conversation's credit, and takes ids.
+#pragma once
+
+#include "protocol/session/conversation.hpp"
+#include "protocol/session/id_table.hpp"
+
+namespace weft {
+
+class Sender {
+ public:
+  Sender(Outbox& outbox, IdTable& ids, Counters& counters, std::size_t eager_limit)
+      : outbox_(outbox),
+        counters_(counters),
+        direct_limit_(std::min(max_inline, eager_limit)),
+        eager_limit_(eager_limit),
+        ids_(ids) {}
+
+  // The fast path: sends a small tagged or untagged message if it can go now. If not, nothing has happened.
+  // `number` is the conversation's; a caller that knows it to be 0 spares the test.
+  [[gnu::always_inline]] bool send_now(Conversation& conversation, ConversationNumber number, Space space,
+                                       std::uint64_t tag, const std::uint64_t* data, ConstSpan payload) {
+    const std::uint64_t cost = message_overhead + payload.size();
+    std::uint64_t& credit = conversation.credit(Space::tagged);
+    if (!conversation.direct() || outbox_.has_backlog() || payload.size() > direct_limit_ || cost > credit)
+      return false;
+    const std::size_t before_payload = sizeof(FrameHeader) + (data != nullptr ? sizeof *data : 0);
+    std::byte* const frame = outbox_.try_reserve(number, before_payload + payload.size());
+    if (frame == nullptr) return false;
+    const auto flags =
+        static_cast<std::uint8_t>(static_cast<int>(space) | (data != nullptr ? message_flag::has_data : 0));
+    store(frame, FrameHeader{.type = FrameType::message, .flags = flags, .value = tag});
+    if (data != nullptr) store(frame + sizeof(FrameHeader), *data);
+    copy_bytes(frame + before_payload, payload.data(), payload.size());
+    credit -= cost;
+    count(payload.size(), true);
+    outbox_.commit(number, before_payload + payload.size(), Push::first);
+    return true;
+  }
+
+  // Fills a fresh operation in. The envelope's header is not yet copied.
+  static void prepare(Operation& operation, const Envelope& envelope, Pieces payload);
+  // Starts a message, or returns false if it must wait for credit, an id or room.
+  bool issue(Conversation& conversation, Operation& operation);
+  // Has `pack` write an active message straight into the channel. The caller has seen to credit for the largest.
+  // Returns would_block if there is no room.
+  Errc send_packed(Conversation& conversation, std::uint16_t handler, Packer pack, void* context);
+
+ private:
+  void count(std::size_t size, bool eager) {
+    ++(eager ? counters_.eager_sends : counters_.rendezvous_sends);
+    counters_.bytes_sent += size;
+  }
+
+  Outbox& outbox_;
+  Counters& counters_;
+  const std::size_t direct_limit_;
+  const std::size_t eager_limit_;
+  IdTable& ids_;
+};
+
+}  // namespace weft

@@ -1,0 +1,336 @@
+// Implements Session.
+#include "protocol/session/session.hpp"
+
+#include <algorithm>
+
+#include "protocol/session/receives.hpp"
+
+namespace weft {
+
+Session::Session(Resources& resources, Observer& observer, std::shared_ptr<Mailbox> mailbox)
+    : paths_(resources.scheduler, *this),
+      outbox_(paths_),
+      keepalive_(outbox_, counters_),
+      sender_(outbox_, ids_, counters_, resources.eager_limit),
+      inbox_(resources, outbox_, counters_),
+      main_(resources, this, outbox_, std::move(mailbox), 0),
+      resources_(resources),
+      observer_(observer),
+      initiator_(resources, outbox_, ids_, counters_),
+      responder_(resources, outbox_, counters_),
+      completer_(outbox_, ids_, keepalive_, sender_, initiator_, responder_),
+      submitter_(resources, outbox_, ids_, keepalive_, sender_, initiator_, completer_, counters_),
+      numbered_(resources, this, outbox_),
+      closer_(resources, outbox_, keepalive_, completer_, numbered_, *this) {}
+
+Counters Session::counters() const {
+  Counters now = counters_;
+  now.messages_sent = now.eager_sends + now.rendezvous_sends;
+  now.unexpected_bytes = main_.unexpected_bytes() + numbered_.unexpected_bytes();
+  return now;
+}
+
+// ---- Life
+
+void Session::open(std::unique_ptr<Channel> channel, ControlSocket control) {
+  paths_.open(std::move(channel), *this, std::move(control));
+  main_.set_state(Conversation::State::open);
+  resources_.log.info("{}: connected over {}", profile_.name, profile_.link);
+  observer_.opened(*this);
+  main_.mailbox().report(main_.ref(), no_error);
+  request_unconnected();
+}
+
+Conversation& Session::request(std::shared_ptr<Mailbox> mailbox, ConstSpan data) {
+  Conversation& conversation = numbered_.add(std::move(mailbox), data);
+  paths_.connect();
+  if (paths_.is_open() && (profile_.features & feature_conversations) != 0) {
+    numbered_.request(conversation);
+  } else {
+    request_unconnected();
+  }
+  return conversation;
+}
+
+void Session::request_unconnected() {
+  if (!paths_.is_open()) return;
+  for (Conversation* const conversation : numbered_.live()) {
+    if (conversation->state() != Conversation::State::unconnected) continue;
+    if ((profile_.features & feature_conversations) != 0) {
+      numbered_.request(*conversation);
+    } else {
+      end(*conversation, Errc::unsupported, "it takes only one connection from each worker");
+    }
+  }
+}
+
+void Session::reject(Conversation& conversation, ConstSpan data) {
+  numbered_.send_end(conversation, Errc::peer_closed, data);
+  end(conversation, Errc::peer_closed, "it was rejected from this side");
+}
+
+void Session::end(Conversation& conversation, Errc error, std::string cause) {
+  if (conversation.ended()) return;
+  if (&conversation != &main_) {
+    // First, so that the peer knows why the aborts come that follow.
+    numbered_.send_end(conversation, conversation.closing().said_goodbye ? Errc::peer_closed : Errc::peer_failed);
+    return wind_up(conversation, error, std::move(cause));
+  }
+  paths_.close();
+  responder_.abort_all();
+  inbox_.abort_all(error);
+  for (Conversation* const other : numbered_.live()) end(*other, error, cause);
+  wind_up(main_, error, std::move(cause));
+  // An ended session may be remembered for long, so it keeps no storage.
+  outbox_.release_memory();
+  initiator_.release_memory();
+  ids_ = IdTable();
+}
+
+void Session::wind_up(Conversation& conversation, Errc error, std::string cause) {
+  // Nobody was told of a default conversation that never opened, nor owns one that is only offered.
+  const bool is_main = &conversation == &main_;
+  const bool known = is_main ? conversation.state() == Conversation::State::open
+                             : conversation.state() != Conversation::State::offered;
+  conversation.end(error, std::move(cause));
+  closer_.finish_requests(conversation);
+  std::size_t lost = 0;
+  const auto all = [&lost](const Operation& operation) {
+    lost += operation.reported && operation.stage != Operation::Stage::awaiting ? 1 : 0;
+    return true;
+  };
+  completer_.cancel_all(conversation, all, error);
+  conversation.matcher().cancel_from(conversation.ref().id, error);
+
+  if (lost != 0 && error != Errc::peer_closed) {
+    resources_.log.warn("{}: {}; {} copied send(s) never left", profile_.name, conversation.cause(), lost);
+  } else if (is_main) {
+    resources_.log.info("{}: {}", profile_.name, conversation.cause());
+  }
+  resources_.operations.count_events();
+  if (known) conversation.mailbox().report(conversation.ref(), error);
+  if (!is_main) {
+    numbered_.count_end();
+    outbox_.wake_waiting();  // the default conversation's goodbye may have waited for this
+  }
+  observer_.ended(conversation);
+}
+
+void Session::end_as_the_peer_did(Conversation& conversation, Errc error, std::string_view why) {
+  const Conversation::Closing& closing = conversation.closing();
+  if (closing.said_goodbye || closing.heard_goodbye) return end(conversation, Errc::peer_closed, conversation.cause());
+  end(conversation, error, std::string(why));
+}
+
+void Session::on_closed(std::string_view why) { end_as_the_peer_did(main_, Errc::peer_failed, why); }
+
+void Session::tick() {
+  if (!paths_.is_open()) return;
+  const bool waiting = main_.waits() || !outbox_.streams().empty() || outbox_.has_backlog() || inbox_.has_open_ids() ||
+                       responder_.has_open_ids() || std::ranges::any_of(numbered_.live(), &Conversation::waits);
+  if (!keepalive_.tick(waiting)) {
+    return end(
+        Errc::peer_failed,
+        fmt::format("it was silent for {} (WEFT_PEER_TIMEOUT): it is stopped, or its host or the path to it is down",
+                    duration_text(resources_.peer_timeout)));
+  }
+  const bool unused = closes_when_unused_ && !numbered_.any_live();
+  if (std::exchange(was_unused_, unused) && unused) closer_.begin(main_, "its last connection had ended");
+}
+
+void Session::absorb(Session& duplicate) {
+  Conversation& theirs = duplicate.main_;
+  const std::vector<Operation*> receives = theirs.matcher().redirect(theirs.ref().id, main_.ref());
+  for (Operation* const receive : receives) take_unexpected(resources_.operations, *receive);
+  main_.take_operations(theirs);
+  main_.take_handles(theirs);
+  numbered_.take_all(duplicate.numbered_);
+  for (Conversation* const other : numbered_.live()) {
+    if (other->state() == Conversation::State::unconnected && other->error() != no_error) {
+      closer_.restart_deadline(*other);
+    }
+  }
+  closes_when_unused_ = closes_when_unused_ && duplicate.closes_when_unused_;
+  request_unconnected();
+  if (theirs.error() != no_error) closer_.begin(main_, theirs.cause());
+  duplicate.end(Errc::peer_closed, "it is " + profile_.name);
+}
+
+// ---- Input
+
+// Runs `step`, and ends the session if that throws: what was under way cannot be put back.
+template <class F>
+[[gnu::always_inline]] inline bool Session::failing_the_peer(F step) {
+  try {
+    return step();
+  } catch (const ProtocolError& error) {
+    resources_.log.warn("{} broke the protocol: {}", profile_.name, error.what);
+    end(Errc::peer_failed, fmt::format("it broke the protocol: {}", error.what));
+  } catch (const std::bad_alloc&) {
+    end(Errc::out_of_resources,
+        "this process has no memory left for what it sent (is WEFT_UNEXPECTED_LIMIT too high?)");
+  }
+  return false;
+}
+
+Sink::Taken Session::on_frames(std::span<const ConstSpan> frames) {
+  keepalive_.heard();
+  std::size_t count = 0;
+  while (paths_.is_open()) {
+    const std::size_t matched = inbox_.match_in_order(main_, frames.subspan(count));
+    count += matched;
+    if (matched != 0 && main_.matcher().posted(Space::tagged).empty()) return {count, false};  // see Inbox
+    if (count == frames.size()) return {count, true};
+    if (!handle(frames[count++])) return {count, false};
+  }
+  return {frames.size(), false};
+}
+
+bool Session::handle(ConstSpan frame) {
+  return failing_the_peer([&] {
+    if (frame.size() < sizeof(FrameHeader)) protocol_error("a frame shorter than its header");
+    // A copy: on shared memory the peer could change the frame between a check and a use.
+    const auto header = load<FrameHeader>(frame.data());
+    const ConstSpan body = frame.subspan(sizeof header);
+    if (header.type == FrameType::message) return inbox_.on_message(main_, header, body);
+    return header.type == FrameType::numbered ? dispatch_numbered(frame) : dispatch(main_, header, body);
+  });
+}
+
+bool Session::dispatch_numbered(ConstSpan frame) {
+  if ((profile_.features & feature_conversations) == 0) protocol_error("a frame of an unknown type");
+  if (frame.size() < sizeof(NumberPrefix) + sizeof(FrameHeader)) protocol_error("a frame shorter than its header");
+  const ConversationNumber number = other_ends(load<NumberPrefix>(frame.data()).number);
+  const auto header = load<FrameHeader>(frame.data() + sizeof(NumberPrefix));
+  const ConstSpan body = frame.subspan(sizeof(NumberPrefix) + sizeof header);
+  if (header.type == FrameType::request) {
+    on_request(number, body);
+    return true;
+  }
+  Conversation& conversation = numbered_.at(number);
+  if (header.type == FrameType::accept) {
+    if (numbered_.on_accept(conversation, body)) conversation.mailbox().report(conversation.ref(), no_error);
+  } else if (header.type == FrameType::end) {
+    const bool orderly = error_in(header) == Errc::peer_closed;
+    numbered_.on_end(conversation, body);
+    end_as_the_peer_did(conversation, orderly ? Errc::peer_closed : Errc::peer_failed,
+                        orderly ? "it refused or closed the connection" : "it aborted the connection");
+  } else if (conversation.ended() && (header.type == FrameType::message || header.type == FrameType::rts)) {
+    inbox_.refuse(conversation, header, body);
+  } else if (conversation.ended() || conversation.state() == Conversation::State::open) {
+    return dispatch(conversation, header, body);
+  } else {
+    protocol_error("a frame for a connection that is not open");
+  }
+  return true;
+}
+
+bool Session::dispatch(Conversation& conversation, const FrameHeader& header, ConstSpan body) {
+  switch (header.type) {
+    case FrameType::message: return inbox_.on_message(conversation, header, body);
+    case FrameType::rts: inbox_.on_rts(conversation, header, body); break;
+    case FrameType::cts: completer_.on_cts(header, body); break;
+    case FrameType::data: return deliver_bulk(header.id, body);
+    case FrameType::written:
+      if (paths_.adapter() == nullptr) protocol_error("a write on a link with no adapter");
+      return on_bulk(header.id, header.value);
+    case FrameType::abort: on_abort(header.id); break;
+    case FrameType::done: completer_.on_done(header, body); break;
+    case FrameType::credit: conversation.on_credit(header); break;
+    case FrameType::ping: keepalive_.on_ping(header.value); break;
+    case FrameType::pong: keepalive_.on_pong(header.value); break;
+    case FrameType::goodbye: closer_.on_goodbye(conversation); break;
+    case FrameType::extents: responder_.on_extents(header, body); break;
+    case FrameType::put:
+    case FrameType::get:
+      if (inbox_.find(header.id) != nullptr) protocol_error("an id that is in use or too high");
+      responder_.on_transfer(conversation, header, body);
+      break;
+    case FrameType::atomic: responder_.on_atomic(conversation, header, body); break;
+    case FrameType::map: responder_.on_map(conversation, header.value, main_.ref()); break;
+    case FrameType::mapped: initiator_.on_mapped(header, body); break;
+    case FrameType::unmap: initiator_.regions().forget(header.value); break;
+    default: protocol_error("a frame of an unknown type");
+  }
+  return true;
+}
+
+void Session::on_request(ConversationNumber number, ConstSpan data) {
+  Conversation& conversation = numbered_.on_request(number, observer_.listener(), data);
+  if (main_.error() != no_error || !conversation.mailbox().takes_requests()) return reject(conversation, {});
+  conversation.mailbox().report_request(conversation.ref());
+}
+
+// An id that is not open has been answered, and the answer has crossed the abort.
+void Session::on_abort(std::uint32_t id) {
+  Arrival* const message = inbox_.find(id);
+  message != nullptr ? inbox_.on_abort(*message) : responder_.on_abort(id);
+}
+
+Cursor& Session::bulk_target(StreamId stream) {
+  Cursor* target = nullptr;
+  if ((stream & reply_stream) != 0) {
+    target = completer_.get_target(stream & ~reply_stream);
+  } else if (Arrival* const message = inbox_.find(stream)) {
+    target = &message->cursor;
+  } else {
+    target = responder_.put_target(stream);
+  }
+  return target != nullptr ? *target : nowhere_;
+}
+
+bool Session::on_bulk(StreamId stream, std::size_t size) {
+  keepalive_.heard();
+  return paths_.is_open() && failing_the_peer([&] {
+           if ((stream & reply_stream) != 0) {
+             if (!ids_.in_use(stream & ~reply_stream)) protocol_error("data for no get");
+             return true;
+           }
+           if (Arrival* const message = inbox_.find(stream)) return inbox_.on_bulk(*message, size);
+           responder_.on_bulk(stream, size);
+           return true;
+         });
+}
+
+// ---- Output
+
+Scheduler::Task::Turn Session::pump() {
+  std::size_t work = 1;
+  failing_the_peer([&] {
+    work = take_turn();
+    return true;
+  });
+  return {work, paths_.is_open() && (work != 0 || paths_.blocked())};
+}
+
+std::size_t Session::take_turn() {
+  const bool was_blocked = paths_.take_blocked();
+  HookList<Outbox>& waiting = outbox_.waiting();
+  std::size_t work = outbox_.drain_backlog();
+  for (Hook<Outbox>& each : waiting) work += submitter_.issue_queued(static_cast<Conversation&>(each));
+  work += completer_.pump_streams();
+  // Room has come, so the peer is reading, though its answer to a ping may be far behind on a slow path.
+  if (was_blocked && work != 0) keepalive_.heard();
+  if (!ids_.has_free() && !std::exchange(warned_of_ids_, true)) {
+    resources_.log.warn("{} has left {} messages unmatched; sending to it waits until it receives some", profile_.name,
+                        max_ids);
+  }
+
+  // A conversation that ends leaves whichever list it is in.
+  HookList<Outbox> turn;
+  turn.swap(waiting);
+  while (!turn.empty()) {
+    auto& conversation = static_cast<Conversation&>(turn.front());
+    turn.pop_front();
+    waiting.push_back(conversation);
+    work += submitter_.finish_waiting(conversation);
+    if (conversation.error() != no_error) work += closer_.advance(conversation);
+    if (!conversation.has_work()) conversation.Hook<Outbox>::unlink();
+  }
+  // The first in the list has had the pick of the room, so another comes first next time.
+  if (paths_.blocked() && work != 0) waiting.shift_backwards();
+  if (paths_.is_open()) paths_.flush();
+  return work;
+}
+
+}  // namespace weft

@@ -1,0 +1,186 @@
+// Implements Submitter.
+#include "protocol/session/submitter.hpp"
+
+namespace weft {
+
+// Fails the operation if its conversation takes no more, or else with `error` if that is one.
+bool Submitter::refused(Conversation& conversation, Operation& operation, Errc error) {
+  if (conversation.error() != no_error) error = conversation.error();
+  if (error != no_error) operations_.finish(operation, error);
+  return error != no_error;
+}
+
+void Submitter::send(Conversation& conversation, Operation& operation, const Envelope& envelope, Pieces payload) {
+  const SendOptions& options = envelope.options;
+  Sender::prepare(operation, envelope, payload);
+  Errc error = no_error;
+  if (options.copy && !operations_.may_copy(operation.size)) error = Errc::out_of_resources;
+  if (envelope.header.size() > max_inline || operation.size > max_message) error = Errc::too_large;
+  // Room comes whatever the peer's program does. Credit may not, so the lack of that means a copy and no refusal.
+  if (envelope.inject && outbox_.paths().blocked()) error = Errc::would_block;
+  if (refused(conversation, operation, error)) return;
+  operation.reported = options.copy && options.until == Until::buffer_free;
+  if (envelope.inject && conversation.state() != Conversation::State::open) {
+    operation.flags |= message_flag::ack_delivered;
+  }
+  submit(conversation, operation);
+  if (operation.stage == Operation::Stage::queued && !envelope.header.empty()) {
+    operation.more().header.assign(envelope.header.begin(), envelope.header.end());
+    operation.message.header = operation.extras->header.data();
+  }
+  if (options.copy) free_buffers(operation);
+}
+
+void Submitter::try_send(Conversation& conversation, Operation& operation, const Envelope& envelope,
+                         ConstSpan payload) {
+  const bool too_large = payload.size() > max_active_payload || envelope.header.size() > max_inline;
+  if (refused(conversation, operation, too_large ? Errc::too_large : no_error)) return;
+  const iovec piece{const_cast<std::byte*>(payload.data()), payload.size()};
+  Sender::prepare(operation, envelope, {&piece, 1});
+  operation.reported = true;
+  const std::uint64_t cost = message_overhead + envelope.header.size() + payload.size();
+  if (!may_start(conversation) || cost > conversation.credit(envelope.space) || !issue_now(conversation, operation)) {
+    return operations_.finish(operation, would_block(conversation, envelope.space, cost));
+  }
+  conversation.note_refusal(envelope.space, 0);
+  free_buffers(operation);  // a message of several frames may only have been started
+}
+
+Errc Submitter::try_pack(Conversation& conversation, std::uint16_t handler, Packer pack, void* context) {
+  if (conversation.error() != no_error) return conversation.error();
+  constexpr std::uint64_t most = message_overhead + max_inline;
+  const bool may = may_start(conversation) && most <= conversation.credit(Space::active);
+  const Errc error = may ? sender_.send_packed(conversation, handler, pack, context) : Errc::would_block;
+  if (error == Errc::would_block) return would_block(conversation, Space::active, most);
+  if (error == no_error) conversation.note_refusal(Space::active, 0);
+  return error;
+}
+
+Errc Submitter::would_block(Conversation& conversation, Space space, std::uint64_t cost) {
+  conversation.note_refusal(space, cost);
+  ++counters_.stalls;
+  outbox_.paths().connect();
+  return Errc::would_block;
+}
+
+// Whether the try_ call that was last refused would now succeed.
+bool Submitter::is_writable(Conversation& conversation) {
+  return may_start(conversation) && conversation.has_refused_credit() && ids_.has_free() &&
+         outbox_.paths().reserve(max_frame) != nullptr;
+}
+
+void Submitter::writable(Conversation& conversation, Operation& operation) {
+  if (refused(conversation, operation, no_error)) return;
+  if (conversation.first_writer() == nullptr && is_writable(conversation)) {
+    return operations_.finish(operation, no_error);
+  }
+  conversation.add_writer(operation);
+}
+
+void Submitter::put(Conversation& conversation, Operation& operation, const Target& target, Pieces source,
+                    PutMode mode) {
+  const bool copy = mode == PutMode::copy || mode == PutMode::copy_delivered;
+  const bool early = mode == PutMode::copy || mode == PutMode::buffer_free;
+  Errc error = Initiator::prepare_transfer(operation, target, source);
+  if (error == no_error && copy && !operations_.may_copy(operation.size)) error = Errc::out_of_resources;
+  if (refused(conversation, operation, error)) return;
+  if (early && target.notice == nullptr) operation.flags = access_flag::no_hurry;
+  ++counters_.puts;
+  counters_.bytes_put += operation.size;
+  submit(conversation, operation);
+  operation.reported = early && (copy || operation.stage == Operation::Stage::awaiting);
+  if (copy) free_buffers(operation);
+}
+
+void Submitter::get(Conversation& conversation, Operation& operation, const Target& target, Pieces destination) {
+  if (refused(conversation, operation, Initiator::prepare_transfer(operation, target, destination))) return;
+  ++counters_.gets;
+  counters_.bytes_got += operation.size;
+  submit(conversation, operation);
+}
+
+void Submitter::atomic(Conversation& conversation, Operation& operation, const Target& target, const AtomicCall& call) {
+  if (refused(conversation, operation, Initiator::prepare_atomic(operation, target, call))) return;
+  ++counters_.atomics;
+  submit(conversation, operation);
+}
+
+void Submitter::flush(Conversation& conversation, Operation& operation) {
+  initiator_.order_mapped_accesses();
+  if (refused(conversation, operation, no_error)) return;
+  if (may_start(conversation) && quiet(conversation) && conversation.unobserved() == no_error) {
+    return operations_.finish(operation, no_error);
+  }
+  conversation.add_barrier(operation);
+}
+
+void Submitter::fence(Conversation& conversation) {
+  initiator_.order_mapped_accesses();
+  if (conversation.error() != no_error || quiet(conversation)) return;
+  Operation& operation = conversation.make(Operation::Kind::fence);
+  operation.held = false;
+  conversation.add_barrier(operation);
+}
+
+void Submitter::submit(Conversation& conversation, Operation& operation) {
+  if (may_start(conversation) && issue_now(conversation, operation)) return;
+  if (outbox_.paths().is_open()) ++counters_.stalls;
+  conversation.enqueue(operation);
+}
+
+// Starts an operation, or returns false if it must wait. Whatever it waits for gives the session a turn.
+bool Submitter::issue(Conversation& conversation, Operation& operation) {
+  if (operation.is_message()) return sender_.issue(conversation, operation);
+  if (operation.kind == Operation::Kind::fence) return false;  // it leaves the queue when its barrier passes
+  const Initiator::Issued issued = initiator_.issue(conversation, operation);
+  if (issued.outcome) completer_.end_access(conversation, operation, *issued.outcome);
+  return issued.started;
+}
+
+// The same inside a posting call, where no turn follows to send the stream.
+bool Submitter::issue_now(Conversation& conversation, Operation& operation) {
+  if (!issue(conversation, operation)) return false;
+  if (operation.stage == Operation::Stage::streaming) {
+    const bool merges = Outbox::is_short(operation) && &operation == &outbox_.streams().front();
+    completer_.pump_streams();
+    if (!merges || !outbox_.streams().empty()) outbox_.paths().flush();
+    if (!outbox_.streams().empty()) outbox_.paths().schedule();
+  }
+  return true;
+}
+
+// Copies whatever has not left yet.
+void Submitter::free_buffers(Operation& operation) {
+  if (operation.finished() || operation.stage == Operation::Stage::awaiting) return;
+  if (!operations_.copy_payload(operation)) completer_.cancel(operation, Errc::out_of_resources);
+}
+
+std::size_t Submitter::issue_queued(Conversation& conversation) {
+  std::size_t started = 0;
+  while (conversation.state() == Conversation::State::open && !outbox_.has_backlog()) {
+    Operation* const first = conversation.first_queued();
+    if (first == nullptr || !issue(conversation, *first)) break;
+    ++started;
+  }
+  return started;
+}
+
+std::size_t Submitter::finish_waiting(Conversation& conversation) {
+  if (conversation.state() != Conversation::State::open) return 0;
+  std::size_t finished = 0;
+  for (; const std::optional<Operation*> passed = conversation.barriers().pass(keepalive_); ++finished) {
+    if (Operation* const barrier = *passed) {
+      conversation.conclude(*barrier,
+                            barrier->kind == Operation::Kind::flush ? conversation.take_unobserved() : no_error);
+    }
+  }
+  conversation.refresh_direct();
+  // One a turn, so that the writers of different peers alternate.
+  if (Operation* const writer = conversation.first_writer(); writer != nullptr && is_writable(conversation)) {
+    conversation.conclude(*writer, no_error);
+    ++finished;
+  }
+  return finished;
+}
+
+}  // namespace weft
