@@ -30,9 +30,11 @@ endfunction()
 weft_add_test(conformance_test LABEL conformance SOURCES
   conformance/active.cpp conformance/atomics.cpp conformance/cancel.cpp conformance/matching.cpp
   conformance/memory.cpp conformance/parting.cpp conformance/tagged.cpp)
-weft_add_test(api_test LABEL api SOURCES api/connecting.cpp api/cost.cpp api/user_code.cpp api/values.cpp)
+weft_add_test(api_test LABEL api SOURCES
+  api/aliases.cpp api/captures.cpp api/connecting.cpp api/context.cpp api/cost.cpp api/user_code.cpp api/values.cpp)
 weft_add_test(faults_test LABEL faults SOURCES
-  faults/death.cpp faults/input.cpp faults/limits.cpp faults/load.cpp faults/paths.cpp)
+  faults/death.cpp faults/departures.cpp faults/input.cpp faults/limits.cpp faults/load.cpp faults/paths.cpp
+  faults/polling.cpp faults/sleepers.cpp)
 weft_add_test(wire_test LABEL faults INTERNAL SOURCES faults/formats.cpp faults/wire.cpp)
 # Sanitizer runs leave this label out.
 weft_add_test(huge_test LABEL huge SOURCES faults/huge.cpp)
