@@ -275,6 +275,11 @@ std::size_t Worker::progress() {
 }
 
 [[gnu::noinline]] std::size_t Worker::after_many_empty_polls() {
+  // The keeper is on duty only while calls are rare, and each of them then makes a system call, which hides its time.
+  if (sleep().on_duty()) {
+    backoff_.reset();
+    return 0;
+  }
   std::size_t events = 0;
   backoff_.consider_yielding([&]() __attribute__((noinline)) {
     const Turn result = turn(false);
