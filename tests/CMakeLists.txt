@@ -42,6 +42,7 @@ weft_add_test(soak_test LABEL soak SOURCES soak/member.cpp soak/soak.cpp)
 
 add_subdirectory(datagram)
 add_subdirectory(models)
+add_subdirectory(parts)
 if(NOT WEFT_SANITIZE STREQUAL thread)  # these have one thread
   add_subdirectory(fuzz)
   if(WEFT_HAVE_VERBS)

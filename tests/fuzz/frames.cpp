@@ -183,7 +183,7 @@ class LoneSession final : public PeerTable::Connector {
     auto& self = *static_cast<LoneSession*>(context);
     Conversation& offered = self.peers_.resolve(event.peer);
     if (offered.ended()) return;
-    if (offered.private_data().size() == 1) return self.session_.reject(offered, {});
+    if (self.session_.numbered().private_data(offered).size() == 1) return self.session_.reject(offered, {});
     self.session_.numbered().accept(offered, self.endpoint_.shared_mailbox(), {});
     self.latest_ = event.peer;
   }
