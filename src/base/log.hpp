@@ -1,4 +1,4 @@
-// Lines on standard error. At the default level Weft is silent unless something is wrong.
+// Lines on standard error. At the default level Weft is silent unless something is wrong. Any thread may write one.
 #pragma once
 
 #include <fmt/core.h>

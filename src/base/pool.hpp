@@ -1,4 +1,4 @@
-// Storage for objects of one type that come and go at message rate.
+// Storage for objects of one type that come and go at message rate. It has no lock.
 #pragma once
 
 #ifdef WEFT_SANITIZED

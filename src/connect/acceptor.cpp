@@ -51,7 +51,7 @@ void Acceptor::consider(Handshake::Message proposal) {
   drop_channel();
   const std::uint64_t worker = handshake_->theirs()->worker;
   if (!connector_.may_answer(worker)) {
-    connector_.doubt_connection(worker);
+    connector_.ping_if_connected(worker);
     return handshake_->send(Handshake::Type::busy);
   }
   Reader reader(proposal.body);

@@ -1,5 +1,6 @@
 // The listening side of one connection, once its dialler has proved itself: it answers proposals until one link is
-// confirmed. It owns that handshake and the channel that it has offered; the connector opens the session.
+// confirmed. It owns that handshake and the channel that it has offered; the connector opens the session. It runs in
+// its worker's progress, under that worker's guard.
 #pragma once
 
 #include <memory>

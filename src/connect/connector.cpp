@@ -171,7 +171,7 @@ void Connector::check_budget(const LinkType& link, const Hello& theirs) const {
 }
 
 // On a datagram link, the ping draws a reset or times out, and either clears the way.
-void Connector::doubt_connection(std::uint64_t worker) {
+void Connector::ping_if_connected(std::uint64_t worker) {
   Session* const session = open_.contains(worker) ? live(by_worker_, worker) : nullptr;
   if (session != nullptr && !entries_.at(session).holds_descriptor) session->keepalive().ping();
 }

@@ -53,7 +53,7 @@ class Connector final : public PeerTable::Connector {
   void dial(Session& session) override;
   void forget(Session& session) override;
 
-  // ---- For diallers and acceptors. A call that may end one must be its last use of its own members.
+  // ---- For diallers and acceptors. Some of these destroy the caller, which must not use its members afterwards.
 
   const Settings& settings() const { return settings_; }
   Reactor& reactor() const { return resources_.reactor; }
@@ -67,8 +67,8 @@ class Connector final : public PeerTable::Connector {
   bool may_answer(std::uint64_t worker) const;
   // Throws Error if this worker can afford no more peers on such a link, and both ends allow a datagram link.
   void check_budget(const LinkType& link, const Hello& theirs) const;
-  // A worker that dials again may have ended its connection without this end hearing of it.
-  void doubt_connection(std::uint64_t worker);
+  // A worker that dials again may have dropped its connection without this end hearing of it.
+  void ping_if_connected(std::uint64_t worker);
   void set_answered(std::uint64_t worker, bool answered);
   // These end a handshake: with a channel, for a session or for whichever belongs to the dialler, or without one.
   void open(Session& session, Handshake& handshake, const LinkType& link, std::unique_ptr<Channel> channel,

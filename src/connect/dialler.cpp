@@ -97,7 +97,7 @@ void Dialler::poll_attempts() {
       const std::optional<Hello>& hello = attempt->handshake->theirs();
       const std::uint64_t wanted = theirs_ ? theirs_->worker : contact_.worker;
       if (hello && wanted != 0 && hello->worker != wanted) fail(Errc::unreachable, "another worker listens there");
-      if (attempt->message && (&*attempt != proposed_on_ || probe_until_ != never)) {
+      if (attempt->message && (&*attempt != proposed_on_ || probe_until_)) {
         fail(Errc::peer_failed, "it spoke out of turn");
       }
       ++attempt;
@@ -166,8 +166,8 @@ void Dialler::attempt(std::string where, Path path, const std::function<Fd()>& c
 // Goes through this end's links in order of preference, until one is proposed or has to be waited for.
 void Dialler::choose() {
   const auto& links = connector_.allowed_links();
-  while (verdicts_.size() < links.size()) {
-    const LinkType& link = *links[verdicts_.size()];
+  while (link_ < links.size()) {
+    const LinkType& link = *links[link_];
     if (channel_) {
       if (negotiate()) return;
     } else if (std::ranges::find(theirs_->links, link.name) == theirs_->links.end()) {
@@ -217,10 +217,10 @@ bool Dialler::negotiate() {
       probe_until_ = after(probe_time);
       channel_->accept({{offered.begin(), offered.end()}, std::move(message->fds)});
     }
-    if (probe_until_ == never) return true;
+    if (!probe_until_) return true;
     if (channel_->probe()) {
       confirm();
-    } else if (Clock::now() < probe_until_) {
+    } else if (Clock::now() < *probe_until_) {
       wake_at(after(poll_interval));
     } else {
       fail(Errc::unreachable, "nothing came back over it within {}", duration_text(probe_time));
@@ -238,19 +238,19 @@ bool Dialler::negotiate() {
 }
 
 void Dialler::reject(std::string_view why) {
-  verdicts_.push_back(fmt::format("{}: not taken: {}", connector_.allowed_links()[verdicts_.size()]->name, why));
+  verdicts_.push_back(fmt::format("{}: not taken: {}", connector_.allowed_links()[link_++]->name, why));
   channel_.reset();
   proposed_on_ = nullptr;
-  probe_until_ = never;
+  probe_until_.reset();
 }
 
 void Dialler::confirm() {
   const auto& links = connector_.allowed_links();
-  const LinkType& taken = *links[verdicts_.size()];
+  const LinkType& taken = *links[link_];
   connector_.check_budget(taken, *theirs_);  // other dials may have ended since the proposal
   std::vector<std::string> lines = verdicts_;
   lines.push_back(fmt::format("{}: taken, after a handshake over {}", taken.name, proposed_on_->where));
-  for (std::size_t later = lines.size(); later < links.size(); ++later) {
+  for (std::size_t later = link_ + 1; later < links.size(); ++later) {
     lines.push_back(fmt::format("{}: not tried, since {} comes first", links[later]->name, taken.name));
   }
   for (const LinkType& link : link_table()) {

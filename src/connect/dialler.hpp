@@ -1,5 +1,6 @@
 // The dialling side of a connection: it finds a path to the worker, and then the best link that works. It owns the
-// handshakes that it tries, and touches its session only to end it; the connector opens or merges that.
+// handshakes that it tries, and touches its session only to end it; the connector opens or merges that. It runs in its
+// worker's progress, under that worker's guard.
 #pragma once
 
 #include <deque>
@@ -52,7 +53,8 @@ class Dialler : public std::enable_shared_from_this<Dialler> {
   Contact contact_;
   Errc error_ = Errc::unreachable;
   std::vector<std::string> paths_;     // each one tried, and how it went
-  std::vector<std::string> verdicts_;  // one for each link that has been ruled out, in this end's order
+  std::vector<std::string> verdicts_;  // why each link was ruled out
+  std::size_t link_ = 0;               // the one to try, as an index of the allowed links
 
   std::future<std::vector<SocketAddress>> lookup_;
   bool started_ = false;
@@ -64,7 +66,7 @@ class Dialler : public std::enable_shared_from_this<Dialler> {
 
   Attempt* proposed_on_ = nullptr;
   std::unique_ptr<Channel> channel_;
-  Time probe_until_ = never;  // `never` until the listener has answered
+  std::optional<Time> probe_until_;  // set when the listener answers
   Time retry_at_{};
 
   Time next_wake_ = never;

@@ -1,5 +1,6 @@
 // Owns one handshake socket, and speaks TLS with the pre-shared key and then a few messages over it. What they mean is
-// for Dialler and Acceptor. docs/wire.md describes them.
+// for Dialler and Acceptor. docs/wire.md describes them. A dialler's is under its worker's guard. An accepted one
+// starts on the keeper's thread, and moves to a worker once the dialler has proved itself.
 #pragma once
 
 #include <functional>

@@ -1,5 +1,5 @@
 // Owns a context's listening sockets: one TCP port, and a Unix socket for each worker, named after it. It accepts
-// connections and hands them on unread.
+// connections and hands them on unread. It runs on the keeper's thread, and every call needs the keeper's lock.
 #pragma once
 
 #include <atomic>

@@ -44,8 +44,7 @@ class Backoff {
   bool yield();
 
   std::atomic<unsigned> empty_polls_ = 0;
-  // Half the empty polls after which the core is offered to others: few while there are takers, many while there are
-  // none.
+  // Half the number of empty polls before a yield. It shrinks when a yield has run another thread, and else grows.
   std::atomic<unsigned> half_patience_ = 128;
   std::atomic<Time> timed_since_{};          // the middle of the present run of empty polls
   std::atomic<unsigned> crowded_waits_ = 0;  // the next so many waits do not yield, and sleep sooner

@@ -25,7 +25,7 @@ class Dispatcher {
     const std::thread::id thread = thread_.load(std::memory_order_relaxed);
     return thread != std::thread::id() && thread == std::this_thread::get_id();
   }
-  // It is inside a callback, and so must not wait. It may wait while it drops one, and then dispatches again.
+  // True inside a callback, where waiting is forbidden. A callback's `drop` may wait, and so run further callbacks.
   bool in_callback() const { return is_this_thread() && in_callback_; }
   // Runs the callback, and drops it unless it is a handler.
   void run(const Call& call);

@@ -12,7 +12,7 @@ class Worker;
 
 class Endpoint {
  public:
-  // `worker` is only handed on. With no `matcher` it makes its own.
+  // It keeps `worker` for its users, and never calls it. With no `matcher` it makes its own.
   Endpoint(Worker* worker, Operations& operations, std::shared_ptr<Registry> registry,
            std::shared_ptr<Matcher> matcher);
 
@@ -34,7 +34,7 @@ class Endpoint {
     if (!matcher.unexpected(space).empty()) return nullptr;
     Operation* const receive = operations.make_quickly(worker, Operation::Kind::receive);
     if (receive == nullptr) return nullptr;
-    // Only stores until the list's, so that the compiler can drop those of the constructor's that they replace.
+    // Plain stores come before the insertion, so that the compiler can drop the constructor's stores that they replace.
     receive->stage = Operation::Stage::posted;
     receive->space = space;
     receive->tag = tag;

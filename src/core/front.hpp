@@ -1,6 +1,6 @@
 // The one way into Weft for a front end. Its classes are handles: cheap to copy, owning nothing, and opaque.
 //
-// Every call takes the worker's guard by itself, so a front end has none. One thread at a time uses a worker with its
+// Each call takes the worker's guard itself, and a front end never does. One thread at a time uses a worker with its
 // endpoints, peers, requests and messages, unless the worker is thread_safe. A post does not throw; other calls throw
 // Error, or std::bad_alloc, unless they are noexcept. In a forked child those that close or let go do nothing, and the
 // others fail as `unsupported`. docs/architecture.md says how to add a front end.
@@ -92,10 +92,10 @@ class Request : public Handle {
   void cancel_after(Duration limit) const;
   // Drives the worker until it is done.
   void wait() const;
-  // For one that has failed: the call, the peer and the cause.
+  // Describes a failed request: the call, the peer and the cause.
   std::string explain() const;
 
-  // It replaces, and drops, an earlier one that has not run. It is still held, and can be cancelled.
+  // Sets the callback, and drops an earlier one that has not run. The caller still holds the request.
   void on_done(CompletionCallback callback) const;
   // Cancels it, and drops its callback uncalled.
   void release() const noexcept;
@@ -167,7 +167,7 @@ struct PeerStatus {
   std::uint64_t id;       // never used twice in a worker; handles that lead to one peer have the same
   std::uint64_t worker;   // the public id of the other end, or 0 while that is unknown
   Errc error;             // what new operations end with
-  bool ended;             // with an error and before this, it is closing
+  bool ended;             // if `error` is set and this is not, the peer is still closing
   std::string_view link;  // empty until known
 };
 
@@ -219,7 +219,7 @@ class Peer {
   enum class Access : std::uint8_t { put, get, atomic };
   Request refused(Access access, Errc error) const;
 
-  // ---- For one that was given to a request handler. `data` holds at most max_private_data bytes.
+  // ---- For a peer that was given to a request handler. `data` holds at most max_private_data bytes.
 
   // It delivers to `endpoint`, whose peer handler hears when it opens or fails. False if it has ended already.
   bool accept(Endpoint endpoint, ConstSpan data) const;
@@ -248,7 +248,8 @@ class Region : public Handle {
   std::uint64_t key() const noexcept;
   bool mappable() const noexcept;  // by peers on this host
   bool constant() const noexcept;
-  // The accesses by frames that have changed it since the first call. The caller may then read their bytes.
+  // Counts the puts and atomics, other than by a mapping or an adapter, that have changed it since the first call.
+  // The caller may then read their bytes.
   std::uint64_t changes() const noexcept;
   // On return nothing more lands in it. It may outlive the workers that serve it, and its registry's handle.
   void close() const noexcept;
@@ -313,13 +314,14 @@ class Endpoint : public Handle {
   // Empty if there is none.
   Message claim(const Selector& selector) const;
 
-  // The accesses by frames that it has served. The caller may then read their bytes.
+  // Counts the accesses that it has served, other than by a mapping or an adapter. The caller may then read their
+  // bytes.
   struct Served {
     std::uint64_t reads, writes;
   };
   Served served() const noexcept;
 
-  // For any but a worker's first, and not from a callback. It cancels the receives and the requests that are held,
+  // Not for a worker's first endpoint, and not from a callback. It cancels the receives and the requests that are held,
   // closes the conversations in good order, and waits for that, running callbacks meanwhile.
   void close() const noexcept;
 };
@@ -343,7 +345,7 @@ class Worker : public Handle {
   // The peer that holds that worker's messages, though it may be closing or have left; or none.
   Peer find(std::uint64_t worker) const;
   void stop_listening() const;
-  // Every peer's.
+  // Flushes every peer.
   Posted flush(void* storage = nullptr) const noexcept;
   // A request that ends as timed_out after that long, unless it is cancelled.
   Request timer(Duration limit) const;

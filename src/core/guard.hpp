@@ -1,5 +1,6 @@
-// The lock on a worker's state. The worker's owner takes it without a locked instruction; any other thread (a taker,
-// such as the keeper) pays for both. It owns only its flags and its mutex, and knows nothing of what it protects.
+// A biased lock on a worker's state. The thread that drives the worker (its owner) enters with plain stores. Any other
+// thread (a taker, such as the keeper) needs the mutex and a membarrier. It owns only its flags and its mutex, and
+// knows nothing of what it protects.
 //
 // The owner stores `inside_` and then loads `mode_`. A taker stores `mode_`, has the kernel run a barrier on every
 // thread of the process (membarrier), and then loads `inside_`. So at least one of them sees the other. An owner
@@ -41,7 +42,7 @@ class Guard {
   bool try_take_over();
 
   // Whether a thread waits for the mutex in lock() or take_over(), so that its holder should leave soon.
-  bool owner_waits() const { return waiting_.load(std::memory_order_relaxed) != 0; }
+  bool has_waiters() const { return waiting_.load(std::memory_order_relaxed) != 0; }
   // Whether the owner has entered lightly and not left. Only a hint, since it can change at any moment.
   bool owner_inside() const { return inside_.load(std::memory_order_relaxed); }
 

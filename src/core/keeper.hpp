@@ -1,5 +1,5 @@
-// A context's one background thread. It owns a reactor, on which the context's listener runs, and a monitor for each
-// worker, which keeps that worker's promises while its owner computes. It never runs user code.
+// A context's asynchronous progress thread. It owns a reactor, on which the context's listener runs, and a Monitor for
+// each worker, which progresses that worker while the application does not. It never runs user code.
 //
 // Lock order: the keeper's lock comes before a worker's guard, for which the keeper never waits long.
 #pragma once
@@ -17,12 +17,12 @@ class Keeper {
  public:
   explicit Keeper(Duration peer_timeout);
 
-  // The first throws Error. Whoever has started it must stop it.
+  // start() throws Error. Whoever has started it must stop it.
   void start();
   void stop();
 
   KeeperAlarm& alarm() { return alarm_; }
-  // Holds the thread off. Between start() and stop(), the rest needs this.
+  // Takes the keeper's lock, which reactor(), add() and remove() need while the thread runs.
   std::unique_lock<std::mutex> lock();
   Reactor& reactor() { return reactor_; }
   void add(Worker& worker);  // throws Error

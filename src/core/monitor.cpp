@@ -69,7 +69,7 @@ void Monitor::stand_in() {
   sampled_at_ = now;
   unfinished_ = result != Worker::StandIn::idle;
   if (!unfinished_) return look_again(now);
-  const bool give_way = result == Worker::StandIn::owner_has_it || worker_.guard().owner_waits();
+  const bool give_way = result == Worker::StandIn::owner_has_it || worker_.guard().has_waiters();
   next_look_ = give_way ? now + away_time : now;
 }
 

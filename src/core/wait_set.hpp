@@ -22,7 +22,7 @@ class WaitSet {
   // Without a descriptor it never sleeps, but spins and yields. Throws Error.
   WaitSet(OptionalMutex& mutex, bool with_descriptor);
 
-  // A worker that was added several times stays until it has been removed as often. The first throws Error.
+  // A worker that was added several times stays until it has been removed as often. add() throws Error.
   void add(Worker& worker);
   void remove(Worker& worker);
 

@@ -11,7 +11,7 @@ namespace weft {
 
 using detail::WordType;
 
-// The values are part of the wire format. Each AtomicOp has the value of the opcode of the same name.
+// The values are part of the wire format.
 enum class Opcode : std::uint8_t {
   load = 0,
   add = 1,

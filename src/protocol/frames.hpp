@@ -39,7 +39,7 @@ enum class FrameType : std::uint8_t {
   end = 22,     // each end's last frame in a numbered conversation
 };
 
-// Starts every frame. What `flags`, `aux` and `value` hold depends on the type.
+// Starts every frame. docs/wire.md has a table of what `flags`, `aux` and `value` hold for each type.
 struct FrameHeader {
   FrameType type{};
   std::uint8_t flags = 0;
@@ -52,7 +52,7 @@ static_assert(sizeof(FrameHeader) == 16);
 // Tells a session's conversations apart. The default one has 0, and its frames have no prefix. The end that requests
 // another gives it an even number, and the other end knows it by the odd number after that.
 using ConversationNumber = std::uint32_t;
-constexpr ConversationNumber other_ends(ConversationNumber number) { return number ^ 1; }
+constexpr ConversationNumber number_at_peer(ConversationNumber number) { return number ^ 1; }
 
 struct NumberPrefix {
   std::uint32_t type = static_cast<std::uint32_t>(FrameType::numbered);
@@ -67,7 +67,7 @@ inline constexpr std::uint8_t has_data = 0x04;
 inline constexpr std::uint8_t ack_delivered = 0x08;
 inline constexpr std::uint8_t ack_matched = 0x10;
 inline constexpr std::uint8_t pushed = 0x20;  // the stream follows unasked, against credit
-inline constexpr std::uint8_t pull = 0x40;    // only credit was lacking: ask for it now, if there is room
+inline constexpr std::uint8_t pull = 0x40;    // announced only for lack of credit: send the CTS now, if there is room
 inline constexpr std::uint8_t ack = ack_delivered | ack_matched;
 }  // namespace message_flag
 

@@ -1,5 +1,5 @@
-// The record of an operation that was posted here. Operations owns it; the part that has it in a list works on it.
-// docs/architecture.md has the table of its stages.
+// The record of one posted operation. Operations owns its storage. Its stage says which list it is in, and only the
+// owner of that list changes it, under the worker's guard. docs/architecture.md has the table of stages.
 #pragma once
 
 #include <array>
@@ -55,7 +55,7 @@ struct Operation : detail::Result, Hook<> {
     close,
     writable,
     timer,
-    stand_in,  // takes the place of an operation that was done at once, so that it can have a callback
+    done_at_once,  // the record of an operation that needed none, made so that it can have a callback
     // Events, which carry news to an endpoint's handlers.
     active_message,
     peer_change,
@@ -73,7 +73,7 @@ struct Operation : detail::Result, Hook<> {
     offloaded,  // an adapter moves its bytes
     awaiting,   // sent; it waits for `done`
     waiting,    // for a barrier, for room, for the goodbye, or for its parts
-    // It has finished in the last three.
+    // In `due`, `calling` and `idle` it has finished.
     due,      // in the list of those whose callback is to run
     calling,  // its callback runs
     idle,
@@ -97,7 +97,7 @@ struct Operation : detail::Result, Hook<> {
     std::uint64_t key;
     Extent extent;  // unless there are several
     bool mappable;
-    bool unordered;
+    bool may_offload;
     Opcode opcode;
     WordType type;
     std::array<std::byte, 16> operands;  // of an atomic, if they fit
@@ -144,12 +144,12 @@ struct Operation : detail::Result, Hook<> {
   Kind kind;
   Stage stage = Stage::fresh;
   Space space = Space::tagged;
-  bool held = true;        // a front end has it, and will release or detach it
-  bool supplied = false;   // its storage is the caller's, not the pool's
-  bool indexed = false;    // a posted receive: it is in its queue's index of keys
-  bool filed = false;      // a posted receive: its queue has looked at its source
-  bool running = false;    // its callback has been entered and has not returned
-  std::uint8_t flags = 0;  // for its frame
+  bool held = true;             // a front end has it, and will release or detach it
+  bool supplied = false;        // its storage is the caller's, not the pool's
+  bool indexed = false;         // a posted receive: it is in its queue's index of keys
+  bool source_indexed = false;  // a posted receive: it is in its queue's index of sources, or names none
+  bool running = false;         // its callback has been entered and has not returned
+  std::uint8_t flags = 0;       // for its frame
   bool reported = false;   // its caller takes it for sent, so it cannot be cancelled and must go out even at shutdown
   bool unsettled = false;  // a barrier after it must wait for it
   bool repeated = false;   // an access that an adapter has lost, and that goes by frames
@@ -159,15 +159,15 @@ struct Operation : detail::Result, Hook<> {
   std::unique_ptr<Extras> extras;
 
   // The rest is not initialised, since receives are made at message rate. Whoever needs a field sets it.
-  void* context;  // the callback's
-  union {         // by kind
-    Receiving match;
-    Sending message;
-    Accessing access;
-    Replying reply;
-    Event event;
+  void* context;       // the callback's
+  union {              // by kind
+    Receiving match;   // is_receive()
+    Sending message;   // is_message()
+    Accessing access;  // is_access()
+    Replying reply;    // Kind::reply
+    Event event;       // is_event()
   };
-  std::uint64_t barrier;  // outbound: the number of the first barrier that was posted after it, or its own
+  std::uint64_t barrier;  // outbound: how many flushes and fences its conversation had been given before it
   Operation* whole;       // what a portion, or a flush, is part of; null for a flush that stands alone
   std::size_t parts;      // receive_many, flush_all: those that have not finished
 };

@@ -13,7 +13,7 @@
 namespace weft {
 
 struct Resources {
-  // `worker` is only handed on, to peer slots and operations. `user_area` is the size of each operation's.
+  // Peer slots and operations keep `worker` for front ends, and never call it. Each operation gets `user_area` bytes.
   Resources(core::Worker* worker, const Settings& settings, Reactor& its_reactor, std::size_t user_area)
       : operations(worker, its_reactor.sleep(), user_area, settings.number("copy_limit")),
         scheduler(its_reactor.sleep()),

@@ -26,18 +26,18 @@ enum class Space : std::uint8_t { tagged = 0, untagged = 1, active = 2 };
 
 // Header and payload of a one-frame message; also the largest header.
 inline constexpr std::size_t max_inline = 8192;
-// A message, a put or a get. Sums of such sizes do not overflow.
+// The largest message, put or get. Sums of such sizes do not overflow.
 inline constexpr std::size_t max_message = std::size_t{1} << 62;
 // An active message's payload up to this size is handed to its handler whole.
 inline constexpr std::size_t max_active_payload = 64 * 1024;
-// In one put or get.
+// The most extents in one put or get.
 inline constexpr std::size_t max_extents = 1'000'000;
-// Each of an atomic's operand vectors.
+// The largest size of each of an atomic's operand vectors.
 inline constexpr std::size_t max_atomic_bytes = 4096;
-// What travels with the request, the acceptance or the rejection of a conversation.
+// The most data that travels with the request, the acceptance or the rejection of a conversation.
 inline constexpr std::size_t max_private_data = 512;
 
-// All of a message but its payload. For an active message, `tag` is the handler id.
+// All of a message but its payload. The tag selects who gets it: a receive, or in the active space a handler.
 struct Envelope {
   Space space = Space::tagged;
   std::uint64_t tag = 0;
@@ -69,7 +69,7 @@ struct Target {
   std::span<const Extent> extents{};
   bool mappable = false;  // the region may be one that the peer allocated
   const Notice* notice = nullptr;
-  bool unordered = false;  // it may overtake other accesses, and the target need not see it: an adapter may do it
+  bool may_offload = false;  // an adapter may do it, so it may overtake other accesses and go uncounted by the target
 };
 
 // When a put may be reported as done. An unobserved failure shows in the next flush.

@@ -1,4 +1,4 @@
-// Implements front::Context.
+// Implements front::Context of core/front.hpp, on core::Context. It takes no worker's guard.
 #include "core/context.hpp"
 
 #include "core/front.hpp"

@@ -1,4 +1,5 @@
-// Implements front::Endpoint, apart from its fast path.
+// Implements front::Endpoint of core/front.hpp, on core::Endpoint and its mailbox, under the worker's guard. Its fast
+// path is in fast_paths.hpp.
 #include "core/front.hpp"
 
 namespace weft::front {

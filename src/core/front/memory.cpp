@@ -1,4 +1,4 @@
-// Implements front::Registry and front::Region.
+// Implements front::Registry and front::Region of core/front.hpp, on memory/registry.hpp, which has its own lock.
 #include "core/front.hpp"
 
 namespace weft::front {

@@ -1,4 +1,5 @@
-// The way from each handle of front.hpp to the object behind it, and the frame of every post. Only core/ may use it.
+// Converts each handle of front.hpp to the object behind it, and wraps every post so that it takes the guard and throws
+// nothing. Only core/ may use it.
 #pragma once
 
 #include "core/front.hpp"

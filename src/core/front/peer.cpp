@@ -1,4 +1,5 @@
-// Implements front::Peer, apart from its fast paths.
+// Implements front::Peer of core/front.hpp, on a Conversation and the parts of its session, under the worker's guard.
+// Its fast paths are in fast_paths.hpp.
 #include "core/front.hpp"
 
 namespace weft::front {
@@ -141,7 +142,7 @@ void Peer::abort() const noexcept {
 
 Request Peer::done(std::size_t size, std::uint64_t tag) const {
   const PeerScope peer(ref_);
-  Operation& operation = peer->make(Operation::Kind::stand_in);
+  Operation& operation = peer->make(Operation::Kind::done_at_once);
   operation.size = size;
   operation.tag = tag;
   operation.worker->operations().finish(operation, no_error);
@@ -174,7 +175,11 @@ void Peer::reject(ConstSpan data) const noexcept {
   peer.session().reject(*peer, data.first(std::min(data.size(), max_private_data)));
 }
 
-Buffer Peer::private_data() const { return PeerScope(ref_)->private_data(); }
+Buffer Peer::private_data() const {
+  const PeerScope peer(ref_);
+  const ConstSpan data = peer.session().numbered().private_data(*peer);
+  return {data.begin(), data.end()};
+}
 
 PeerStatus Peer::status() const {
   const PeerScope peer(ref_);

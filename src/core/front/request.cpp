@@ -1,4 +1,4 @@
-// Implements front::Request.
+// Implements front::Request of core/front.hpp, on an Operation, under the worker's guard.
 #include "core/front.hpp"
 
 namespace weft::front {

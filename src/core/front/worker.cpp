@@ -1,4 +1,4 @@
-// Implements front::Worker.
+// Implements front::Worker of core/front.hpp, on core::Worker. It takes that worker's guard where a call needs it.
 #include "core/context.hpp"
 #include "core/front.hpp"
 

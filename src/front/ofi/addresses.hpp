@@ -1,4 +1,5 @@
-// Endpoints' names, and the address vector that numbers them.
+// The formats of endpoints' names, and the address vector, which owns a table of names by fi_addr_t. An address vector
+// needs its domain's mutex.
 #pragma once
 
 #include <rdma/fi_domain.h>

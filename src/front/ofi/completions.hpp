@@ -1,4 +1,5 @@
-// Completion queues and counters. Each owns its entries or its values, which reporters write, and drives workers.
+// Completion queues and counters. Each owns its entries or its values, which reporters write, and drives workers. Every
+// call needs the domain's mutex.
 #pragma once
 
 #include <deque>

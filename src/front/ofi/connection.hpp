@@ -1,5 +1,5 @@
 // One end of an FI_EP_MSG connection: it requests or accepts it, and writes its events. It owns the state of that
-// exchange, and tells its endpoint's PeerMap of the one peer.
+// exchange, and tells its endpoint's PeerMap of the one peer. Every call needs the fabric's mutex.
 //
 // A connection is a conversation. An acceptor is on its passive endpoint's worker, and a fabric's clients share one, so
 // a connection costs no thread, port or descriptor. Only a peer without conversations costs a worker of its own.

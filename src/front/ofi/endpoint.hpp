@@ -1,5 +1,5 @@
 // An active endpoint: its life, its bindings and its options. It owns an endpoint of the core's, and the parts that
-// messages.cpp and access.cpp use to translate its transfers.
+// messages.cpp and access.cpp use to translate its transfers. Every call needs the domain's mutex.
 //
 // An RDM or datagram endpoint has a worker to itself. Connected ones share theirs: see connection.hpp.
 #pragma once

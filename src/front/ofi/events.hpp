@@ -1,4 +1,5 @@
-// Event queues. Each owns the events that connections and passive endpoints write, and drives their workers.
+// Event queues. Each owns the events that connections and passive endpoints write, and drives their workers. Every call
+// needs the fabric's mutex.
 #pragma once
 
 #include <deque>

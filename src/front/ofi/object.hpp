@@ -1,4 +1,5 @@
-// What the provider's objects share: the border between libfabric's C tables and C++, locks, and counts of use.
+// The base of the provider's objects. It adapts C++ methods to libfabric's tables of C functions, taking the object's
+// mutex and turning exceptions into error codes, and counts an object's users so that fi_close can refuse.
 #pragma once
 
 #include <rdma/fabric.h>

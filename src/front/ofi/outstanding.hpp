@@ -1,5 +1,5 @@
-// The transfers of one endpoint that have not been reported yet, so that fi_cancel can find them by their context.
-// It owns only their links; each record lies in the user area of its request.
+// The transfers of one endpoint that have not been reported yet, so that fi_cancel can find them by their context. It
+// owns only their links; each record lies in the user area of its request. Every call needs the domain's mutex.
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>
@@ -26,7 +26,7 @@ struct Posting : Hook<> {
   static Posting& of(front::Request request) { return *static_cast<Posting*>(request.user_area()); }
 
   void* context;
-  std::uint64_t flags;   // of its entry, and FI_COMPLETION if a success has one
+  std::uint64_t flags;   // libfabric's, for this transfer: its kind, and FI_COMPLETION if a success is to be reported
   std::size_t capacity;  // of a receive
   std::unique_ptr<Scatter> scatter;
   Chain<Posting> same_context{};  // empty unless it is in the index

@@ -1,5 +1,5 @@
-// A passive endpoint: a worker with a listening port, and the connection requests that wait at it for an answer.
-// The endpoints that accept them go on using that worker, also after this has closed.
+// A passive endpoint: a worker with a listening port, and the connection requests that wait at it for an answer. The
+// endpoints that accept them go on using that worker, also after this has closed. Every call needs the fabric's mutex.
 #pragma once
 
 #include <list>

@@ -1,4 +1,5 @@
 // Translates between an endpoint's fi_addr_t numbers and the core's peers. It reads the endpoint's address vector.
+// Every call needs the domain's mutex.
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>

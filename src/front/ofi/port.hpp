@@ -1,4 +1,5 @@
-// What active and passive endpoints have in common: a name, and the worker that answers to it.
+// What active and passive endpoints have in common: the address to listen at, the secret, and a share in the worker
+// that listens there. It needs its endpoint's mutex.
 #pragma once
 
 #include <memory>

@@ -1,4 +1,5 @@
-// A memory region. It owns its entry in its domain's registry, through which every endpoint there serves it.
+// A memory region. It owns its entry in its domain's registry, through which every endpoint there serves it. Every call
+// needs the domain's mutex.
 #pragma once
 
 #include "front/ofi/domain.hpp"

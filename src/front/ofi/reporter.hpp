@@ -1,5 +1,5 @@
-// Turns one endpoint's finished requests into entries of its completion queues, and counts on its counters.
-// It owns the endpoint's bindings to those, and the records of its transfers.
+// Turns one endpoint's finished requests into entries of its completion queues, and counts on its counters. It owns the
+// endpoint's bindings to those, and the records of its transfers. Every call needs the domain's mutex.
 #pragma once
 
 #include <array>

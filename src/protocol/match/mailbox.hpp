@@ -1,5 +1,6 @@
-// The side of an endpoint that sessions deliver to: its matcher, its handlers, and the regions that it serves.
-// It makes events due, but runs no handler. Conversations share its ownership, so it may outlive its endpoint, closed.
+// The side of an endpoint that sessions deliver to: its matcher, its handlers, and the regions that it serves. It
+// queues events for the handlers, but runs none. Conversations share its ownership, so after its endpoint has gone it
+// lives on and discards what arrives. Every call needs the worker's guard.
 #pragma once
 
 #include <atomic>

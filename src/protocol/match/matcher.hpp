@@ -1,5 +1,5 @@
-// Pairs receives with messages. It owns the queues of one endpoint, or of several that share it.
-// It finishes receives that never get a message, but moves no payload: that is the inbox's job.
+// Pairs receives with messages. It owns the queues of one endpoint, or of several that share it. It finishes receives
+// that never get a message, but moves no payload: that is the inbox's job. Every call needs the worker's guard.
 #pragma once
 
 #include <array>
@@ -16,7 +16,7 @@ class Matcher {
  public:
   explicit Matcher(Operations& operations) : operations_(operations) {}
 
-  // Counts the open endpoints that share it. The second returns whether that was the last.
+  // Counts the open endpoints that share it. remove_user() returns whether that was the last.
   void add_user() { ++users_; }
   bool remove_user() { return --users_ == 0; }
 
@@ -33,7 +33,7 @@ class Matcher {
   void unpost(Operation& receive) { queue_of(receive).remove(receive); }
   // Cuts the place for one message out of a receive_many, which leaves its queue once it runs low.
   Operation& carve(Operation& whole, std::size_t size);
-  // For one that is posted, or a receive_many that waits for its portions.
+  // Ends a posted receive. A receive_many finishes once its portions have.
   void cancel(Operation& receive, Errc reason);
   // These two cancel what is posted.
   void cancel_from(std::uint64_t source, Errc reason);

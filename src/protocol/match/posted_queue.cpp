@@ -84,18 +84,18 @@ Operation* PostedQueue::first_from(std::uint64_t source) {
 
 void PostedQueue::file_new(List<Operation>& list) {
   auto next = list.end();
-  while (next != list.begin() && !std::prev(next)->filed) --next;
+  while (next != list.begin() && !std::prev(next)->source_indexed) --next;
   for (; next != list.end(); ++next) {
     Operation& receive = *next;
     if (receive.peer.id != 0) {
       append_to_ring(*by_source_.try_emplace(receive.peer.id, &receive).first->second, receive, source_chain);
     }
-    receive.filed = true;
+    receive.source_indexed = true;
   }
 }
 
 void PostedQueue::unfile(Operation& receive) {
-  receive.filed = false;
+  receive.source_indexed = false;
   if (receive.peer.id == 0) return;
   const auto entry = by_source_.find(receive.peer.id);
   if (!remove_from_ring(entry->second, receive, source_chain)) by_source_.erase(entry);
@@ -109,7 +109,7 @@ std::vector<Operation*> PostedQueue::redirect(std::uint64_t source, PeerRef to) 
   index_.clear();
   shapes_.clear();
   by_source_.clear();
-  for (Operation& receive : unindexed_) receive.indexed = receive.filed = false;
+  for (Operation& receive : unindexed_) receive.indexed = receive.source_indexed = false;
   for (Operation& receive : unindexed_) {
     if (receive.peer.id != source) continue;
     receive.peer = to;

@@ -1,4 +1,5 @@
 // The receives that wait for a message, oldest first. It touches only their links, and their source when that changes.
+// Every call needs the worker's guard.
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>
@@ -23,7 +24,7 @@ class PostedQueue {
 
   // The oldest receive, or null; also null while there is an index to ask.
   Operation* oldest() { return shapes_.empty() && !unindexed_.empty() ? &unindexed_.front() : nullptr; }
-  // For one that is not `filed`.
+  // For one that is not `source_indexed`.
   void remove_oldest() { unindexed_.pop_front(); }
 
   // The oldest receive that accepts such a message, or null. It leaves the queue, unless it takes many.
@@ -37,7 +38,7 @@ class PostedQueue {
 
   // The oldest of all, or null.
   Operation* first();
-  // The oldest that names this source, or null. Receives are filed by source only when this is asked, and each one
+  // The oldest that names this source, or null. Receives are indexed by source only when this is asked, and each one
   // once, so posting pays nothing for it and the cost does not grow with the receives for other peers.
   Operation* first_from(std::uint64_t source);
   // Makes the receives for one source wait for another, in the places that they have. Returns them, oldest first.
@@ -50,7 +51,7 @@ class PostedQueue {
   };
 
   void unlink(Operation& receive) {
-    if (receive.filed) [[unlikely]] {
+    if (receive.source_indexed) [[unlikely]] {
       unfile(receive);
     }
     receive.unlink();
@@ -72,7 +73,7 @@ class PostedQueue {
   List<Operation> indexed_;
   Index<Operation> index_;
   std::uint64_t next_age_ = 0;
-  // The oldest receive for each source. Those that are not yet filed are younger than all that are.
+  // The oldest receive for each source. Those that are not yet indexed are younger than all that are.
   boost::unordered_flat_map<std::uint64_t, Operation*> by_source_;
 };
 

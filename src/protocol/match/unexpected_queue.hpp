@@ -1,4 +1,4 @@
-// The messages that wait for a receive, oldest first. It touches only their links.
+// The messages that wait for a receive, oldest first. It touches only their links. Every call needs the worker's guard.
 #pragma once
 
 #include <array>

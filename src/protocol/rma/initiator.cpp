@@ -59,7 +59,7 @@ Errc access_mapped(Operation& operation, const Window& window) {
 Errc Initiator::prepare_transfer(Operation& operation, const Target& target, Pieces local) {
   operation.set_buffers(local);
   operation.size = operation.cursor.left();
-  operation.access = {.key = target.key, .mappable = target.mappable, .unordered = target.unordered};
+  operation.access = {.key = target.key, .mappable = target.mappable, .may_offload = target.may_offload};
   if (target.extents.size() > max_extents || operation.size > max_message) return Errc::too_large;
   if (!adds_up(target.extents, operation.size)) return Errc::invalid_argument;
   if (target.extents.size() == 1) operation.access.extent = target.extents[0];
@@ -75,7 +75,7 @@ Errc Initiator::prepare_atomic(Operation& operation, const Target& target, const
   operation.access = {.key = target.key,
                       .extent = {target.extents[0].offset, call.size()},
                       .mappable = target.mappable,
-                      .unordered = target.unordered,
+                      .may_offload = target.may_offload,
                       .opcode = call.opcode,
                       .type = call.type};
   if (call.before != nullptr) operation.cursor = Cursor(call.before, call.size());
@@ -92,7 +92,7 @@ Errc Initiator::prepare_atomic(Operation& operation, const Target& target, const
 Initiator::Issued Initiator::issue(Conversation& conversation, Operation& operation) {
   const std::uint64_t key = operation.access.key;
   const bool has_adapter = outbox_.paths().adapter() != nullptr;
-  const bool by_adapter = operation.access.unordered && has_adapter;
+  const bool by_adapter = operation.access.may_offload && has_adapter;
   if (by_adapter || (operation.access.mappable && outbox_.paths().can_share_files())) {
     if (const Window* const window = regions_.mapped(key)) {
       ++counters_.direct_accesses;
@@ -181,7 +181,7 @@ bool Initiator::end_offload(Conversation& conversation, Operation& operation, bo
   // It goes behind those that were lost before it and ahead of all that was posted since, but not between the frames
   // of another's list of extents.
   operation.repeated = true;
-  operation.access.unordered = false;
+  operation.access.may_offload = false;
   conversation.enqueue_before(operation, [this](const Operation& each) { return !each.repeated && &each != listing_; });
   return false;
 }
@@ -194,7 +194,7 @@ void Initiator::on_mapped(const FrameHeader& header, ConstSpan body) {
   for (Hook<Outbox>& waiting : outbox_.waiting()) {
     Operation* const first = static_cast<Conversation&>(waiting).first_queued();
     if (first != nullptr && first->is_access() && first->access.key == header.value) {
-      first->access.mappable = first->access.unordered = false;
+      first->access.mappable = first->access.may_offload = false;
     }
   }
 }

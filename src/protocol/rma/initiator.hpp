@@ -1,5 +1,6 @@
 // Starts a session's puts, gets and atomics: through a mapping where there is one, else by an adapter, else by frames.
-// It owns what the session knows of the peer's regions, takes ids, and writes to the outbox.
+// It owns what the session knows of the peer's regions, takes ids, and writes to the outbox. Every call needs the
+// worker's guard.
 #pragma once
 
 #include <optional>

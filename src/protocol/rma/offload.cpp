@@ -66,7 +66,7 @@ bool Offload::would_overtake(Conversation& conversation, const Operation& operat
                              const AtomicCall& call) {
   if (!region.adapter_key || region.adapter_key->atomics == 0) return false;
   Transfer transfer{.remote = *region.adapter_key, .extents = operation.extents()};
-  const bool by_adapter = operation.access.unordered && describe_atomic(call, transfer);
+  const bool by_adapter = operation.access.may_offload && describe_atomic(call, transfer);
   const List<Operation>& unanswered = conversation.unanswered();
   const auto last = std::find_if(unanswered.rbegin(), unanswered.rend(), [&](const Operation& each) {
     return each.kind == Operation::Kind::atomic && each.access.key == operation.access.key;

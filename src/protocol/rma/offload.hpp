@@ -1,4 +1,5 @@
 // Hands puts, gets, atomics and large messages to an adapter, on links that have one. It keeps no state of its own.
+// Every call needs the worker's guard.
 //
 // This is only ever a short cut. Whatever the adapter cannot do, or fails to do, goes by frames, where the target
 // checks it again and names the error. A region's adapter key comes as a mapping would, after the target has checked

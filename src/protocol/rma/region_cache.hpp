@@ -1,4 +1,5 @@
-// The local regions that one worker has served, with what it has made for each. It spares the registry's lock.
+// The local regions that one worker has served, each with its adapter registrations and the peers that have mapped it.
+// It spares the worker the registry's lock. Every call needs the worker's guard.
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>

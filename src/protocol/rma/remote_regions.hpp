@@ -1,4 +1,5 @@
-// What a session knows of its peer's regions: their mappings, or their adapter keys. It asks for one at a time.
+// What a session knows of its peer's regions: their mappings, or their adapter keys. It asks for one at a time. Every
+// call needs the worker's guard.
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>

@@ -1,5 +1,6 @@
 // Serves a peer's puts, gets and atomics. It owns their streams, reads and writes local regions, and answers through
-// the outbox. The key, the rights and every extent are checked before a byte moves.
+// the outbox. The key, the rights and every extent are checked before a byte moves. Every call needs the worker's
+// guard.
 //
 // Calls that read frames throw ProtocolError and std::bad_alloc, after which the session must end.
 #pragma once

@@ -1,4 +1,5 @@
-// The flushes and fences of one conversation. It only counts; its caller finishes the barriers that pass.
+// The flushes and fences of one conversation. It only counts; its caller finishes the barriers that pass. Every call
+// needs the worker's guard.
 //
 // An operation is unsettled while it is queued or streaming, and an access also until it is answered. Each barrier
 // counts the unsettled operations between the one before it and itself. Most messages get no answer, so a ping

@@ -1,5 +1,5 @@
-// Closes a session's conversations in good order. It cancels what nobody will take, and exchanges goodbyes; the
-// state of each close lies in its conversation.
+// Closes a session's conversations in good order. It cancels what nobody will take, and exchanges goodbyes; the state
+// of each close lies in its conversation. Every call needs the worker's guard.
 //
 // Each end says goodbye only when the other has confirmed all that it sent, and goes on answering until it hears one.
 // So when either destroys the channel, nothing that was reported as sent can still be in a buffer. The default

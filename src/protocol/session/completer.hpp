@@ -1,5 +1,5 @@
 // Sees a session's outbound operations to their end: it follows their streams, reads the peer's answers, and cancels.
-// It frees their ids, and has their conversations finish them.
+// It frees their ids, and has their conversations finish them. Every call needs the worker's guard.
 #pragma once
 
 #include <functional>

@@ -1,5 +1,6 @@
-// Two endpoints talking over a session: what a PeerRef names. It owns its credit, its queue of operations, its
-// barriers and its error, so one conversation's stall or end leaves the others of its session alone.
+// Two endpoints talking over a session: what a PeerRef names. It owns its credit, its queue of operations, its barriers
+// and its error, so one conversation's stall or end leaves the others of its session alone. Every call needs the
+// worker's guard.
 //
 // It keeps the books and finishes operations; the other parts of the session write and read the frames. Each session
 // has a default conversation, with number 0, which opens and ends with it.
@@ -40,7 +41,7 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
     std::unique_ptr<Timer> deadline;
   };
 
-  // `session` is only handed on.
+  // It keeps `session` for its users, and never calls it.
   Conversation(Resources& resources, Session* session, Outbox& outbox, std::shared_ptr<Mailbox> mailbox,
                ConversationNumber number);
   Conversation(const Conversation&) = delete;
@@ -60,11 +61,11 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   Matcher& matcher() const { return *matcher_; }
   // Delivers to another endpoint from now on. Nothing may have arrived yet.
   void bind(std::shared_ptr<Mailbox> mailbox);
-  // For one that is unconnected, whose session has turned out to duplicate `session`.
+  // Moves an unconnected conversation, whose session has turned out to duplicate `session`.
   void move_to(Session* session, Outbox& outbox, ConversationNumber number);
   // The handles of `duplicate` lead here from now on.
   void take_handles(Conversation& duplicate);
-  // For the one that stands for all forgotten peers, so that outcomes still compare equal to the caller's handle.
+  // Gives the placeholder for forgotten peers the caller's stale handle, so that outcomes name that handle.
   void stand_for(PeerRef forgotten) { ref_ = forgotten; }
 
   // ---- Life
@@ -78,8 +79,6 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   // Marks it as ended. Its operations are the caller's to cancel.
   void end(Errc error, std::string cause);
   Closing& closing() { return closing_; }
-  // What travels, or has travelled, with its latest request, acceptance or rejection.
-  Buffer& private_data() { return private_data_; }
 
   // ---- Credit
 
@@ -104,9 +103,10 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
 
   // The caller holds the result. It lies in `storage` if that is given.
   Operation& make(Operation::Kind kind, void* storage = nullptr);
-  // It is open and nothing is queued, so a new operation may start. The answer may be a false no.
+  // It is open and nothing is queued, so a new operation may start. This is cached, and may be false although one
+  // could.
   bool direct() const { return direct_; }
-  // The exact answer.
+  // Computes that afresh.
   bool refresh_direct() { return direct_ = state_ == State::open && error_ == no_error && queue_.empty(); }
 
   void enqueue(Operation& operation);
@@ -129,7 +129,7 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   void add_writer(Operation& operation);
   Operation* first_writer() { return writers_.empty() ? nullptr : &writers_.front(); }
   void note_refusal(Space space, std::uint64_t cost) { refused_ = {space, cost}; }
-  bool has_refused_credit() { return refused_.cost <= credit(refused_.space); }
+  bool has_credit_for_refused_send() { return refused_.cost <= credit(refused_.space); }
 
   // All that are unfinished, roughly oldest first, so that their callbacks run in the order of posting.
   std::vector<Operation*> operations();
@@ -168,7 +168,6 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   Errc error_ = no_error;
   Errc unobserved_ = no_error;
   std::string cause_;
-  Buffer private_data_;
 
   List<Arrival> active_;
   std::size_t arrivals_ = 0;

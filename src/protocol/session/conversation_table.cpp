@@ -10,6 +10,11 @@ using State = Conversation::State;
 
 bool requested_by_peer(ConversationNumber number) { return number % 2 == 1; }
 
+Buffer checked_data(ConstSpan data) {
+  if (data.size() > max_private_data) protocol_error("too much data with a connection");
+  return {data.begin(), data.end()};
+}
+
 }  // namespace
 
 ConversationNumber ConversationTable::free_number() {
@@ -19,11 +24,11 @@ ConversationNumber ConversationTable::free_number() {
   return last_number_;
 }
 
-Conversation& ConversationTable::insert(std::unique_ptr<Conversation> conversation) {
-  Conversation& added = *conversation;
-  entries_[added.number()].conversation = std::move(conversation);
+ConversationTable::Entry& ConversationTable::insert(Entry entry) {
+  const ConversationNumber number = entry.conversation->number();
+  Entry& added = entries_[number] = std::move(entry);
   ++live_;
-  ++(requested_by_peer(added.number()) ? requested_by_peer_ : requested_here_);
+  ++(requested_by_peer(number) ? requested_by_peer_ : requested_here_);
   return added;
 }
 
@@ -32,19 +37,19 @@ Conversation& ConversationTable::add(std::shared_ptr<Mailbox> mailbox, ConstSpan
     fail(Errc::out_of_resources, "a worker may open {} connections to one peer", max_conversations);
   }
   auto conversation = std::make_unique<Conversation>(resources_, session_, outbox_, std::move(mailbox), free_number());
-  conversation->private_data().assign(data.begin(), data.end());
-  return insert(std::move(conversation));
+  return *insert({.conversation = std::move(conversation), .request_data = {data.begin(), data.end()}}).conversation;
 }
 
 void ConversationTable::request(Conversation& conversation) {
-  outbox_.control(conversation.number(), {.type = FrameType::request}, std::exchange(conversation.private_data(), {}));
-  entries_.at(conversation.number()).known_to_peer = true;
+  Entry& entry = entries_.at(conversation.number());
+  outbox_.control(conversation.number(), {.type = FrameType::request}, std::exchange(entry.request_data, {}));
+  entry.known_to_peer = true;
   conversation.set_state(State::requested);
 }
 
 void ConversationTable::accept(Conversation& conversation, std::shared_ptr<Mailbox> mailbox, ConstSpan data) {
   conversation.bind(std::move(mailbox));
-  conversation.private_data().clear();
+  entries_.at(conversation.number()).peers_data = Buffer();
   outbox_.control(conversation.number(), {.type = FrameType::accept}, data);
   conversation.set_state(State::accepted);
 }
@@ -55,14 +60,8 @@ void ConversationTable::send_end(Conversation& conversation, Errc error, ConstSp
   if (entry.known_to_peer) {
     outbox_.control(conversation.number(), {.type = FrameType::end, .aux = static_cast<std::uint16_t>(error)}, data);
   } else {
-    conversation.private_data().clear();
     --requested_here_;
   }
-}
-
-void ConversationTable::keep_data(Conversation& conversation, ConstSpan data) {
-  if (data.size() > max_private_data) protocol_error("too much data with a connection");
-  conversation.private_data().assign(data.begin(), data.end());
 }
 
 Conversation& ConversationTable::on_request(ConversationNumber number, std::shared_ptr<Mailbox> mailbox,
@@ -73,11 +72,9 @@ Conversation& ConversationTable::on_request(ConversationNumber number, std::shar
     protocol_error("a request with a wrong number, or too many connections");
   }
   auto made = std::make_unique<Conversation>(resources_, session_, outbox_, std::move(mailbox), number);
-  keep_data(*made, data);
   made->set_state(State::offered);
-  Conversation& conversation = insert(std::move(made));
-  entries_.at(number).known_to_peer = true;
-  return conversation;
+  return *insert({.conversation = std::move(made), .peers_data = checked_data(data), .known_to_peer = true})
+              .conversation;
 }
 
 Conversation& ConversationTable::at(ConversationNumber number) const {
@@ -89,7 +86,7 @@ Conversation& ConversationTable::at(ConversationNumber number) const {
 bool ConversationTable::on_accept(Conversation& conversation, ConstSpan data) {
   if (conversation.ended()) return false;
   if (conversation.state() == State::requested) {
-    keep_data(conversation, data);
+    entries_.at(conversation.number()).peers_data = checked_data(data);
     outbox_.control(conversation.number(), {.type = FrameType::accept});
   } else if (conversation.state() != State::accepted) {
     protocol_error("an acceptance out of turn");
@@ -99,10 +96,16 @@ bool ConversationTable::on_accept(Conversation& conversation, ConstSpan data) {
 }
 
 void ConversationTable::on_end(Conversation& conversation, ConstSpan data) {
-  if (conversation.state() == State::requested) keep_data(conversation, data);
+  Entry& entry = entries_.at(conversation.number());
+  if (conversation.state() == State::requested) entry.peers_data = checked_data(data);
   send_end(conversation, Errc::peer_closed);
-  entries_.at(conversation.number()).known_to_peer = false;
+  entry.known_to_peer = false;
   --(requested_by_peer(conversation.number()) ? requested_by_peer_ : requested_here_);
+}
+
+ConstSpan ConversationTable::private_data(const Conversation& conversation) const {
+  const auto found = entries_.find(conversation.number());
+  return found != entries_.end() ? ConstSpan(found->second.peers_data) : ConstSpan();
 }
 
 std::vector<Conversation*> ConversationTable::live() const {
@@ -130,10 +133,10 @@ bool ConversationTable::remove(Conversation& conversation) {
 void ConversationTable::take_all(ConversationTable& duplicate) {
   for (Conversation* const conversation : duplicate.live()) {
     const auto entry = duplicate.entries_.find(conversation->number());
-    std::unique_ptr<Conversation> moved = std::move(entry->second.conversation);
+    Entry moved = std::move(entry->second);
     duplicate.entries_.erase(entry);
     duplicate.count_end();
-    moved->move_to(session_, outbox_, free_number());
+    conversation->move_to(session_, outbox_, free_number());
     insert(std::move(moved));
   }
 }

@@ -1,4 +1,5 @@
-// Owns a session's numbered conversations, and speaks the frames that open and end them.
+// Owns a session's numbered conversations, and speaks the frames that open and end them. Every call needs the worker's
+// guard.
 //
 //   requester               acceptor
 //   request (data)   --->
@@ -19,7 +20,7 @@ namespace weft {
 
 class ConversationTable {
  public:
-  // `session` is only handed on.
+  // It keeps `session` for its users, and never calls it.
   ConversationTable(Resources& resources, Session* session, Outbox& outbox)
       : resources_(resources), session_(session), outbox_(outbox) {}
 
@@ -42,6 +43,8 @@ class ConversationTable {
 
   // ---- Bookkeeping
 
+  // What the peer sent with its request, until that is accepted; or with its answer to this end's.
+  ConstSpan private_data(const Conversation& conversation) const;
   // Those that have not ended, oldest first.
   std::vector<Conversation*> live() const;
   bool any_live() const { return live_ != 0; }
@@ -57,13 +60,14 @@ class ConversationTable {
  private:
   struct Entry {
     std::unique_ptr<Conversation> conversation;
+    Buffer request_data{};       // this end's, until the request has been sent
+    Buffer peers_data{};         // what came with the peer's request, or with its answer
     bool known_to_peer = false;  // a request has crossed, and the peer's `end` has not
     bool sent_end = false;
   };
 
   ConversationNumber free_number();
-  Conversation& insert(std::unique_ptr<Conversation> conversation);
-  void keep_data(Conversation& conversation, ConstSpan data);
+  Entry& insert(Entry entry);
 
   Resources& resources_;
   Session* const session_;

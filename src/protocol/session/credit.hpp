@@ -11,7 +11,8 @@ namespace weft {
 // Active messages have an account of their own, so that unmatched tagged ones cannot starve them.
 constexpr std::size_t account_of(Space space) { return space == Space::active ? 1 : 0; }
 
-// A worker's memory beyond the floors. Half of it may widen windows; the rest is only ever lent.
+// The memory for unexpected messages that all peers of a worker share, beyond each one's initial credit. Half of it
+// may widen windows. The rest is kept for messages whose senders had no credit.
 struct CreditPool {
   std::uint64_t limit;
   std::uint64_t left = limit;

@@ -1,5 +1,5 @@
-// The ids by which a peer's answers refer to this end's operations, and the window of unanswered accesses.
-// It touches nothing of an operation but its `id`.
+// The ids by which a peer's answers refer to this end's operations, and the window of unanswered accesses. It touches
+// nothing of an operation but its `id`. Every call needs the worker's guard.
 #pragma once
 
 #include <cstdint>

@@ -1,5 +1,6 @@
-// A session's inbound messages. It reads their frames, moves their payloads to receives, and owns the records of
-// those that must wait. It answers through the outbox, and charges each conversation's credit.
+// A session's inbound messages. It reads their frames, moves their payloads to receives, and owns the records of those
+// that must wait. It answers through the outbox, and charges each conversation's credit. Every call needs the worker's
+// guard.
 //
 // An id gets exactly one `done` if its sender asked for an acknowledgement, if it is aborted while open, or if it was
 // announced and none of its payload is wanted; otherwise none. A stream that has begun is never answered before its
@@ -94,8 +95,9 @@ class Inbox {
     if (kind != static_cast<int>(FrameType::message) && !has_data) break;
     const std::size_t prefix = sizeof(FrameHeader) + (has_data ? sizeof(std::uint64_t) : 0);
     const std::size_t size = frame.size() - prefix;  // wraps if the frame is short, and then does not fit
-    if (!pattern_of(*receive).accepts(tag, self.id) || receive->kind != Operation::Kind::receive || receive->filed ||
-        receive->extras || size > std::min(receive->cursor.left(), max_inline) || message_overhead + size > credit) {
+    if (!pattern_of(*receive).accepts(tag, self.id) || receive->kind != Operation::Kind::receive ||
+        receive->source_indexed || receive->extras || size > std::min(receive->cursor.left(), max_inline) ||
+        message_overhead + size > credit) {
       break;
     }
     credit -= message_overhead + size;

@@ -1,5 +1,5 @@
 // Pings and pongs, which do two jobs: they confirm that messages have arrived, and they show that a quiet peer lives.
-// It writes pings to the outbox, and reads the session's counters.
+// It writes pings to the outbox, and reads the session's counters. Every call needs the worker's guard.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,5 @@
-// What a session has yet to write: control frames that found no room, and the streams of large payloads.
-// It writes to the session's paths, and advances the cursors of streaming operations.
+// What a session has yet to write: control frames that found no room, and the streams of large payloads. It writes to
+// the session's paths, and advances the cursors of streaming operations. Every call needs the worker's guard.
 //
 // Output leaves in three classes: answers and other control frames first, then operations in the order they were
 // posted (which their conversations queue), then streams, a fragment at a time.

@@ -1,4 +1,5 @@
-// A session's way to its peer, and the only holder of its channel. It knows nothing of what frames mean.
+// A session's way to its peer, and the only holder of channels; today a session has one. It knows nothing of what
+// frames mean. Every call needs the worker's guard.
 #pragma once
 
 #include <memory>

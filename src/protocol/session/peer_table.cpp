@@ -23,11 +23,11 @@ void add_counters(Counters& sum, const Counters& more) {
 PeerTable::PeerTable(Resources& resources, std::shared_ptr<Mailbox> mailbox)
     : resources_(resources),
       mailbox_(std::move(mailbox)),
-      stand_in_(resources, *this, mailbox_),
+      forgotten_(resources, *this, mailbox_),
       tick_(resources.reactor, [this] { tick(); }) {
-  stand_in_.paths().close();
-  stand_in_.main().end(Errc::peer_failed, "it left so long ago that the worker has forgotten how");
-  stand_in_.profile().name = "a former peer";
+  forgotten_.paths().close();
+  forgotten_.main().end(Errc::peer_failed, "it left so long ago that the worker has forgotten how");
+  forgotten_.profile().name = "a former peer";
 }
 
 Session& PeerTable::add(std::shared_ptr<Mailbox> mailbox) {
@@ -39,8 +39,8 @@ Session& PeerTable::add(std::shared_ptr<Mailbox> mailbox) {
 }
 
 Conversation& PeerTable::forgotten(PeerRef peer) {
-  stand_in_.main().stand_for(peer);
-  return stand_in_.main();
+  forgotten_.main().stand_for(peer);
+  return forgotten_.main();
 }
 
 Session* PeerTable::former(std::uint64_t worker) const {

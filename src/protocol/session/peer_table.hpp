@@ -61,7 +61,7 @@ class PeerTable final : public Session::Observer, public Scheduler::Task {
   void dial(Session& session) override;
   void opened(Session& session) override;
   void ended(Conversation& conversation) override;
-  std::shared_ptr<Mailbox> listener() override { return mailbox_; }
+  std::shared_ptr<Mailbox> request_mailbox() override { return mailbox_; }
   Turn pump() override;
 
  private:
@@ -85,7 +85,7 @@ class PeerTable final : public Session::Observer, public Scheduler::Task {
   std::atomic<bool> all_ended_ = true;
   std::deque<Conversation*> past_;  // ended, oldest first
   std::size_t tries_to_forget_ = 0;
-  Session stand_in_;  // for every forgotten peer
+  Session forgotten_;  // for every forgotten peer
   Counters forgotten_counters_;
   Errc unobserved_ = no_error;  // of peers that have gone
   Timer tick_;

@@ -1,4 +1,5 @@
-// Starting and cancelling a receive: the steps that need both its matcher and the inbox of a message. No state.
+// Starting and cancelling a receive: the steps that need both its matcher and the inbox of a message. No state. Every
+// call needs the worker's guard.
 #pragma once
 
 #include "protocol/session/inbox.hpp"
@@ -31,19 +32,18 @@ inline bool take_unexpected(Operations& operations, Operation& receive) {
   return true;
 }
 
-// For one that has not finished.
+// Ends a receive that has not finished.
 inline void cancel_receive(Operation& receive, Errc reason) {
   if (receive.stage == Operation::Stage::landing) return receive.match.arrival->inbox.cancel_landing(receive, reason);
   Matcher& matcher = *receive.match.matcher;
-  if (receive.kind == Operation::Kind::receive_many) {
-    // So that it does not finish with its last portion, and without the reason.
-    receive.stage = Operation::Stage::posted;
-    for (auto next = matcher.landing().begin(); next != matcher.landing().end();) {
-      Operation& each = *next++;
-      if (each.kind == Operation::Kind::portion && each.whole == &receive) cancel_receive(each, reason);
-    }
-  }
+  const bool has_portions = receive.kind == Operation::Kind::receive_many && receive.parts != 0;
+  // This comes first, since it records the reason, and the last portion finishes the whole.
   matcher.cancel(receive, reason);
+  if (!has_portions) return;
+  for (auto next = matcher.landing().begin(); next != matcher.landing().end();) {
+    Operation& each = *next++;
+    if (each.kind == Operation::Kind::portion && each.whole == &receive) cancel_receive(each, reason);
+  }
 }
 
 }  // namespace weft

@@ -1,5 +1,5 @@
 // Gives the sessions that have output their turn at the end of each progress step, and destroys channels when no link
-// is using them. One for each worker.
+// is using them. One for each worker. Every call needs the worker's guard.
 #pragma once
 
 #include <memory>

@@ -1,5 +1,5 @@
-// Writes the first frame of each message: the whole of it, or an RTS whose stream follows at once against credit, or
-// an RTS that waits for its CTS. It spends the conversation's credit, and takes ids.
+// Writes the first frame of each message: the whole of it, or an RTS whose stream follows at once against credit, or an
+// RTS that waits for its CTS. It spends the conversation's credit, and takes ids. Every call needs the worker's guard.
 #pragma once
 
 #include "protocol/session/conversation.hpp"

@@ -200,7 +200,7 @@ bool Session::handle(ConstSpan frame) {
 bool Session::dispatch_numbered(ConstSpan frame) {
   if ((profile_.features & feature_conversations) == 0) protocol_error("a frame of an unknown type");
   if (frame.size() < sizeof(NumberPrefix) + sizeof(FrameHeader)) protocol_error("a frame shorter than its header");
-  const ConversationNumber number = other_ends(load<NumberPrefix>(frame.data()).number);
+  const ConversationNumber number = number_at_peer(load<NumberPrefix>(frame.data()).number);
   const auto header = load<FrameHeader>(frame.data() + sizeof(NumberPrefix));
   const ConstSpan body = frame.subspan(sizeof(NumberPrefix) + sizeof header);
   if (header.type == FrameType::request) {
@@ -256,7 +256,7 @@ bool Session::dispatch(Conversation& conversation, const FrameHeader& header, Co
 }
 
 void Session::on_request(ConversationNumber number, ConstSpan data) {
-  Conversation& conversation = numbered_.on_request(number, observer_.listener(), data);
+  Conversation& conversation = numbered_.on_request(number, observer_.request_mailbox(), data);
   if (main_.error() != no_error || !conversation.mailbox().takes_requests()) return reject(conversation, {});
   conversation.mailbox().report_request(conversation.ref());
 }

@@ -1,5 +1,6 @@
-// One peer: who it is, whether it lives, and the parts that speak the protocols with it, once for every link.
-// The session itself only hands input and turns to its parts, and tells them when a conversation, or it, has ended.
+// The state for one remote worker: who it is, whether it lives, and the parts that speak the protocols with it. The
+// same parts run over every link. The session itself only hands them input and turns to write, and tells them when a
+// conversation, or the session, has ended.
 //
 // Input is always consumed, whatever the user does: credit and windows bound what a peer may send, and one that
 // exceeds them is failed. Every call needs the worker's guard. docs/architecture.md has the table of its states.
@@ -34,7 +35,7 @@ class Session final : public Sink, public Paths::Owner, public Closer::Owner {
     // It may be destroyed after the present progress step. A session ends with its default conversation, which is last.
     virtual void ended(Conversation& conversation) = 0;
     // Where the peer's requests for conversations go.
-    virtual std::shared_ptr<Mailbox> listener() = 0;
+    virtual std::shared_ptr<Mailbox> request_mailbox() = 0;
 
    protected:
     ~Observer() = default;

@@ -65,7 +65,7 @@ Errc Submitter::would_block(Conversation& conversation, Space space, std::uint64
 
 // Whether the try_ call that was last refused would now succeed.
 bool Submitter::is_writable(Conversation& conversation) {
-  return may_start(conversation) && conversation.has_refused_credit() && ids_.has_free() &&
+  return may_start(conversation) && conversation.has_credit_for_refused_send() && ids_.has_free() &&
          outbox_.paths().reserve(max_frame) != nullptr;
 }
 

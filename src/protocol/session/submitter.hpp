@@ -1,5 +1,6 @@
 // Takes a session's new outbound operations, and starts each at once or when its turn in its conversation's queue
 // comes. It checks arguments, and decides when a caller's buffers are free; Sender and Initiator write the frames.
+// Every call needs the worker's guard.
 //
 // A posting call is given a fresh operation from Conversation::make(), which may have finished on return, well or not.
 #pragma once

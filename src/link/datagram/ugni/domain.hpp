@@ -1,4 +1,5 @@
-// Owners of uGNI objects: the communication domain with its NIC and waiter thread, and endpoints with their posts.
+// Owners of uGNI objects: the communication domain with its NIC and waiter thread, and endpoints with their posts. The
+// waiter only blocks in uGNI's probe and raises a signal; all else needs the worker's guard.
 #pragma once
 
 #include <array>
