@@ -9,7 +9,7 @@ CTEST := ctest --output-on-failure --no-tests=error -j $(shell echo $$((2 * $(JO
 BUILD_PACKAGES := g++ cmake ninja-build pkg-config libssl-dev libfmt-dev libboost1.81-dev libcli11-dev \
   nlohmann-json3-dev libfabric-dev libibverbs-dev librdmacm-dev
 TEST_PACKAGES := libgtest-dev git file dpkg-dev iproute2 nftables python3 libfabric-bin openmpi-bin libopenmpi-dev \
-  hpcc lammps
+  hpcc lammps spin
 LAB_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers
 CLANG_PACKAGES := clang-19 libclang-rt-19-dev llvm-19
 LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19 shellcheck mypy flake8 valgrind

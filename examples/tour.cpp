@@ -59,6 +59,17 @@ void remote_memory(weft::Worker& worker, weft::Peer peer) {
   std::cout << "the table holds " << table[10] << " and " << table[11] << '\n';
 }
 
+void several_workers() {
+  weft::Context context({.listen = "127.0.0.1:0"});
+  weft::Worker first(context);
+  weft::Worker second(context);
+  const weft::Region shared = context.allocate(4096);
+
+  weft::Worker client;
+  client.connect(context.address()).put(shared.key(), 0, "through either"sv).get();
+  std::cout << reinterpret_cast<const char*>(shared.bytes().data()) << '\n';
+}
+
 }  // namespace
 
 int main() {
@@ -69,4 +80,5 @@ int main() {
   giving_up(worker);
   active_message(worker, self);
   remote_memory(worker, self);
+  several_workers();
 }

@@ -25,7 +25,7 @@ class Examples(ProgramTest):
     def test_tour(self) -> None:
         self.assertEqual(self.output(BIN / "tour").splitlines(), [
             "8000 bytes", "of any length", "nothing came", "4 bytes of header, 8 of payload",
-            "the table holds 3 and 4"])
+            "the table holds 3 and 4", "through either"])
 
     def test_the_rpc_server_outlives_its_clients(self) -> None:
         server = self.start(BIN / "rpc")
