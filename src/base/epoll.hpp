@@ -1,4 +1,4 @@
-// Epoll sets that only gather several descriptors into one. Both calls throw Error.
+// Epoll sets that only gather several descriptors into one. make_epoll() and watch_input() throw Error.
 #pragma once
 
 #include <sys/epoll.h>
@@ -16,5 +16,7 @@ inline void watch_input(const Fd& epoll, int fd) {
   epoll_event event{.events = EPOLLIN, .data = {}};
   if (epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &event) != 0) fail_errno("epoll_ctl");
 }
+
+inline void unwatch_input(const Fd& epoll, int fd) { epoll_ctl(epoll.get(), EPOLL_CTL_DEL, fd, nullptr); }
 
 }  // namespace weft

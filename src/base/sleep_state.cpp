@@ -13,6 +13,9 @@ namespace {
 
 // So many calls in quick succession show that the owner is back for good, and relieve the keeper.
 constexpr unsigned calls_to_relieve = 16;
+// Linux limits the ways that lead from a socket through nested epoll sets: to 100 at a wait set's depth, to 50 if the
+// application nests that again, and then to 10. Every nested set also wakes for every input.
+constexpr std::size_t most_nested_sets = 8;
 
 }  // namespace
 
@@ -51,6 +54,8 @@ bool SleepState::resume(bool waits) {
   // The watcher may be another thread, and this step may take the input that would have woken it.
   if (was_watched && shared_) raise_descriptor();
   if (asleep()) return false;
+  // The caller disarms the links, and may then go away while a set still waits.
+  if (was_watched && !waiting_sets_.empty()) hurry_keeper();
   request_attention();
   if (on_duty() && !waits && !was_watched) {
     quick_calls_ = Clock::now() - last_call_ < away_time ? quick_calls_ + 1 : 0;
@@ -128,6 +133,25 @@ void SleepState::begin_watch(std::uint64_t events) {
   watched_.store(true, relaxed);
 }
 
+// If there is no place left, it takes that of a set which does not wait.
+void SleepState::set_waits(SetMember& member) {
+  if (!member.is_linked()) waiting_sets_.push_back(member);
+  if (std::ranges::find(nested_sets_, &member) != nested_sets_.end()) return;
+  if (nested_sets_.size() == most_nested_sets) {
+    const auto awake = std::ranges::find_if_not(nested_sets_, &SetMember::is_linked);
+    if (awake == nested_sets_.end()) return hurry_keeper();
+    set_leaves(**awake);
+  }
+  nested_sets_.reserve(most_nested_sets);
+  watch_input(member.epoll, descriptor_->epoll.get());
+  nested_sets_.push_back(&member);
+}
+
+void SleepState::set_leaves(SetMember& member) {
+  member.unlink();
+  if (std::erase(nested_sets_, &member) != 0) unwatch_input(member.epoll, descriptor_->epoll.get());
+}
+
 void SleepState::begin_stand_in() {
   on_duty_.store(true, relaxed);
   keeper_drives_ = true;
@@ -136,8 +160,10 @@ void SleepState::begin_stand_in() {
 
 void SleepState::end_stand_in(bool has_news) {
   keeper_drives_ = false;
-  // The keeper has drained the descriptors that would have woken the application, so this takes their place.
-  if (has_news && (watched() || always_watched_)) {
+  if (!has_news) return;
+  // The keeper has drained the descriptors that would have woken the application, so these take their place.
+  waiting_sets_.clear_and_dispose([](const SetMember* member) { member->signal.raise(); });
+  if (watched()) {
     watched_.store(false, relaxed);
     raise_descriptor();
   }

@@ -1,9 +1,10 @@
 // All of one worker's sleep and wake state. It touches only its own flags and signals, and the keeper's alarm.
 //
-// Four parties can wait for a worker's next event:
+// Five parties can wait for a worker's next event:
 //   the sleeper   one thread that is blocked inside the library, on the reactor's descriptor and on signal();
 //   followers     further threads of a thread_safe worker, which wait behind the sleeper;
 //   the watcher   the application, blocked on descriptor() in a poll of its own;
+//   wait sets     each blocked on an epoll set of its own, for a front end that drives several workers under one lock;
 //   the keeper    while it is on duty, because the owner stays away.
 //
 // Invariants, which hold whenever nobody has the guard:
@@ -15,6 +16,9 @@
 //   5. Followers wait only while there is a sleeper, which wakes them all when it wakes.
 //   6. The keeper publishes when it will wake, and then reads `output_held_` and `next_timer_`. Their writers store
 //      first and then read that time. All of this is sequentially consistent, so one side always sees the other.
+//   7. A wait set that waits has descriptor() in its epoll set, or else the keeper is on duty or will be soon. The
+//   keeper
+//      wakes all of them for what it handles; the front end does that for what its own threads handle.
 // Nobody relies on a periodic look: a sleep ends only by a descriptor, a signal or a timer.
 #pragma once
 
@@ -23,9 +27,11 @@
 #include <cstdint>
 #include <mutex>
 #include <optional>
+#include <vector>
 
 #include "base/clock.hpp"
 #include "base/fd.hpp"
+#include "base/list.hpp"
 
 namespace weft {
 
@@ -36,6 +42,13 @@ inline constexpr Duration away_time = 100us;
 struct KeeperAlarm {
   const Signal& signal;
   std::atomic<Time> wakes_at = Time();  // when its present sleep ends
+};
+
+// A wait set's place in one of its workers. It is in that worker's list while the set waits.
+struct SetMember : Hook<> {
+  SetMember(const Signal& its_signal, const Fd& its_epoll) : signal(its_signal), epoll(its_epoll) {}
+  const Signal& signal;
+  const Fd& epoll;
 };
 
 // Members need the worker's guard, except where they say otherwise.
@@ -111,9 +124,9 @@ class SleepState {
   int descriptor(int reactor_fd);
   void clear_descriptor() const;
   void begin_watch(std::uint64_t events);
-  // For a watcher whose worker other threads drive, under a lock of the front end's. Once they have stopped, the
-  // keeper raises the descriptor for whatever it leaves to be done.
-  void watch_always() { always_watched_ = true; }
+  // A set is about to wait. descriptor() must have been made. Throws Error.
+  void set_waits(SetMember& member);
+  void set_leaves(SetMember& member);
 
   // ---- For the keeper. Only the last two need the guard.
 
@@ -153,7 +166,6 @@ class SleepState {
   std::atomic<bool> output_held_ = false;  // cleared by each look of the keeper's
   std::atomic<bool> keeper_requested_ = false;
   std::atomic<bool> on_duty_ = false;
-  bool always_watched_ = false;
   bool shared_ = false;
   unsigned quick_calls_ = 0;         // in a row, while the keeper is on duty
   Time last_call_{};                 // the end of the latest of them
@@ -163,6 +175,8 @@ class SleepState {
   KeeperAlarm* keeper_ = nullptr;
   Signal signal_;  // the sleeper's
   std::condition_variable followers_;
+  List<SetMember> waiting_sets_;
+  std::vector<SetMember*> nested_sets_;  // those that have descriptor() in their epoll sets
 
   std::mutex making_descriptor_;
   std::optional<Descriptor> descriptor_;

@@ -120,7 +120,13 @@ void Connector::dial(Session& session) {
   ++diallers_;
 }
 
+void Connector::forget_places(Session& session) {
+  for (const std::string& place : std::exchange(entries_.at(&session).places, {}))
+    erase_if_its(by_place_, place, session);
+}
+
 void Connector::forget(Session& session) {
+  forget_places(session);
   const auto entry = entries_.extract(&session);
   if (entry.mapped().dialler) --diallers_;
   if (entry.mapped().holds_descriptor) --descriptors_held_;
@@ -129,7 +135,6 @@ void Connector::forget(Session& session) {
     accept_queue_.remove_load(1);
   }
   erase_if_its(by_worker_, session.profile().worker, session);
-  for (const std::string& place : entry.mapped().places) erase_if_its(by_place_, place, session);
 }
 
 void Connector::stop_accepting() {

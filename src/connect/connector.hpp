@@ -52,6 +52,7 @@ class Connector final : public PeerTable::Connector {
 
   void dial(Session& session) override;
   void forget(Session& session) override;
+  void forget_places(Session& session) override;
 
   // ---- For diallers and acceptors. Some of these destroy the caller, which must not use its members afterwards.
 

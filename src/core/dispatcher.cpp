@@ -33,12 +33,17 @@ void Dispatcher::end() {
 Dispatcher::Call Dispatcher::next() {
   Operation& operation = operations_.first_due();
   const CompletionCallback own = operations_.begin_call(operation);
+  if (operation.supplied) {
+    operations_.end_call(operation);
+    return {&operation, own, true};
+  }
   if (!operation.is_event()) return {&operation, own};
   running_handler_ = operation.event.mailbox->handler_for(operation);
   return {&operation, running_handler_};
 }
 
 CompletionCallback Dispatcher::finish(const Call& call) {
+  if (call.supplied) return {};
   const bool is_event = call.operation->is_event();
   end_call(*call.operation, static_cast<bool>(call.callback));
   if (!is_event) return {};
@@ -52,9 +57,13 @@ void Dispatcher::end_call(Operation& operation, bool has_run) {
     const bool unread = !has_run || (message.payload == Arrival::Payload::remote && !message.claimed);
     unread ? message.inbox.discard(message) : message.inbox.unref(message);
   }
-  if (operation.kind == Operation::Kind::conversation_request && !has_run) {
-    Conversation* const offered = find_conversation(operation.peer);
-    if (offered != nullptr && !offered->ended()) offered->session().reject(*offered, {});
+  if (operation.kind == Operation::Kind::conversation_request) {
+    operation.event.mailbox->request_handled();
+    Conversation* const offered = has_run ? nullptr : find_conversation(operation.peer);
+    if (offered != nullptr && !offered->ended()) offered->session().turn_away(*offered);
+  }
+  if (operation.kind == Operation::Kind::peer_change && operation.error != no_error) {
+    if (Conversation* const ended = find_conversation(operation.peer)) ended->set_end_unheard(false);
   }
   operations_.end_call(operation);
 }

@@ -15,6 +15,7 @@ class Dispatcher {
   struct Call {
     Operation* operation;
     CompletionCallback callback;  // empty for an event whose handler has gone
+    bool supplied = false;        // the callback may free the operation's storage, so finish() does not touch it
   };
 
   explicit Dispatcher(Operations& operations) : operations_(operations) {}

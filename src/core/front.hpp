@@ -73,7 +73,8 @@ using Outcome = detail::Result;
 class Request : public Handle {
  public:
   // A post may be given storage for its request: this many bytes and then the user area, aligned to 16. It needs no
-  // release(), and must stay until the request is done and its callback, if it has one, has returned.
+  // release(). It must stay until the request is done or, if that has a callback, until the callback is called or
+  // dropped. A post that gives no request has not kept it.
   static constexpr std::size_t record_size = 256;
 
   Request() = default;
@@ -286,8 +287,8 @@ class Endpoint : public Handle {
   // A peer has arrived, or with an error has left or could not be reached by request(). Those that are there already
   // are reported first.
   void on_peer(CompletionCallback handler) const;
-  // A peer requests a conversation, and must be accepted or rejected. With no handler, all are rejected. Only a
-  // worker's first endpoint gets them.
+  // A peer requests a conversation, and must be accepted or rejected. With no handler, all end as `unreachable`.
+  // Only a worker's first endpoint gets them.
   void on_request(CompletionCallback handler) const;
 
   // ---- Peers. Neither call makes a system call.
@@ -295,10 +296,12 @@ class Endpoint : public Handle {
   // The default conversation with that worker, which its first operation dials. A live one is returned again, and
   // keeps the endpoint that it has.
   Peer connect(const Contact& contact) const;
-  // A new conversation, beside any others. It ends as `unsupported` unless both workers have `conversations`.
+  // A new conversation, beside any others. It ends as `unsupported` unless both workers have `conversations`, and
+  // as `unreachable` if that worker takes no requests; the next request to its host and port then dials anew.
   Peer request(const Contact& contact, ConstSpan data) const;
 
-  // ---- Receiving. These give a request even if it has succeeded.
+  // ---- Receiving. These give a request even if it has succeeded. A peer that a selector names must deliver to this
+  // endpoint, or to one that shares its receives.
 
   // The fast path. If it returns no request, it has done nothing. With `to_sink` it has done report_to() as well.
   // The arguments are a Selector's; those by reference are read as late as possible, which spares registers.
@@ -334,6 +337,7 @@ class Worker : public Handle {
 
   Endpoint first_endpoint() const noexcept;
   // With no `registry` it serves the context's. With `sharing`, their receives and unexpected messages are in common.
+  // A peer caches mappings and adapter keys by key alone, so it may use them only if no two registries share a key.
   Endpoint open_endpoint(Registry registry = {}, Endpoint sharing = {}) const;
 
   // It belongs to the parent of this process.

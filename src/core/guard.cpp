@@ -48,6 +48,8 @@ void Guard::stay_locked() {
 
 void Guard::lock() {
   leave_lightly();
+  // A mutex is not fair, so an owner that locks again and again would never let a taker in.
+  if (taker_tries_.load(std::memory_order_relaxed)) std::this_thread::sleep_for(2 * retry_delay);
   lock_mutex();
   owner_may_be_inside_ = false;
   if (registered && !always_locked_) mode_.store(Mode::light, std::memory_order_relaxed);
@@ -68,7 +70,12 @@ bool Guard::try_take_over() {
     }
     return true;
   };
-  if (!retry([this] { return mutex_.try_lock(); })) return false;
+  if (!mutex_.try_lock()) {
+    taker_tries_.store(true, std::memory_order_relaxed);
+    const bool locked = retry([this] { return mutex_.try_lock(); });
+    taker_tries_.store(false, std::memory_order_relaxed);
+    if (!locked) return false;
+  }
   end_light_mode();
   if (retry([this] { return owner_is_out(); })) return true;
   // The mode stays locked, so the next taker needs no barrier. It must still wait for the owner.

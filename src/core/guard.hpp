@@ -66,6 +66,7 @@ class Guard {
   std::atomic<bool> inside_ = false;
   std::atomic<Mode> mode_ = Mode::locked;  // changed under the mutex, or by fork()
   std::atomic<unsigned> waiting_ = 0;
+  std::atomic<bool> taker_tries_ = false;  // for the mutex; only a hint
   // These two need the mutex.
   bool always_locked_;
   bool owner_may_be_inside_ = false;  // the light mode has ended, but nobody has seen the owner outside since

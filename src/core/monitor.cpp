@@ -55,8 +55,8 @@ Monitor::Owner Monitor::find_owner(Time now, bool due) {
   const std::uint64_t total = sleep_.calls();
   const std::uint64_t calls = total - std::exchange(calls_, total);
   sampled_at_ = now;
+  if (calls == 0) return Owner::away;  // also if it is inside the library: a post reads no input
   if (worker_.guard().owner_inside()) return Owner::present;
-  if (calls == 0) return Owner::away;
   const bool steady = gap <= 2 * shortest_tick && static_cast<std::int64_t>(calls) >= gap / away_time;
   // An application that sleeps on the worker's descriptor is woken by input without the keeper.
   return probing_ || due || steady || sleep_.watched() ? Owner::present : Owner::unknown;

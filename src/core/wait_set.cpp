@@ -17,16 +17,20 @@ void WaitSet::add(Worker& worker) {
     ++known->times;
     return;
   }
-  if (epoll_) watch(worker);
-  members_.push_back({&worker, 1});
+  Member added{&worker, 1, nullptr};
+  if (epoll_) watch(added);
+  members_.push_back(std::move(added));
   notify();  // a sleeper has yet to arm this one
 }
 
 void WaitSet::remove(Worker& worker) {
   const auto known = std::ranges::find(members_, &worker, &Member::worker);
   if (known == members_.end() || --known->times != 0) return;
+  if (known->place && !worker.inherited()) {
+    const Worker::Scope scope(worker);
+    worker.reactor().sleep().set_leaves(*known->place);
+  }
   members_.erase(known);
-  if (epoll_ && !worker.inherited()) epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, worker.descriptor(), nullptr);
 }
 
 // By index, since a callback may add a worker.
@@ -34,22 +38,25 @@ void WaitSet::progress() {
   for (std::size_t i = 0; i < members_.size(); ++i) members_[i].worker->progress();  // NOLINT(modernize-loop-convert)
 }
 
-void WaitSet::watch(Worker& worker) const {
-  watch_input(epoll_, worker.descriptor());
+void WaitSet::watch(Member& member) {
+  Worker& worker = *member.worker;
   const Worker::Scope scope(worker);
-  worker.reactor().sleep().watch_always();
+  worker.descriptor();
+  if (!member.place) member.place = std::make_unique<SetMember>(*signal_, epoll_);
+  try {
+    worker.reactor().sleep().set_waits(*member.place);
+  } catch (...) {
+    member.place.reset();  // under the guard, since it is in the worker's list
+    throw;
+  }
 }
 
 int WaitSet::fd() {
   if (epoll_) return epoll_.get();
-  epoll_ = make_epoll();
-  try {
-    watch_input(epoll_, signal_->fd());
-    for (const Member& member : members_) watch(*member.worker);
-  } catch (const Error&) {
-    epoll_ = {};
-    throw;
-  }
+  Fd epoll = make_epoll();
+  watch_input(epoll, signal_->fd());
+  epoll_ = std::move(epoll);
+  for (Member& member : members_) watch(member);
   return epoll_.get();
 }
 
@@ -57,7 +64,19 @@ bool WaitSet::arm() {
   fd();
   signal_->clear();
   armed_ = true;
-  return std::ranges::all_of(members_, [](const Member& member) { return member.worker->prepare_to_sleep(); });
+  return std::ranges::all_of(members_, [this](Member& member) {
+    watch(member);
+    return member.worker->prepare_to_sleep();
+  });
+}
+
+// Another set may have this one's places in the workers from now on.
+void WaitSet::disarm() {
+  armed_ = false;
+  for (const Member& member : members_) {
+    const Worker::Scope scope(*member.worker);
+    if (member.place) member.place->unlink();
+  }
 }
 
 void WaitSet::sleep(const std::function<bool()>& done, Time deadline) {
@@ -72,7 +91,7 @@ void WaitSet::sleep(const std::function<bool()>& done, Time deadline) {
   sleep_on(descriptor, -1, deadline);
   mutex_.lock();
   has_sleeper_ = false;
-  armed_ = false;
+  disarm();
   followers_.notify_all();
 }
 

@@ -6,11 +6,13 @@
 
 #include <condition_variable>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "base/fd.hpp"
 #include "base/optional_mutex.hpp"
+#include "base/sleep_state.hpp"
 #include "core/backoff.hpp"
 
 namespace weft::core {
@@ -50,9 +52,11 @@ class WaitSet {
   struct Member {
     Worker* worker;
     std::size_t times;
+    std::unique_ptr<SetMember> place;  // null until the set first waits
   };
 
-  void watch(Worker& worker) const;
+  void watch(Member& member);
+  void disarm();
   void sleep(const std::function<bool()>& done, Time deadline);
 
   std::vector<Member> members_;
@@ -62,7 +66,7 @@ class WaitSet {
   Backoff backoff_;
   std::condition_variable_any followers_;
   std::optional<Signal> signal_;
-  Fd epoll_;  // holds the signal and the workers' descriptors; made when somebody first sleeps
+  Fd epoll_;  // holds the signal, and the descriptors of the workers that allow it; made when somebody first sleeps
 };
 
 }  // namespace weft::core

@@ -26,6 +26,7 @@ Worker::Worker(std::shared_ptr<Context> context, const WorkerConfig& config)
       first_endpoint_(this, resources_.operations, context_->registry(), nullptr),
       peers_(resources_, first_endpoint_.shared_mailbox()) {
   sleep().attach(&context_->keeper_alarm(), config.thread_safe);
+  if (config.descriptor) descriptor();
   connector_.emplace(context_->settings(), resources_, peers_, links_, context_->port(),
                      config.conversations ? feature_conversations : 0);
 }
@@ -417,6 +418,7 @@ bool Worker::prepare_to_sleep() {
     sleep().arming_failed();
     return false;
   }
+  if (unreported_ != 0) return false;
   sleep().begin_watch(resources_.operations.events());
   return true;
 }

@@ -9,6 +9,7 @@ struct WorkerConfig {
   bool thread_safe = false;
   std::size_t user_area = 0;   // bytes that each request has for the front end
   bool conversations = false;  // it can request and accept them, with peers that say the same
+  bool descriptor = false;     // it opens its fd() at once, so that asking for it cannot fail
 };
 
 }  // namespace weft

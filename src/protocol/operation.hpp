@@ -101,6 +101,8 @@ struct Operation : detail::Result, Hook<> {
     Opcode opcode;
     WordType type;
     std::array<std::byte, 16> operands;  // of an atomic, if they fit
+    std::size_t extents_copied;          // through a mapping, which may take several turns
+    std::uint64_t bytes_copied;          // of the next extent
   };
   struct Replying {
     CachedRegion* region;

@@ -148,6 +148,26 @@ TEST_P(RarePolls, DoNotSlowALargeSend) {
       });
 }
 
+// Such puts finish inside their posting call, so this owner is nearly always in the library and never makes progress.
+TEST(PostingOnly, DoesNotKeepTheKeeperOut) {
+  for (const bool thread_safe : {false, true}) {
+    Worker poster({.thread_safe = thread_safe});
+    Worker target({.links = "shm"});
+    Worker reader({.peer_timeout = short_timeout()});
+    const Data payload(4 * mib);
+    const Region mapped = target.allocate(payload.size());
+    const Region readable = poster.expose_read_only(payload);
+    const Peer to_target = poster.connect(target.address());
+    const Peer to_poster = reader.connect(poster.address());
+    to_target.put(mapped.key(), 0, payload).get();
+    const std::jthread owner([&](const std::stop_token& stop) {
+      while (!stop.stop_requested()) to_target.put(mapped.key(), 0, payload).get();
+    });
+    Data word(8);
+    for (int i = 0; i < 5; ++i) EXPECT_EQ(to_poster.get(readable.key(), 0, word).wait().error, no_error);
+  }
+}
+
 // The target has posted nothing, so only what arrives can tell it that there is work.
 TEST_P(RarePolls, DoNotSlowAStreamOfPutsIntoTheCaller) {
   run(

@@ -53,6 +53,7 @@ class LoneSession final : public PeerTable::Connector {
 
   void dial(Session& /*session*/) override {}
   void forget(Session& /*session*/) override {}
+  void forget_places(Session& /*session*/) override {}
 
  private:
   using Kind = Operation::Kind;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <gtest/gtest.h>
+#include <unistd.h>
 
 #include <deque>
 
@@ -59,6 +60,7 @@ struct Wire {
   std::deque<Buffer> frames;
   std::size_t capacity = unlimited;  // the channel is full while it holds this many frames
   RemoteAccess* adapter = nullptr;
+  Fd* shared_file = nullptr;  // if set, descriptors travel through it
   bool destroyed = false;
 };
 
@@ -79,6 +81,12 @@ class FakeChannel final : public Channel {
     wire_.frames.push_back(std::move(room_));
   }
   RemoteAccess* remote_access() override { return wire_.adapter; }
+  bool can_share_files() const override { return wire_.shared_file != nullptr; }
+  bool share_file(int fd) override {
+    if (can_share_files()) *wire_.shared_file = Fd([fd] { return dup(fd); });
+    return can_share_files();
+  }
+  Fd take_file() override { return can_share_files() ? std::move(*wire_.shared_file) : Fd(); }
 
  private:
   Wire& wire_;

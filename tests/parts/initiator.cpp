@@ -39,7 +39,10 @@ struct InitiatorTest : WithConversation {
     EXPECT_EQ(Initiator::prepare_atomic(made, target, {opcode, WordType::u64, 1, memory.data()}), no_error);
     return made;
   }
-  bool start(Operation& operation) { return initiator.issue(conversation, operation).started; }
+  bool start(Operation& operation) {
+    std::size_t budget = SIZE_MAX;
+    return initiator.issue(conversation, operation, budget).started;
+  }
   // The peer's region has 64 bytes.
   void answer_map(Errc error = no_error) {
     initiator.on_mapped({.flags = may_read | may_write, .aux = static_cast<std::uint16_t>(error), .value = key},

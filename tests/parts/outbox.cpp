@@ -4,7 +4,9 @@
 namespace weft::test {
 namespace {
 
-using OutboxTest = WithOutbox;
+struct OutboxTest : WithOutbox {
+  Outbox::Lane lane;
+};
 
 TEST_F(OutboxTest, ControlFramesNeverOvertakeTheBacklog) {
   const Data body = pattern(5, 1);
@@ -36,17 +38,17 @@ TEST_F(OutboxTest, AStreamResumesAfterAFullChannelAndEndsOnce) {
   stream.id = 9;
   stream.size = payload.size();
   stream.set_buffers(one_piece(payload));
-  outbox.start_stream(stream);
+  outbox.start_stream(lane, stream);
   wire.capacity = 1;
   Data arrived;
   for (int fragment = 0; fragment < 3; ++fragment) {
-    EXPECT_FALSE(outbox.streams().empty());
+    EXPECT_EQ(outbox.next_stream(), &stream);
     ASSERT_EQ(outbox.pump_streams([](Operation& ended) { ended.unlink(); }), 1U);
     const Wire::Frame frame = wire.take();
     EXPECT_EQ(frame.id, 9U);
     arrived.insert(arrived.end(), frame.body.begin(), frame.body.end());
   }
-  EXPECT_TRUE(outbox.streams().empty());
+  EXPECT_EQ(outbox.next_stream(), nullptr);
   EXPECT_EQ(arrived, payload);
 }
 
@@ -55,10 +57,24 @@ TEST_F(OutboxTest, OneTurnDoesNotSendAllOfALongStream) {
   Operation reply(nullptr, Kind::reply);
   reply.id = 3;
   reply.set_buffers(one_piece(payload));
-  outbox.start_stream(reply);
+  outbox.start_stream(lane, reply);
   outbox.pump_streams([](Operation& ended) { ended.unlink(); });
   EXPECT_NE(reply.cursor.left(), 0U);
   EXPECT_EQ(wire.take().id, 3 | reply_stream);
+}
+
+TEST_F(OutboxTest, AStreamWaitsForOnlyOneOfAnotherConversations) {
+  const Data payload(100);
+  Outbox::Lane other;
+  std::deque<Operation> streams;
+  for (std::uint32_t id = 0; id < 6; ++id) {
+    Operation& stream = streams.emplace_back(nullptr, Kind::send);
+    stream.id = id;
+    stream.set_buffers(one_piece(payload));
+    outbox.start_stream(id < 4 ? lane : other, stream);
+  }
+  outbox.pump_streams([](Operation& ended) { ended.unlink(); });
+  for (const std::uint32_t id : {0, 4, 1, 5, 2, 3}) EXPECT_EQ(wire.take().id, id);
 }
 
 }  // namespace

@@ -76,7 +76,7 @@ struct SessionsTest : testing::Test {
   void settle() {
     for (bool busy = true; busy;) {
       busy = b.step(a.wire);
-      busy = a.step(b.wire) || busy;
+      busy = a.step(b.wire) || busy || !a.wire.frames.empty();
     }
   }
   // A's end and B's.
@@ -135,11 +135,11 @@ TEST_F(SessionsTest, ARejectionCarriesDataAndFailsWhatWasQueued) {
   EXPECT_EQ(a.private_data(mine), pattern(3, 2));
 }
 
-TEST_F(SessionsTest, WithNoHandlerARequestIsRejected) {
+TEST_F(SessionsTest, WithNoHandlerARequestIsTurnedAway) {
   b.endpoint.mailbox().set_request_handler({});
   const Conversation& mine = a.request();
   settle();
-  EXPECT_EQ(mine.error(), Errc::peer_closed);
+  EXPECT_EQ(mine.error(), Errc::unreachable);
 }
 
 TEST_F(SessionsTest, BothEndsMayRequestAtOnce) {
@@ -221,6 +221,87 @@ TEST_F(SessionsTest, OneConversationOutOfCreditHoldsUpNoOther) {
   b.step(a.wire);
   settle();
   EXPECT_EQ(outcome(*last), no_error);
+}
+
+TEST_F(SessionsTest, OneConversationCannotTakeTheLastIds) {
+  Conversation& hoarder = converse().first;
+  const auto [other, theirs] = converse();
+  const Operation* last = nullptr;
+  for (std::uint32_t i = 0; i < max_ids; ++i) last = &a.send(hoarder, {.tag = 1}, payload);
+  const Operation& received = b.receive(2, buffer, &theirs);
+  const Operation& sent = a.send(other, {.tag = 2}, payload);
+  settle();
+  EXPECT_EQ(last->stage, Stage::queued);
+  EXPECT_EQ(outcome(sent), no_error);
+  EXPECT_EQ(outcome(received), no_error);
+  a.abort(hoarder);
+  settle();
+}
+
+TEST_F(SessionsTest, RequestsThatWereGivenUpDoNotPileUpWhileNoHandlerRuns) {
+  for (std::size_t i = 0; i < max_conversations + 10; ++i) {
+    Conversation& mine = a.request();
+    a.abort(mine);
+    for (const Buffer& frame : std::exchange(a.wire.frames, {})) b.session.on_frame(frame);
+    a.step(b.wire);
+    ASSERT_TRUE(a.session.numbered().remove(mine));
+  }
+  EXPECT_EQ(b.operations.count_due(), max_conversations);
+  settle();
+  EXPECT_EQ(converse().first.state(), State::open);
+}
+
+TEST_F(SessionsTest, AConversationsEndStopsTheAnswersToItsGets) {
+  const auto [mine, theirs] = converse();
+  Operation& get = a.make(mine, Kind::get);
+  a.session.submitter().get(mine, get, {Side::key, std::array{Extent{0, buffer.size()}}}, one_piece(buffer));
+  b.wire.capacity = 1;
+  b.step(a.wire);
+  ASSERT_NE(b.session.outbox().next_stream(), nullptr);
+  b.abort(theirs);
+  EXPECT_EQ(b.session.outbox().next_stream(), nullptr);
+  settle();
+  EXPECT_EQ(outcome(get), Errc::peer_failed);
+}
+
+// A put that has waited for the mapping of a large region. Its extents are in reverse, and uneven.
+struct QueuedCopyTest : SessionsTest {
+  static constexpr std::size_t size = 10 << 20;
+  static constexpr std::size_t split = (3 << 20) + 5;
+
+  void SetUp() override {
+    a.wire.shared_file = b.wire.shared_file = &file;
+    const std::array extents{Extent{size - split, split}, Extent{0, size - split}};
+    a.session.submitter().put(a.session.main(), put, {region->key, extents, true}, one_piece(source),
+                              PutMode::delivered);
+    b.step(a.wire);
+    a.step(b.wire);
+    ASSERT_FALSE(outcome(put)) << "one turn has copied it all";
+    ASSERT_LT(put.cursor.left(), size);
+  }
+  void close_region() {
+    b.resources.regions.remove(*region);
+    Registry::close(*region);
+  }
+
+  Fd file;
+  const Data source = pattern(size, 3);
+  LocalRegion* const region = &b.registry->allocate(size, may_write, b.resources.log);
+  Operation& put = a.make(a.session.main(), Kind::put);
+};
+
+TEST_F(QueuedCopyTest, TakesSeveralTurns) {
+  settle();
+  EXPECT_EQ(outcome(put), no_error);
+  EXPECT_EQ(std::memcmp(region->window.at(size - split), source.data(), split), 0);
+  EXPECT_EQ(std::memcmp(region->window.at(0), source.data() + split, size - split), 0);
+  close_region();
+}
+
+TEST_F(QueuedCopyTest, FailsIfTheRegionClosesBetweenThem) {
+  close_region();
+  settle();
+  EXPECT_EQ(outcome(put), Errc::access_denied);
 }
 
 // Byte by byte, so that each list takes several frames.

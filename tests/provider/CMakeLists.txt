@@ -1,7 +1,7 @@
 # The provider as libfabric loads it.
 set(provider_path ${PROJECT_BINARY_DIR}/lib/libfabric)
 weft_add_test(provider_test LABEL provider LIBRARIES libfabric SOURCES
-  access.cpp connections.cpp messages.cpp node.cpp setup.cpp)
+  access.cpp cancel.cpp connections.cpp messages.cpp node.cpp setup.cpp siblings.cpp)
 target_compile_definitions(provider_test PRIVATE PROVIDER_PATH="${provider_path}")
 add_dependencies(provider_test weft-fi)
 

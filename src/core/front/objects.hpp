@@ -30,11 +30,11 @@ inline front::MessageInfo info_of(const Arrival& message) {
 }
 
 // What a post answers for an operation that it has just started. One that has succeeded or counts as sent is done,
-// unless the caller wants its outcome.
+// unless the caller wants its outcome, or the caller's storage is still in use.
 inline front::Posted hand_back(Worker& worker, Operation& operation, bool with_outcome) {
   if (!operation.finished()) {
     const bool followed = operation.is_message() && (operation.flags & message_flag::ack) != 0;
-    if (!operation.reported || followed) return {front::Request(&operation)};
+    if (!operation.reported || followed || operation.supplied) return {front::Request(&operation)};
     operation.held = false;
     return {};
   }

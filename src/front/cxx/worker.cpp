@@ -29,7 +29,7 @@ Selector selector_for(Tag tag, std::uint64_t ignore, detail::PeerRef from) {
 // A worker with a context of its own. It is the only user of that context's regions.
 void* open_lone_worker(const Options& options) {
   const front::Owned context(front::Context::open(options, *front::Owned(front::Registry::open(true))));
-  return context->open_worker({.thread_safe = options.thread_safe}).raw();
+  return context->open_worker({.thread_safe = options.thread_safe, .descriptor = true}).raw();
 }
 
 void call_handler(detail::Callback<const Message&>& handler, front::Outcome& event) {

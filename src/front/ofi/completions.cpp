@@ -46,7 +46,7 @@ fi_ops queue_base_table = object_table(close_entry<T>, absent, Entry<&T::control
 
 CompletionQueue::CompletionQueue(Domain& owner, fi_cq_attr& attributes, void* context)
     : Object(owner.mutex, queue_base_table<CompletionQueue>, context),
-      Waitable(owner.mutex, attributes.wait_obj),
+      Waitable(owner.mutex, owner.access_counts(), attributes.wait_obj),
       domain(use(owner)),
       ring_(first_ring_size),
       mask_(first_ring_size - 1) {
@@ -75,8 +75,6 @@ void CompletionQueue::push_error(const fi_cq_err_entry& entry, std::string text)
   workers().notify();
 }
 
-void CompletionQueue::count_accesses() { domain->count_accesses(); }
-
 template <class Format>
 [[gnu::always_inline]] inline ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* sources) {
   const std::uint64_t ready = (failures_.empty() ? tail_ : failures_.front().place) - head_;
@@ -97,10 +95,7 @@ ssize_t CompletionQueue::read(void* buffer, std::size_t count, fi_addr_t* source
   bool polls = !just_drained_ && tail_ - head_ < count;
   // One that always finds the entries of its own sends must still hear of what has arrived.
   if (!polls) polls = ++unpolled_ % reads_per_forced_poll == 0;
-  if (polls || count == 0) {
-    workers().progress();
-    domain->count_accesses();
-  }
+  if (polls || count == 0) progress();
   const ssize_t taken = take<Format>(buffer, count, sources);
   just_drained_ = polls && taken > 0 && head_ == tail_;
   return taken;
@@ -140,7 +135,7 @@ int CompletionQueue::signal() {
 
 Counter::Counter(Domain& owner, const fi_cntr_attr& attributes, void* context)
     : Object(owner.mutex, queue_base_table<Counter>, context),
-      Waitable(owner.mutex, attributes.wait_obj),
+      Waitable(owner.mutex, owner.access_counts(), attributes.wait_obj),
       domain(use(owner)) {
   check_flags("fi_cntr_open", attributes.flags, 0);
   if (load<int>(bytes_of(attributes.events).data()) != FI_CNTR_EVENTS_COMP) {
@@ -152,11 +147,8 @@ Counter::Counter(Domain& owner, const fi_cntr_attr& attributes, void* context)
 
 Counter::~Counter() { domain->remove(*this); }
 
-void Counter::count_accesses() { domain->count_accesses(); }
-
 std::uint64_t Counter::look(const std::uint64_t& field) {
-  workers().progress();
-  count_accesses();
+  progress();
   changed_ = false;
   return field;
 }

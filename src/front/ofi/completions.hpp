@@ -50,7 +50,6 @@ class CompletionQueue final : public Object<fid_cq, FI_CLASS_CQ>, public Waitabl
     std::uint64_t place;  // `tail_` when it came
   };
 
-  void count_accesses() override;
   bool has_news() const override { return head_ != tail_ || !failures_.empty(); }
   void grow();
   template <class Format>
@@ -85,7 +84,6 @@ class Counter final : public Object<fid_cntr, FI_CLASS_CNTR>, public Waitable {
   const Use<Domain> domain;
 
  private:
-  void count_accesses() override;
   bool has_news() const override { return changed_; }
   std::uint64_t look(const std::uint64_t& field);
   int change(std::uint64_t& field, std::uint64_t value) {

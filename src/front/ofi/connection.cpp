@@ -46,16 +46,22 @@ void Connection::stop() {
 void Connection::connect(const void* address, ConstSpan data, const std::function<void()>& enable) {
   if (request_) refuse(FI_EOPBADSTATE, "the endpoint was opened to accept a request");
   const Name name = address == nullptr && peer_name_ ? *peer_name_ : port_.format().read(address);
-  const Contact contact = port_.format().contact(name);
+  port_.format().contact(name);  // refuses a malformed one
   if (state_ != State::idle) refuse(FI_EOPBADSTATE, "an endpoint can be connected only once");
   enable();
   peer_name_ = name;
   sent_data_.assign(data.begin(), data.end());
   port_.worker().stop_listening();
   port_.worker().progress();  // so that it is known if an earlier listener at that address has gone
-  const Name own_name = port_.name();
-  peer_ = core_.request(contact, Writer().blob(port_.format().bytes(own_name)).raw(data).take());
+  request();
+  over_known_session_ = !peer_.status().link.empty();
   state_ = State::requesting;
+}
+
+void Connection::request() {
+  const Format& format = port_.format();
+  const Name own_name = port_.name();
+  peer_ = core_.request(format.contact(*peer_name_), Writer().blob(format.bytes(own_name)).raw(sent_data_).take());
 }
 
 void Connection::accept(ConstSpan data, const std::function<void()>& enable) {
@@ -73,6 +79,11 @@ void Connection::on_peer(front::Request event) {
   if (about.slot != peer_.ref().slot || about.id != peer_.ref().id || state_ == State::ended) return;
   const bool asked_by_conversation = state_ == State::requesting && !older_request_;
   if (asked_by_conversation && error == Errc::unsupported) return request_by_older_protocol();
+  // That worker has stopped listening, but lives on for its connections. Another may listen at its address by now.
+  if (asked_by_conversation && error == Errc::unreachable && std::exchange(over_known_session_, false)) {
+    if (attempt([this] { request(); }) != 0) end(Errc::out_of_resources);
+    return;
+  }
   const Buffer answer = asked_by_conversation ? peer_.private_data() : Buffer();
   if (error != no_error) return end(error, peers_data(answer));
   if (asked_by_conversation || state_ == State::accepting) establish(peer_, peers_data(answer));
@@ -127,7 +138,7 @@ void Connection::stop_awaiting() {
 
 // The answer does not say which request it is for, so each request needs a worker of its own.
 void Connection::request_by_older_protocol() {
-  const auto request = [this] {
+  const auto ask = [this] {
     const Options options{.listen = "127.0.0.1:0", .secret = port_.options().secret};
     const SharedWorker worker = open_worker(options, *front::Owned(front::Registry::open(true)), false);
     (*worker)->stop_listening();
@@ -142,7 +153,7 @@ void Connection::request_by_older_protocol() {
     await(send_step(peer_, Handler::request, Until::delivered, port_.format().bytes(own_name), sent_data_),
           method_callback<&Connection::on_older_step>(*this));
   };
-  if (attempt(request) != 0) end(Errc::out_of_resources);
+  if (attempt(ask) != 0) end(Errc::out_of_resources);
 }
 
 // The request or the hello has been delivered, or has failed; or an acceptor has waited too long for the hello.

@@ -46,6 +46,7 @@ class Connection {
     Attachment attachment;
   };
 
+  void request();
   void on_peer(front::Request event);
   void establish(front::Peer peer, ConstSpan data);
   // Reports a connection that failed to come about, or the end of one that had.
@@ -69,7 +70,8 @@ class Connection {
   std::optional<ConnectionRequest> request_;  // until it has been answered
   std::optional<Name> shown_name_;
   std::optional<Name> peer_name_;
-  front::Peer peer_;  // whose end would be the connection's
+  front::Peer peer_;                 // whose end would be the connection's
+  bool over_known_session_ = false;  // its request went to a worker that was reached before
   Buffer sent_data_;
   Buffer accepted_data_;  // while `greeting`
   front::Request step_;   // of the older protocol, which it waits for

@@ -74,6 +74,7 @@ Domain::Domain(Fabric& owner, const fi_info& info, void* context)
       fabric(use(owner)),
       format(Format::of(info)),
       secret(key_of(*info.domain_attr)),
+      access_counts_(&mutex == &owner.mutex ? owner.access_counts() : own_counts_),
       registry_(front::Registry::open(true)) {
   ops = &domain_table;
   mr = &registration_table;
@@ -88,11 +89,12 @@ SharedWorker Domain::open_worker(const Options& options) {
 void Domain::add(ActiveEndpoint& endpoint) {
   endpoints_.push_back(&endpoint);
   for (Counter* const counter : counters_) counter->workers().add(endpoint.worker());
-  if (endpoint.reporter().counts_served()) counts_accesses_ = true;
+  Reporter& reporter = endpoint.reporter();
+  if (reporter.counts_served()) access_counts_.add(&endpoint, [&reporter] { reporter.count_served(); });
 }
 
 void Domain::remove(ActiveEndpoint& endpoint) {
-  count_accesses();
+  access_counts_.remove(&endpoint);
   if (std::erase(endpoints_, &endpoint) == 0) return;
   for (Counter* const counter : counters_) counter->workers().remove(endpoint.worker());
 }
@@ -100,18 +102,6 @@ void Domain::remove(ActiveEndpoint& endpoint) {
 void Domain::add(Counter& counter) {
   for (ActiveEndpoint* const endpoint : endpoints_) counter.workers().add(endpoint->worker());
   counters_.push_back(&counter);
-}
-
-void Domain::add(Region& region) {
-  counted_regions_.push_back(&region);
-  counts_accesses_ = true;
-}
-
-void Domain::count_each() {
-  for (ActiveEndpoint* const endpoint : endpoints_) {
-    if (endpoint->reporter().counts_served()) endpoint->reporter().count_served();
-  }
-  for (Region* const region : counted_regions_) region->count_changes();
 }
 
 }  // namespace weft::provider

@@ -15,7 +15,6 @@
 namespace weft::provider {
 
 class ActiveEndpoint;
-class Region;
 
 class Domain : private OwnMutex, public Object<fid_domain, FI_CLASS_DOMAIN> {
  public:
@@ -31,30 +30,19 @@ class Domain : private OwnMutex, public Object<fid_domain, FI_CLASS_DOMAIN> {
   const std::vector<ActiveEndpoint*>& endpoints() const { return endpoints_; }
   void add(Counter& counter);
   void remove(Counter& counter) { std::erase(counters_, &counter); }
-  // One that has a counter.
-  void add(Region& region);
-  void remove(Region& region) { std::erase(counted_regions_, &region); }
-
-  // Adds what peers have read and written to the counters that are bound for it.
-  void count_accesses() {
-    if (counts_accesses_) [[unlikely]] {
-      count_each();
-    }
-  }
+  AccessCounts& access_counts() const { return access_counts_; }
 
   const Use<Fabric> fabric;
   const Format format;
   const std::string secret;
 
  private:
-  void count_each();
-
-  bool counts_accesses_ = false;
+  AccessCounts own_counts_;
+  AccessCounts& access_counts_;  // the fabric's, if the mutex is
   const front::Owned<front::Registry> registry_;
   front::Owned<front::Context> context_;  // opened for its first worker
   std::vector<ActiveEndpoint*> endpoints_;
   std::vector<Counter*> counters_;
-  std::vector<Region*> counted_regions_;
 };
 
 // fi_query_atomic.

@@ -75,10 +75,15 @@ ActiveEndpoint::~ActiveEndpoint() {
   if (!core_) return;
   domain_->remove(*this);
   if (events_) events_->forget(fid);
-  if (events_ && enabled_) events_->remove_domain(*domain_);
   reporter_.stop();
   for (const auto& [context, message] : claims_) message.discard();
-  if (own_core_ || worker_.inherited()) return;
+  if (worker_.inherited()) return;
+  if (own_core_) {
+    attachments_.clear();
+    own_core_ = {};  // this drives the worker, for the other connections too
+    domain_->access_counts().update();
+    return;
+  }
   const Counters done = worker_.counters();
   worker_.log().info("an endpoint closes after {} sends, {} writes, {} reads and {} atomics", done.messages_sent,
                      done.puts, done.gets, done.atomics);
@@ -134,7 +139,6 @@ void ActiveEndpoint::enable() {
   on_message(core_, Handler::written, {&written, &reporter_});
   if (connection_) connection_->start(core_, *events_);
   domain_->add(*this);
-  if (events_) events_->add_domain(*domain_);
   enabled_ = true;
   lockless_ = !mutex.needed();
 }
@@ -204,6 +208,7 @@ int ActiveEndpoint::get_peer(void* address, std::size_t* size) { return connecti
 
 int ActiveEndpoint::connect(const void* address, const void* data, std::size_t size) {
   connection().connect(address, connection_data(data, size), [this] { enable(); });
+  domain_->access_counts().update();  // it has driven the worker
   return 0;
 }
 

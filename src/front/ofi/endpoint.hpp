@@ -57,10 +57,9 @@ class ActiveEndpoint : public Object<fid_ep, FI_CLASS_EP> {
   std::size_t min_multi_receive() const { return min_multi_receive_; }
   // The peer of a transfer, after its fence if it has one.
   front::Peer destination(const Post& post);
-  // Whoever drives the worker must also count what it served, or a sleeper on such a counter would not hear of it.
   void progress() const {
     worker_.progress();
-    domain_->count_accesses();
+    domain_->access_counts().update();
   }
 
  private:

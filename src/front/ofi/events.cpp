@@ -1,7 +1,7 @@
 // Implements EventQueue.
 #include "front/ofi/events.hpp"
 
-#include "front/ofi/domain.hpp"
+#include "front/ofi/fabric.hpp"
 
 namespace weft::provider {
 namespace {
@@ -23,21 +23,14 @@ fi_ops_eq eq_table = {
 }  // namespace
 
 EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* context)
-    : Object(fabric.mutex, eq_base_table, context), Waitable(fabric.mutex, attributes.wait_obj), fabric_(use(fabric)) {
+    : Object(fabric.mutex, eq_base_table, context),
+      Waitable(fabric.mutex, fabric.access_counts(), attributes.wait_obj),
+      fabric_(use(fabric)) {
   check_flags("fi_eq_open", attributes.flags, FI_WRITE | FI_AFFINITY);
   ops = &eq_table;
 }
 
 EventQueue::~EventQueue() = default;
-
-void EventQueue::progress() {
-  workers().progress();
-  count_accesses();
-}
-
-void EventQueue::count_accesses() {
-  for (const auto& [domain, endpoints] : domains_) domain->count_accesses();
-}
 
 void EventQueue::add(Event event) {
   events_.push_back(std::move(event));

@@ -3,7 +3,6 @@
 #pragma once
 
 #include <deque>
-#include <map>
 #include <string>
 
 #include "front/ofi/info.hpp"
@@ -11,7 +10,6 @@
 
 namespace weft::provider {
 
-class Domain;
 class Fabric;
 
 class EventQueue final : public Object<fid_eq, FI_CLASS_EQ>, public Waitable {
@@ -22,7 +20,6 @@ class EventQueue final : public Object<fid_eq, FI_CLASS_EQ>, public Waitable {
   // An fi_eq_cm_entry. Whoever reads it owns `info`.
   void push(std::uint32_t type, struct fid& about, ConstSpan data = {}, Info info = {});
   void push_error(struct fid& about, int error, Errc cause, ConstSpan data = {});
-  void progress();
   // Drops the events of an endpoint that is closing.
   void forget(const struct fid& about);
 
@@ -31,12 +28,6 @@ class EventQueue final : public Object<fid_eq, FI_CLASS_EQ>, public Waitable {
   ssize_t read_error(fi_eq_err_entry* entry, std::uint64_t flags);
   ssize_t write(std::uint32_t type, const void* buffer, std::size_t size, std::uint64_t flags);
   int control(int command, void* argument) { return wait_control(command, argument); }
-
-  // Once for each connected endpoint that it drives.
-  void add_domain(Domain& domain) { ++domains_[&domain]; }
-  void remove_domain(Domain& domain) {
-    if (--domains_[&domain] == 0) domains_.erase(&domain);
-  }
 
  private:
   struct Event {
@@ -48,7 +39,6 @@ class EventQueue final : public Object<fid_eq, FI_CLASS_EQ>, public Waitable {
     Errc cause{};
   };
 
-  void count_accesses() override;
   bool has_news() const override { return !events_.empty(); }
   void add(Event event);
   ssize_t take(std::uint32_t* type, void* buffer, std::size_t room, std::uint64_t flags);
@@ -56,7 +46,6 @@ class EventQueue final : public Object<fid_eq, FI_CLASS_EQ>, public Waitable {
   const Use<Fabric> fabric_;
   std::deque<Event> events_;
   std::string lent_data_;
-  std::map<Domain*, std::size_t> domains_;
 };
 
 }  // namespace weft::provider

@@ -28,10 +28,7 @@ Region::Region(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags
   if (!exposed_) refuse(FI_ENOKEY, "the key {:#x} is in use", key);
 }
 
-Region::~Region() {
-  domain_->count_accesses();
-  domain_->remove(*this);
-}
+Region::~Region() { domain_->access_counts().remove(this); }
 
 void Region::count_changes() {
   const std::uint64_t changes = exposed_->changes();
@@ -45,10 +42,10 @@ int Region::bind(struct fid* other, std::uint64_t flags) {
     refuse(FI_EINVAL, "only an endpoint or a counter of its domain can be bound to a region");
   }
   check_flags("fi_mr_bind", flags, FI_REMOTE_WRITE);
-  domain_->count_accesses();
+  domain_->access_counts().update();
   if (exposed_ && !write_counter_) {
     counted_ = exposed_->changes();
-    domain_->add(*this);
+    domain_->access_counts().add(this, [this] { count_changes(); });
   }
   write_counter_ = use(behind<Counter>(other));
   return 0;

@@ -13,10 +13,11 @@ class Region : public Object<fid_mr, FI_CLASS_MR> {
 
   int bind(struct fid* other, std::uint64_t flags);
   int control(int command, void* argument);
+
+ private:
   // Adds to its counter what peers have changed since the last call.
   void count_changes();
 
- private:
   const Use<Domain> domain_;
   front::Owned<front::Region> exposed_;  // empty for a local buffer, which needs no registration
   Use<Counter> write_counter_;

@@ -3,8 +3,8 @@
 
 namespace weft::provider {
 
-Waitable::Waitable(Mutex& mutex, fi_wait_obj kind)
-    : workers_(mutex, kind == FI_WAIT_FD || kind == FI_WAIT_UNSPEC), kind_(kind) {
+Waitable::Waitable(Mutex& mutex, const AccessCounts& counts, fi_wait_obj kind)
+    : workers_(mutex, kind == FI_WAIT_FD || kind == FI_WAIT_UNSPEC), counts_(counts), kind_(kind) {
   if (kind != FI_WAIT_NONE && kind != FI_WAIT_UNSPEC && kind != FI_WAIT_FD && kind != FI_WAIT_YIELD) {
     refuse(FI_ENOSYS, "wait_obj is {}; FI_WAIT_NONE, _UNSPEC, _FD and _YIELD are supported", static_cast<int>(kind));
   }
@@ -15,8 +15,7 @@ void Waitable::check_descriptor() const {
 }
 
 bool Waitable::prepare_to_sleep() {
-  workers_.progress();
-  count_accesses();
+  progress();
   if (has_news()) return false;
   check_descriptor();
   return workers_.arm();
@@ -24,7 +23,7 @@ bool Waitable::prepare_to_sleep() {
 
 bool Waitable::wait_until(const std::function<bool()>& done, int timeout) {
   const auto counted_and_done = [&] {
-    count_accesses();
+    counts_.update();
     return done();
   };
   return workers_.wait_until(counted_and_done, timeout < 0 ? never : after(std::chrono::milliseconds(timeout)));

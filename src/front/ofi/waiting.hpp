@@ -8,6 +8,7 @@
 #include <string>
 
 #include "core/front.hpp"
+#include "front/ofi/access_counts.hpp"
 #include "front/ofi/object.hpp"
 
 namespace weft::provider {
@@ -19,11 +20,15 @@ class Waitable {
   Waitable& operator=(const Waitable&) = delete;
 
   front::WaitSet& workers() { return workers_; }
+  void progress() {
+    workers_.progress();
+    counts_.update();
+  }
   // fi_trywait: whether the descriptor will become readable when there is something to read.
   bool prepare_to_sleep();
 
  protected:
-  Waitable(Mutex& mutex, fi_wait_obj kind);
+  Waitable(Mutex& mutex, const AccessCounts& counts, fi_wait_obj kind);
   virtual ~Waitable() = default;
 
   // False if `timeout` milliseconds pass before `done` holds.
@@ -31,12 +36,11 @@ class Waitable {
   int wait_control(int command, void* argument);
 
  private:
-  // Has the accesses that its workers have served counted.
-  virtual void count_accesses() = 0;
   virtual bool has_news() const = 0;
   void check_descriptor() const;
 
   front::WaitSet workers_;
+  const AccessCounts& counts_;
   const fi_wait_obj kind_;
 };
 

@@ -42,9 +42,16 @@ Arrival* Mailbox::take_unhandled() {
   return &message;
 }
 
-void Mailbox::report(PeerRef peer, Errc error) {
+bool Mailbox::report(PeerRef peer, Errc error) {
   operations_.count_events();
-  if (peer_handler_ && !closed_) operations_.emit(Operation::Kind::peer_change, *this, peer, error);
+  if (!peer_handler_ || closed_) return false;
+  operations_.emit(Operation::Kind::peer_change, *this, peer, error);
+  return true;
+}
+
+void Mailbox::report_request(PeerRef peer) {
+  operations_.emit(Operation::Kind::conversation_request, *this, peer, no_error);
+  ++requests_due_;
 }
 
 }  // namespace weft

@@ -56,10 +56,12 @@ class Mailbox {
   bool deliver(Arrival& message);
   // One of those that wait, or null. The caller holds it.
   Arrival* take_unhandled();
-  // A conversation has opened, or with an error has ended.
-  void report(PeerRef peer, Errc error);
-  bool takes_requests() const { return !closed_ && request_handler_; }
-  void report_request(PeerRef peer) { operations_.emit(Operation::Kind::conversation_request, *this, peer, no_error); }
+  // A conversation has opened, or with an error has ended. Returns whether a handler is going to hear of it.
+  bool report(PeerRef peer, Errc error);
+  // A request's event stays when its requester gives up, so their number needs a bound of its own.
+  bool takes_requests() const { return !closed_ && request_handler_ && requests_due_ < max_conversations; }
+  void report_request(PeerRef peer);
+  void request_handled() { --requests_due_; }
 
  private:
   CompletionCallback message_handler(std::uint64_t id) const {
@@ -73,6 +75,7 @@ class Mailbox {
   std::vector<CompletionCallback> message_handlers_;  // by id
   CompletionCallback peer_handler_;
   CompletionCallback request_handler_;
+  std::size_t requests_due_ = 0;
   List<Arrival> unhandled_;
   HookList<Mailbox> conversations_;
   std::atomic<bool> all_ended_ = true;

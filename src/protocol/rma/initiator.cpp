@@ -36,22 +36,38 @@ void stream_extent(bool put, Cursor& local, Span remote) {
   }
 }
 
-Errc access_mapped(Operation& operation, const Window& window) {
-  if (operation.kind == Operation::Kind::atomic)
-    return window.apply(call_of(operation), operation.access.extent.offset);
+bool partly_copied(const Operation& operation) {
+  return operation.access.extents_copied != 0 || operation.access.bytes_copied != 0;
+}
+
+// Empty if the budget has run out first.
+std::optional<Errc> access_mapped(Operation& operation, const Window& window, std::size_t& budget) {
+  Operation::Accessing& access = operation.access;
+  if (operation.kind == Operation::Kind::atomic) return window.apply(call_of(operation), access.extent.offset);
   const bool put = operation.kind == Operation::Kind::put;
-  if (const Errc error = window.check(operation.extents(), put ? may_write : may_read); error != no_error) return error;
-  for (const Extent& extent : operation.extents()) {
-    if (operation.size >= streaming_threshold && extent.size < streaming_threshold) {
-      stream_extent(put, operation.cursor, {window.at(extent.offset), extent.size});
+  const std::span<const Extent> extents = operation.extents();
+  if (!partly_copied(operation)) {
+    if (const Errc error = window.check(extents, put ? may_write : may_read); error != no_error) return error;
+  }
+  while (access.extents_copied != extents.size() && budget != 0) {
+    const Extent& extent = extents[access.extents_copied];
+    const Span piece(window.at(extent.offset + access.bytes_copied),
+                     std::min(extent.size - access.bytes_copied, budget));
+    if (operation.size >= streaming_threshold && piece.size() < streaming_threshold) {
+      stream_extent(put, operation.cursor, piece);
     } else if (put) {
-      operation.cursor.copy_out(window.at(extent.offset), extent.size);
+      operation.cursor.copy_out(piece.data(), piece.size());
     } else {
-      operation.cursor.copy_in(window.at(extent.offset), extent.size);
+      operation.cursor.copy_in(piece.data(), piece.size());
     }
+    budget -= piece.size();
+    access.bytes_copied += piece.size();
+    if (access.bytes_copied != extent.size) break;
+    access.bytes_copied = 0;
+    ++access.extents_copied;
   }
   if (operation.size >= streaming_threshold) end_streaming();
-  return no_error;
+  return access.extents_copied == extents.size() ? std::optional(no_error) : std::nullopt;
 }
 
 }  // namespace
@@ -89,15 +105,17 @@ Errc Initiator::prepare_atomic(Operation& operation, const Target& target, const
   return no_error;
 }
 
-Initiator::Issued Initiator::issue(Conversation& conversation, Operation& operation) {
+Initiator::Issued Initiator::issue(Conversation& conversation, Operation& operation, std::size_t& budget) {
   const std::uint64_t key = operation.access.key;
   const bool has_adapter = outbox_.paths().adapter() != nullptr;
   const bool by_adapter = operation.access.may_offload && has_adapter;
   if (by_adapter || (operation.access.mappable && outbox_.paths().can_share_files())) {
     if (const Window* const window = regions_.mapped(key)) {
-      ++counters_.direct_accesses;
-      return {true, access_mapped(operation, *window)};
+      const std::optional<Errc> outcome = access_mapped(operation, *window, budget);
+      if (outcome) ++counters_.direct_accesses;
+      return {outcome.has_value(), outcome};
     }
+    if (partly_copied(operation)) return {true, Errc::access_denied};  // the region has closed meanwhile
     // The first access waits for the mapping, so that later ones, which use it, cannot overtake it.
     if (regions_.find(key) == nullptr) {
       regions_.ask(outbox_, conversation.number(), key);

@@ -12,7 +12,7 @@ namespace weft {
 class Initiator {
  public:
   struct Issued {
-    bool started = false;           // if not, it must wait for a mapping, an id or room
+    bool started = false;           // if not, it must wait for a mapping, an id, room or budget
     std::optional<Errc> outcome{};  // it has been carried out already, and is the caller's to finish
   };
 
@@ -63,7 +63,8 @@ class Initiator {
   // These fill a fresh operation in, and say what is wrong with the arguments.
   static Errc prepare_transfer(Operation& operation, const Target& target, Pieces local);
   static Errc prepare_atomic(Operation& operation, const Target& target, const AtomicCall& call);
-  Issued issue(Conversation& conversation, Operation& operation);
+  // A copy through a mapping spends `budget`, in bytes. If that runs out, a later call goes on with the copy.
+  Issued issue(Conversation& conversation, Operation& operation, std::size_t& budget);
   // An operation that had not started is being cancelled.
   void forget(const Operation& operation) {
     if (listing_ == &operation) listing_ = nullptr;

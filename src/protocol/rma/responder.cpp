@@ -48,7 +48,7 @@ void Responder::on_transfer(Conversation& conversation, const FrameHeader& heade
   const Errc error =
       region != nullptr ? region->region.window.check(staged_, put ? may_write : may_read) : Errc::access_denied;
   if (put) return serve_put(conversation.ref(), header, body, region, error, size);
-  serve_get(conversation.ref(), header, region, error, size);
+  serve_get(conversation, header, region, error, size);
 }
 
 void Responder::serve_put(PeerRef from, const FrameHeader& header, ConstSpan body, CachedRegion* region, Errc error,
@@ -73,8 +73,9 @@ void Responder::serve_put(PeerRef from, const FrameHeader& header, ConstSpan bod
   if (error == no_error) ++region->streams;
 }
 
-void Responder::serve_get(PeerRef from, const FrameHeader& header, CachedRegion* region, Errc error,
+void Responder::serve_get(Conversation& conversation, const FrameHeader& header, CachedRegion* region, Errc error,
                           std::uint64_t size) {
+  const PeerRef from = conversation.ref();
   if (error != no_error || size == 0) {
     count(from, region, error, Effect::read);
     return outbox_.answer(header.id, error);
@@ -94,7 +95,7 @@ void Responder::serve_get(PeerRef from, const FrameHeader& header, CachedRegion*
   reply.extras = std::move(extras);
   load_ += reply.reply.weight;
   ++region->streams;
-  outbox_.start_stream(reply);
+  outbox_.start_stream(conversation.lane(), reply);
   outbox_.paths().schedule();
 }
 
@@ -198,11 +199,22 @@ void Responder::end_reply(Operation& reply, Errc error) {
   outbox_.answer(id, error);
 }
 
-void Responder::end_replies(const std::function<bool(const Operation&)>& chosen, Errc error) {
-  for (auto next = outbox_.streams().begin(); next != outbox_.streams().end();) {
+void Responder::end_replies(Outbox::Lane& lane, const std::function<bool(const Operation&)>& chosen, Errc error) {
+  for (auto next = lane.streams.begin(); next != lane.streams.end();) {
     Operation& stream = *next++;
     if (stream.kind == Operation::Kind::reply && chosen(stream)) end_reply(stream, error);
   }
+}
+
+// A copy of the list, since the outbox drops lanes that have become empty.
+void Responder::end_replies(const std::function<bool(const Operation&)>& chosen, Errc error) {
+  std::vector<Outbox::Lane*> lanes;
+  for (Outbox::Lane& lane : outbox_.lanes()) lanes.push_back(&lane);
+  for (Outbox::Lane* const lane : lanes) end_replies(*lane, chosen, error);
+}
+
+void Responder::abort_replies(Conversation& conversation) {
+  end_replies(conversation.lane(), [](const Operation&) { return true; }, Errc::cancelled);
 }
 
 void Responder::on_abort(std::uint32_t id) {

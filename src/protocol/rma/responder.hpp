@@ -36,6 +36,8 @@ class Responder {
 
   // The region is closing: the streams that use it end with access_denied.
   void withdraw(CachedRegion& region);
+  // For a conversation that has ended.
+  void abort_replies(Conversation& conversation);
   // For a session that has ended.
   void abort_all();
 
@@ -57,8 +59,10 @@ class Responder {
   std::vector<iovec> staged_pieces(const CachedRegion& region) const;
   void serve_put(PeerRef from, const FrameHeader& header, ConstSpan body, CachedRegion* region, Errc error,
                  std::uint64_t size);
-  void serve_get(PeerRef from, const FrameHeader& header, CachedRegion* region, Errc error, std::uint64_t size);
+  void serve_get(Conversation& conversation, const FrameHeader& header, CachedRegion* region, Errc error,
+                 std::uint64_t size);
   void remove_put(std::uint32_t id);
+  void end_replies(Outbox::Lane& lane, const std::function<bool(const Operation&)>& chosen, Errc error);
   void end_replies(const std::function<bool(const Operation&)>& chosen, Errc error);
   void count(PeerRef from, CachedRegion* region, Errc error, Effect effect);
 

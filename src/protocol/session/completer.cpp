@@ -10,7 +10,7 @@ using Stage = Operation::Stage;
 }  // namespace
 
 std::size_t Completer::pump_streams() {
-  if (outbox_.streams().empty()) return 0;
+  if (outbox_.lanes().empty()) return 0;
   return outbox_.pump_streams([this](Operation& operation) { stream_ended(operation); });
 }
 

@@ -120,7 +120,7 @@ void Conversation::enqueue_before(Operation& operation, const std::function<bool
 }
 
 void Conversation::start_stream(Operation& operation) {
-  outbox_->start_stream(operation);
+  outbox_->start_stream(lane_, operation);
   barriers_.unsettle(operation);
 }
 
@@ -166,10 +166,10 @@ std::vector<Operation*> Conversation::operations() {
   std::vector<Operation*> all;
   const auto add = [&](List<Operation>& list) {
     for (Operation& operation : list) {
-      if (operation.kind != Operation::Kind::reply && operation.peer.id == ref_.id) all.push_back(&operation);
+      if (operation.kind != Operation::Kind::reply) all.push_back(&operation);
     }
   };
-  for (List<Operation>* const list : {&unanswered_, &outbox_->streams(), &queue_, &writers_}) add(*list);
+  for (List<Operation>* const list : {&unanswered_, &lane_.streams, &queue_, &writers_}) add(*list);
   for (Operation* const barrier : barriers_.pending()) {
     if (barrier->kind == Operation::Kind::flush) all.push_back(barrier);  // a fence is in the queue too
   }

@@ -79,6 +79,9 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   // Marks it as ended. Its operations are the caller's to cancel.
   void end(Errc error, std::string cause);
   Closing& closing() { return closing_; }
+  // A handler has yet to hear that it has ended, and may then ask why.
+  bool end_unheard() const { return end_unheard_; }
+  void set_end_unheard(bool unheard) { end_unheard_ = unheard; }
 
   // ---- Credit
 
@@ -114,6 +117,8 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   void enqueue_before(Operation& operation, const std::function<bool(const Operation&)>& later);
   Operation* first_queued() { return queue_.empty() ? nullptr : &queue_.front(); }
   void start_stream(Operation& operation);
+  // Its streams, and those that answer the peer's gets.
+  Outbox::Lane& lane() { return lane_; }
   // It has left, in that stage, and waits for the peer or for an adapter.
   void await(Operation& operation, Operation::Stage stage);
   List<Operation>& unanswered() { return unanswered_; }
@@ -155,6 +160,7 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   PeerRef ref_;
   bool direct_ = false;
   State state_ = State::unconnected;
+  bool end_unheard_ = false;
   ConversationNumber number_;
   Session* session_;
   Matcher* matcher_ = nullptr;  // the mailbox's
@@ -173,6 +179,7 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   std::size_t arrivals_ = 0;
 
   List<Operation> queue_;
+  Outbox::Lane lane_;
   List<Operation> unanswered_;
   List<Operation> writers_;
   Refusal refused_;

@@ -125,7 +125,8 @@ std::uint64_t ConversationTable::unexpected_bytes() const {
 
 bool ConversationTable::remove(Conversation& conversation) {
   const auto found = entries_.find(conversation.number());
-  if (conversation.arrivals() != 0 || (found->second.known_to_peer && outbox_.paths().is_open())) return false;
+  if (conversation.arrivals() != 0 || conversation.end_unheard()) return false;
+  if (found->second.known_to_peer && outbox_.paths().is_open()) return false;
   entries_.erase(found);
   return true;
 }

@@ -52,7 +52,7 @@ class ConversationTable {
   void count_end() { --live_; }
   bool empty() const { return entries_.empty(); }
   std::uint64_t unexpected_bytes() const;
-  // Destroys one that has ended, unless frames or messages may still refer to it. Returns whether it did.
+  // Destroys one that has ended, unless frames, messages or an event may still refer to it. Returns whether it did.
   bool remove(Conversation& conversation);
   // Moves the conversations of a session that never had a channel here.
   void take_all(ConversationTable& duplicate);

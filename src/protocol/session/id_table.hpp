@@ -12,6 +12,7 @@ namespace weft {
 class IdTable {
  public:
   bool has_free() const { return !free_.empty() || entries_.size() < max_ids; }
+  std::size_t free_count() const { return free_.size() + max_ids - entries_.size(); }
   bool has_room_for_access(std::uint32_t weight) const { return load_ + weight <= access_window && has_free(); }
 
   // `weight` is its share of the access window; 0 for a message.

@@ -54,28 +54,33 @@ bool Outbox::is_short(const Operation& stream) {
   return stream.kind != Operation::Kind::reply && stream.size < least_bulk_stream;
 }
 
-void Outbox::start_stream(Operation& operation) {
+void Outbox::start_stream(Lane& lane, Operation& operation) {
   operation.unlink();
   operation.stage = Operation::Stage::streaming;
-  streams_.push_back(operation);
+  lane.streams.push_back(operation);
+  if (!lane.is_linked()) lanes_.push_back(lane);
+}
+
+Operation* Outbox::next_stream() {
+  while (!lanes_.empty() && lanes_.front().streams.empty()) lanes_.pop_front();
+  return lanes_.empty() ? nullptr : &lanes_.front().streams.front();
 }
 
 std::size_t Outbox::pump_streams(const std::function<void(Operation&)>& on_end) {
   std::size_t fragments = 0;
-  for (std::size_t total = 0; !streams_.empty() && total < stream_budget; ++fragments) {
-    Operation& operation = streams_.front();
+  for (std::size_t total = 0; total < stream_budget && next_stream() != nullptr; ++fragments) {
+    Lane& lane = lanes_.front();
+    Operation& operation = lane.streams.front();
     const std::size_t moved = write_fragment(operation);
     if (moved == 0) break;
     total += moved;
     sent_in_turn_ += moved;
-    if (operation.cursor.left() == 0) {
-      sent_in_turn_ = 0;
-      on_end(operation);
-    } else if (sent_in_turn_ >= stream_turn && !paths_.owes_bulk()) {
-      sent_in_turn_ = 0;
-      operation.unlink();
-      streams_.push_back(operation);
-    }
+    const bool ended = operation.cursor.left() == 0;
+    if (!ended && (sent_in_turn_ < stream_turn || paths_.owes_bulk())) continue;
+    sent_in_turn_ = 0;
+    lane.unlink();
+    lanes_.push_back(lane);
+    ended ? on_end(operation) : start_stream(lane, operation);
   }
   return fragments;
 }
@@ -99,7 +104,7 @@ std::size_t Outbox::write_fragment(Operation& operation) {
 }
 
 void Outbox::stop_stream(Operation& operation) {
-  if (!paths_.is_open() || &operation != &streams_.front() || !paths_.owes_bulk()) return;
+  if (!paths_.is_open() || &operation != next_stream() || !paths_.owes_bulk()) return;
   paths_.settle_bulk(operation.cursor);
   paths_.schedule();
 }

@@ -2,7 +2,8 @@
 // the session's paths, and advances the cursors of streaming operations. Every call needs the worker's guard.
 //
 // Output leaves in three classes: answers and other control frames first, then operations in the order they were
-// posted (which their conversations queue), then streams, a fragment at a time.
+// posted (which their conversations queue), then streams, a fragment at a time. Conversations take turns at that, so
+// one's backlog of streams delays another's by one turn at most.
 #pragma once
 
 #include <functional>
@@ -14,6 +15,11 @@ namespace weft {
 
 class Outbox {
  public:
+  // The streams of one conversation, which owns it.
+  struct Lane : Hook<> {
+    List<Operation> streams;
+  };
+
   explicit Outbox(Paths& paths) : paths_(paths) {}
 
   Paths& paths() const { return paths_; }
@@ -54,13 +60,16 @@ class Outbox {
   // ---- Streams
 
   // The operation has an id. It leaves the list that it was in.
-  void start_stream(Operation& operation);
+  void start_stream(Lane& lane, Operation& operation);
   // Writes fragments, up to a bound, and returns how many. `on_end` gets each stream whose last byte has left, and
   // must take it out of the list.
   std::size_t pump_streams(const std::function<void(Operation&)>& on_end);
   // On return the channel does not need the stream's buffers. It may have taken more of them.
   void stop_stream(Operation& operation);
-  List<Operation>& streams() { return streams_; }
+  // The one whose turn it is, or null if there is none.
+  Operation* next_stream();
+  // They hold every stream. Some may be empty.
+  List<Lane>& lanes() { return lanes_; }
   // Whether it is copied into frames, and so merges with its neighbours as small messages do.
   static bool is_short(const Operation& stream);
 
@@ -80,8 +89,8 @@ class Outbox {
   Buffer backlog_;  // each frame after its 32-bit size
   std::size_t backlog_sent_ = 0;
   HookList<Outbox> waiting_;
-  List<Operation> streams_;
-  std::size_t sent_in_turn_ = 0;  // bytes that the first stream has sent in a row
+  List<Lane> lanes_;
+  std::size_t sent_in_turn_ = 0;  // bytes that the next stream has sent in a row
 };
 
 }  // namespace weft

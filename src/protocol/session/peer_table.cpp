@@ -80,14 +80,15 @@ void PeerTable::flush_all(Operation& whole) {
 }
 
 void PeerTable::cancel_flush_all(Operation& whole, Errc reason) {
-  whole.stage = Operation::Stage::fresh;  // so that it does not finish with its last part
+  whole.error = reason;
+  ++whole.parts;  // so that it outlives the search for its parts
   const auto its_part = [&whole](const Operation& part) {
     return part.kind == Operation::Kind::flush && part.whole == &whole;
   };
   for_each_conversation([&](Conversation& conversation) {
     conversation.session().completer().cancel_all(conversation, its_part, reason);
   });
-  resources_.operations.finish(whole, reason);
+  resources_.operations.finish_part(whole, reason);
 }
 
 void PeerTable::keep_if_unobserved(const Operation& operation) {
@@ -140,6 +141,8 @@ void PeerTable::ended(Conversation& conversation) {
     sessions_.at(&conversation.session())->unlink();
     all_ended_ = live_.empty();
     connector_->forget(conversation.session());
+  } else if (conversation.error() == Errc::unreachable) {
+    connector_->forget_places(conversation.session());
   }
   past_.push_back(&conversation);
   if (past_.size() <= remembered_peers) return;

@@ -19,6 +19,8 @@ class PeerTable final : public Session::Observer, public Scheduler::Task {
     // As Paths::Owner::dial().
     virtual void dial(Session& session) = 0;
     virtual void forget(Session& ended) = 0;
+    // Its peer no longer listens, and another worker may have its port by now.
+    virtual void forget_places(Session& session) = 0;
 
    protected:
     ~Connector() = default;

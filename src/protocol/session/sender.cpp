@@ -2,6 +2,20 @@
 #include "protocol/session/sender.hpp"
 
 namespace weft {
+namespace {
+
+// A message that waits for its receive may keep its id for ever. The last ids of a session go to such messages only
+// in numbered conversations that have few of them, so that one conversation cannot stop the others.
+constexpr std::size_t reserved_ids = 16384;
+constexpr std::size_t few_unanswered = 64;
+
+}  // namespace
+
+bool Sender::hoards_ids(Conversation& conversation) const {
+  if (conversation.number() == 0 || ids_.free_count() > reserved_ids) return false;
+  List<Operation>& unanswered = conversation.unanswered();
+  return std::ranges::next(unanswered.begin(), few_unanswered, unanswered.end()) != unanswered.end();
+}
 
 void Sender::prepare(Operation& operation, const Envelope& envelope, Pieces payload) {
   const SendOptions& options = envelope.options;
@@ -29,6 +43,7 @@ bool Sender::issue(Conversation& conversation, Operation& operation) {
   const bool whole = eager && header_size + size <= max_inline;
   const bool needs_id = !whole || (operation.flags & message_flag::ack) != 0;
   if (cost > credit || (needs_id && !ids_.has_free())) return false;
+  if ((!eager || (operation.flags & message_flag::ack_matched) != 0) && hoards_ids(conversation)) return false;
 
   const ConversationNumber number = conversation.number();
   const std::size_t data_size = (operation.flags & message_flag::has_data) != 0 ? sizeof operation.data : 0;

@@ -47,6 +47,7 @@ class Sender {
   Errc send_packed(Conversation& conversation, std::uint16_t handler, Packer pack, void* context);
 
  private:
+  bool hoards_ids(Conversation& conversation) const;
   void count(std::size_t size, bool eager) {
     ++(eager ? counters_.eager_sends : counters_.rendezvous_sends);
     counters_.bytes_sent += size;

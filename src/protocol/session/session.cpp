@@ -69,11 +69,17 @@ void Session::reject(Conversation& conversation, ConstSpan data) {
   end(conversation, Errc::peer_closed, "it was rejected from this side");
 }
 
+void Session::turn_away(Conversation& conversation) {
+  numbered_.send_end(conversation, Errc::unreachable);
+  end(conversation, Errc::peer_closed, "nobody here takes requests");
+}
+
 void Session::end(Conversation& conversation, Errc error, std::string cause) {
   if (conversation.ended()) return;
   if (&conversation != &main_) {
     // First, so that the peer knows why the aborts come that follow.
     numbered_.send_end(conversation, conversation.closing().said_goodbye ? Errc::peer_closed : Errc::peer_failed);
+    responder_.abort_replies(conversation);
     return wind_up(conversation, error, std::move(cause));
   }
   paths_.close();
@@ -108,7 +114,7 @@ void Session::wind_up(Conversation& conversation, Errc error, std::string cause)
     resources_.log.info("{}: {}", profile_.name, conversation.cause());
   }
   resources_.operations.count_events();
-  if (known) conversation.mailbox().report(conversation.ref(), error);
+  if (known) conversation.set_end_unheard(conversation.mailbox().report(conversation.ref(), error));
   if (!is_main) {
     numbered_.count_end();
     outbox_.wake_waiting();  // the default conversation's goodbye may have waited for this
@@ -126,8 +132,9 @@ void Session::on_closed(std::string_view why) { end_as_the_peer_did(main_, Errc:
 
 void Session::tick() {
   if (!paths_.is_open()) return;
-  const bool waiting = main_.waits() || !outbox_.streams().empty() || outbox_.has_backlog() || inbox_.has_open_ids() ||
-                       responder_.has_open_ids() || std::ranges::any_of(numbered_.live(), &Conversation::waits);
+  const bool waiting = main_.waits() || outbox_.next_stream() != nullptr || outbox_.has_backlog() ||
+                       inbox_.has_open_ids() || responder_.has_open_ids() ||
+                       std::ranges::any_of(numbered_.live(), &Conversation::waits);
   if (!keepalive_.tick(waiting)) {
     return end(
         Errc::peer_failed,
@@ -211,10 +218,7 @@ bool Session::dispatch_numbered(ConstSpan frame) {
   if (header.type == FrameType::accept) {
     if (numbered_.on_accept(conversation, body)) conversation.mailbox().report(conversation.ref(), no_error);
   } else if (header.type == FrameType::end) {
-    const bool orderly = error_in(header) == Errc::peer_closed;
-    numbered_.on_end(conversation, body);
-    end_as_the_peer_did(conversation, orderly ? Errc::peer_closed : Errc::peer_failed,
-                        orderly ? "it refused or closed the connection" : "it aborted the connection");
+    on_end(conversation, error_in(header), body);
   } else if (conversation.ended() && (header.type == FrameType::message || header.type == FrameType::rts)) {
     inbox_.refuse(conversation, header, body);
   } else if (conversation.ended() || conversation.state() == Conversation::State::open) {
@@ -257,8 +261,18 @@ bool Session::dispatch(Conversation& conversation, const FrameHeader& header, Co
 
 void Session::on_request(ConversationNumber number, ConstSpan data) {
   Conversation& conversation = numbered_.on_request(number, observer_.request_mailbox(), data);
-  if (main_.error() != no_error || !conversation.mailbox().takes_requests()) return reject(conversation, {});
+  if (main_.error() != no_error || !conversation.mailbox().takes_requests()) return turn_away(conversation);
   conversation.mailbox().report_request(conversation.ref());
+}
+
+void Session::on_end(Conversation& conversation, Errc error, ConstSpan data) {
+  numbered_.on_end(conversation, data);
+  if (error == Errc::unreachable && conversation.state() == Conversation::State::requested) {
+    return end(conversation, error, "it takes no connections");
+  }
+  if (error == Errc::peer_closed)
+    return end_as_the_peer_did(conversation, error, "it refused or closed the connection");
+  end_as_the_peer_did(conversation, Errc::peer_failed, "it aborted the connection");
 }
 
 // An id that is not open has been answered, and the answer has crossed the abort.

@@ -78,6 +78,8 @@ class Session final : public Sink, public Paths::Owner, public Closer::Owner {
   // Requests a numbered conversation, which ends as `unsupported` if the peer knows of none. Throws Error.
   Conversation& request(std::shared_ptr<Mailbox> mailbox, ConstSpan data);
   void reject(Conversation& conversation, ConstSpan data);
+  // Answers a request that no handler is going to see, so that the requester may look for a listener elsewhere.
+  void turn_away(Conversation& conversation);
   // With `close`, the session closes once it has had no numbered conversation for a tick.
   void close_when_unused(bool close) { closes_when_unused_ = close; }
 
@@ -100,6 +102,7 @@ class Session final : public Sink, public Paths::Owner, public Closer::Owner {
   bool dispatch(Conversation& conversation, const FrameHeader& header, ConstSpan body);
   void on_request(ConversationNumber number, ConstSpan data);
   void on_abort(std::uint32_t id);
+  void on_end(Conversation& conversation, Errc error, ConstSpan data);
   void end_as_the_peer_did(Conversation& conversation, Errc error, std::string_view why);
   std::size_t take_turn();
   void request_unconnected();

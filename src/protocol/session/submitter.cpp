@@ -2,6 +2,13 @@
 #include "protocol/session/submitter.hpp"
 
 namespace weft {
+namespace {
+
+// What a conversation may copy through mappings in one turn, which the keeper may be giving it on behalf of all
+// workers.
+constexpr std::size_t copy_budget = 4 * 1024 * 1024;
+
+}  // namespace
 
 // Fails the operation if its conversation takes no more, or else with `error` if that is one.
 bool Submitter::refused(Conversation& conversation, Operation& operation, Errc error) {
@@ -129,22 +136,24 @@ void Submitter::submit(Conversation& conversation, Operation& operation) {
 }
 
 // Starts an operation, or returns false if it must wait. Whatever it waits for gives the session a turn.
-bool Submitter::issue(Conversation& conversation, Operation& operation) {
+bool Submitter::issue(Conversation& conversation, Operation& operation, std::size_t& budget) {
   if (operation.is_message()) return sender_.issue(conversation, operation);
   if (operation.kind == Operation::Kind::fence) return false;  // it leaves the queue when its barrier passes
-  const Initiator::Issued issued = initiator_.issue(conversation, operation);
+  const Initiator::Issued issued = initiator_.issue(conversation, operation, budget);
   if (issued.outcome) completer_.end_access(conversation, operation, *issued.outcome);
   return issued.started;
 }
 
 // The same inside a posting call, where no turn follows to send the stream.
 bool Submitter::issue_now(Conversation& conversation, Operation& operation) {
-  if (!issue(conversation, operation)) return false;
+  std::size_t unbounded = SIZE_MAX;
+  if (!issue(conversation, operation, unbounded)) return false;
   if (operation.stage == Operation::Stage::streaming) {
-    const bool merges = Outbox::is_short(operation) && &operation == &outbox_.streams().front();
+    const bool merges = Outbox::is_short(operation) && &operation == outbox_.next_stream();
     completer_.pump_streams();
-    if (!merges || !outbox_.streams().empty()) outbox_.paths().flush();
-    if (!outbox_.streams().empty()) outbox_.paths().schedule();
+    const bool more = outbox_.next_stream() != nullptr;
+    if (!merges || more) outbox_.paths().flush();
+    if (more) outbox_.paths().schedule();
   }
   return true;
 }
@@ -157,12 +166,13 @@ void Submitter::free_buffers(Operation& operation) {
 
 std::size_t Submitter::issue_queued(Conversation& conversation) {
   std::size_t started = 0;
-  while (conversation.state() == Conversation::State::open && !outbox_.has_backlog()) {
+  std::size_t budget = copy_budget;
+  while (budget != 0 && conversation.state() == Conversation::State::open && !outbox_.has_backlog()) {
     Operation* const first = conversation.first_queued();
-    if (first == nullptr || !issue(conversation, *first)) break;
+    if (first == nullptr || !issue(conversation, *first, budget)) break;
     ++started;
   }
-  return started;
+  return budget != 0 ? started : started + 1;  // a part of a copy is work too, and so brings another turn
 }
 
 std::size_t Submitter::finish_waiting(Conversation& conversation) {

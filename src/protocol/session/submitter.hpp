@@ -52,7 +52,7 @@ class Submitter {
   bool may_start(Conversation& conversation) const { return conversation.refresh_direct() && !outbox_.has_backlog(); }
   bool refused(Conversation& conversation, Operation& operation, Errc error);
   void submit(Conversation& conversation, Operation& operation);
-  bool issue(Conversation& conversation, Operation& operation);
+  bool issue(Conversation& conversation, Operation& operation, std::size_t& budget);
   bool issue_now(Conversation& conversation, Operation& operation);
   void free_buffers(Operation& operation);
   Errc would_block(Conversation& conversation, Space space, std::uint64_t cost);
