@@ -118,7 +118,7 @@ Examples:
   list(perf.add_option("--blocks", given.blocks, "Scatter each put or get over this many blocks; a row for each count"))
       ->needs(size);
   perf.add_flag("--verify", given.verify, "Check every byte; this spoils the figures");
-  list(perf.add_option("--cpus", plan.cpus, "Registration the two sides, as in 0,1; with two hosts, this side"));
+  list(perf.add_option("--cpus", plan.cpus, "Pin the two sides, as in 0,1; with two hosts, this side"));
   CLI::Option* const listen = perf.add_option("--listen", command.listen, "Wait at HOST:PORT for the other side");
   perf.add_option("--connect", command.connect, "Measure against the side that waits at HOST:PORT")->excludes(listen);
   add_json_flag(perf, format);
