@@ -18,9 +18,9 @@ namespace weft::tool {
 namespace {
 
 // Keeps this thread, and those that it starts, on one CPU for a while.
-class Registration {
+class Pin {
  public:
-  Registration(const std::vector<unsigned>& cpus, std::size_t index) {
+  Pin(const std::vector<unsigned>& cpus, std::size_t index) {
     if (sched_getaffinity(0, sizeof before_, &before_) != 0) fail_errno("sched_getaffinity");
     if (index >= cpus.size()) return;
     cpu_set_t one{};
@@ -29,9 +29,9 @@ class Registration {
       fail(Errc::invalid_argument, "--cpus: this process may not run on CPU {}", cpus[index]);
     }
   }
-  Registration(const Registration&) = delete;
-  Registration& operator=(const Registration&) = delete;
-  ~Registration() { sched_setaffinity(0, sizeof before_, &before_); }
+  Pin(const Pin&) = delete;
+  Pin& operator=(const Pin&) = delete;
+  ~Pin() { sched_setaffinity(0, sizeof before_, &before_); }
 
  private:
   cpu_set_t before_{};
@@ -93,7 +93,7 @@ class Follower {
   bool follow(const Plan& plan) const {
     std::optional<Worker> worker;  // outlives the report of a failure, which so comes before the leader sees it part
     try {
-      const Registration register_memory(plan.cpus, 1);
+      const Pin pin(plan.cpus, 1);
       write(worker.emplace(plan.options).address().str());
       follow_first_peer(*worker);
       return true;
@@ -133,14 +133,14 @@ void measure_here(const Plan& plan, const Reporter& report) {
 }
 
 void measure_against(const std::string& address, const Plan& plan, const Reporter& report) {
-  const Registration register_memory(plan.cpus, 0);
+  const Pin pin(plan.cpus, 0);
   Worker worker(plan.options);
   Side side(worker, worker.connect(address), true);
   lead_trials(side, plan, report);
 }
 
 void follow_at(const std::string& address, const Plan& plan, const std::function<void()>& listening) {
-  const Registration register_memory(plan.cpus, 0);
+  const Pin pin(plan.cpus, 0);
   Options options = plan.options;
   options.listen = address;
   Worker worker(options);
