@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <vector>
 
 #include "support/network.hpp"
@@ -57,6 +59,16 @@ void clear_settings() {
   for (const std::string& name : names) unsetenv(name.c_str());
 }
 
+// glibc reports the freed blocks that each thread caches as in use, which would blur heap_bytes() by tens of kilobytes.
+// It reads its settings only when a program starts.
+void restart_without_malloc_cache(char** argv) {
+  if (std::getenv("GLIBC_TUNABLES") != nullptr) return;
+  setenv("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0", 1);
+  execv(std::filesystem::read_symlink("/proc/self/exe").c_str(), argv);
+  std::perror("execv");
+  _exit(EXIT_FAILURE);
+}
+
 }  // namespace
 
 void shrink_loads_by(std::size_t factor) { link_slowdown = factor; }
@@ -72,6 +84,7 @@ void allow(std::chrono::seconds limit) { alarm(static_cast<unsigned>(limit.count
 }  // namespace weft::test
 
 int main(int argc, char** argv) {
+  weft::test::restart_without_malloc_cache(argv);
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   testing::InitGoogleTest(&argc, argv);
   weft::test::clear_settings();
