@@ -43,8 +43,8 @@ Worker& Worker::open(const std::shared_ptr<Context>& context, const WorkerConfig
 
 Endpoint& Worker::open_endpoint(std::shared_ptr<Registry> registry, const Endpoint* sharing) {
   const Scope scope(*this);
-  return other_endpoints_.emplace_back(this, resources_.operations,
-                                       registry ? std::move(registry) : context_->registry(),
+  if (!registry) registry = context_->registry();
+  return other_endpoints_.emplace_back(this, resources_.operations, std::move(registry),
                                        sharing != nullptr ? sharing->mailbox().shared_matcher() : nullptr);
 }
 

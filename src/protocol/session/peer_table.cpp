@@ -32,7 +32,8 @@ PeerTable::PeerTable(Resources& resources, std::shared_ptr<Mailbox> mailbox)
 
 Session& PeerTable::add(std::shared_ptr<Mailbox> mailbox) {
   if (!resources_.scheduler.stepping()) pump();
-  auto entry = std::make_unique<Entry>(resources_, *this, mailbox ? std::move(mailbox) : mailbox_);
+  if (!mailbox) mailbox = mailbox_;
+  auto entry = std::make_unique<Entry>(resources_, *this, std::move(mailbox));
   Session& session = entry->session;
   sessions_.emplace(&session, std::move(entry));
   return session;
