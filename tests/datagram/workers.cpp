@@ -125,7 +125,8 @@ TEST(Budget, DoesNotShutOutAPeerThatHasNoDatagramLink) {
 }
 
 TEST(Budget, ByDefaultAWorkerServesMorePeersThanItMayOpenFiles) {
-  static constexpr std::size_t files = 40;
+  // UndefinedBehaviorSanitizer opens a pipe to check a virtual call, and reports the call if it cannot.
+  static constexpr std::size_t files = sanitized ? 48 : 40;
   Process server([](Pipe& pipe) {
     const rlimit limit{files, files};
     checked(setrlimit(RLIMIT_NOFILE, &limit), "setrlimit");
