@@ -13,6 +13,9 @@ namespace {
 
 LINK_SUITE(RarePolls, main_links);
 
+// It must dwarf a burst of polls, which a sanitizer makes some fifty times slower.
+constexpr Duration step_of_work = sanitized ? 160us : 20us;
+
 void poll_times(Worker& worker, int count) {
   for (int call = 0; call < count; ++call) worker.progress();
 }
@@ -52,7 +55,7 @@ TEST_F(BesideABusyThread, ALoopThatComputesAndPollsKeepsItsShareOfTheCore) {
     const Duration own_start = thread_cpu_time();
     const Duration rivals_end = rivals_time.load() + 150ms;
     while (rivals_time.load() < rivals_end) {
-      compute_for(20us);
+      compute_for(step_of_work);
       poll_times(worker, burst);
     }
     EXPECT_GT((thread_cpu_time() - own_start) / 1ms, 150 / 2) << "in bursts of " << burst;
@@ -68,7 +71,7 @@ TEST_F(BesideABusyThread, ALoopThatComputesAndPollsHardlyEverYieldsEvenAfterABus
       for (const Request wait = worker.receive(tag, {}).timeout(20ms); !wait.done();) worker.progress();
       const std::size_t before = calls.yields;
       for (int step = 0; step < 3000; ++step) {
-        compute_for(20us);
+        compute_for(step_of_work);
         poll_times(worker, burst);
         ASSERT_LT(calls.yields - before, 10U) << "after " << step << " steps, in bursts of " << burst;
       }
