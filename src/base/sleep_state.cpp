@@ -11,8 +11,10 @@
 namespace weft {
 namespace {
 
-// So many calls in quick succession show that the owner is back for good, and relieve the keeper.
+// So many calls in quick succession show that the owner is back for good, and relieve the keeper. The gap allows for
+// a window of sends that are written one by one, as they are once the keeper has had to flush.
 constexpr unsigned calls_to_relieve = 16;
+constexpr Duration longest_quick_gap = 1ms;
 // Linux limits the ways that lead from a socket through nested epoll sets: to 100 at a wait set's depth, to 50 if the
 // application nests that again, and then to 10. Every nested set also wakes for every input.
 constexpr std::size_t most_nested_sets = 8;
@@ -58,7 +60,7 @@ bool SleepState::resume(bool waits) {
   if (was_watched && !waiting_sets_.empty()) hurry_keeper();
   request_attention();
   if (on_duty() && !waits && !was_watched) {
-    quick_calls_ = Clock::now() - last_call_ < away_time ? quick_calls_ + 1 : 0;
+    quick_calls_ = Clock::now() - last_call_ < longest_quick_gap ? quick_calls_ + 1 : 0;
     if (quick_calls_ < calls_to_relieve) return false;
   }
   on_duty_.store(false, relaxed);

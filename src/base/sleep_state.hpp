@@ -16,9 +16,8 @@
 //   5. Followers wait only while there is a sleeper, which wakes them all when it wakes.
 //   6. The keeper publishes when it will wake, and then reads `output_held_` and `next_timer_`. Their writers store
 //      first and then read that time. All of this is sequentially consistent, so one side always sees the other.
-//   7. A wait set that waits has descriptor() in its epoll set, or else the keeper is on duty or will be soon. The
-//   keeper
-//      wakes all of them for what it handles; the front end does that for what its own threads handle.
+//   7. A wait set that waits has descriptor() in its epoll set, or else the keeper is on duty or will be soon.
+//      The keeper wakes all of them for what it handles; the front end does that for what its own threads handle.
 // Nobody relies on a periodic look: a sleep ends only by a descriptor, a signal or a timer.
 #pragma once
 

@@ -83,6 +83,13 @@ bool Guard::try_take_over() {
   return false;
 }
 
+// The exchange never hides `inside`, and it continues the release sequence of leave_lightly().
+Guard::Place Guard::sample_owner() {
+  Place place = Place::outside;
+  place_.compare_exchange_strong(place, Place::unseen, std::memory_order_relaxed);
+  return place;
+}
+
 void Guard::lock_mutex() {
   if (mutex_.try_lock()) return;
   ++waiting_;
@@ -90,7 +97,7 @@ void Guard::lock_mutex() {
   --waiting_;
 }
 
-// Afterwards no enter_lightly() succeeds, and `inside_` shows any that did. Needs the mutex.
+// Afterwards no enter_lightly() succeeds, and `place_` shows any that did. Needs the mutex.
 void Guard::end_light_mode() {
   if (mode_.load(std::memory_order_relaxed) != Mode::light) return;
   mode_ = Mode::locked;
@@ -104,7 +111,7 @@ void Guard::end_light_mode() {
 
 // Needs the mutex. Acquire: pairs with leave_lightly().
 bool Guard::owner_is_out() {
-  if (owner_may_be_inside_) owner_may_be_inside_ = inside_.load(std::memory_order_acquire);
+  if (owner_may_be_inside_) owner_may_be_inside_ = place_.load(std::memory_order_acquire) == Place::inside;
   return !owner_may_be_inside_;
 }
 

@@ -41,10 +41,10 @@ void Monitor::look(Time now) {
   hurried_ = std::exchange(unfinished_, false) || hurried_ || due || held_output;
   if (due) sleep_.request_attention();
   const Owner owner = find_owner(now, due);
-  probing_ = owner == Owner::unknown;
+  probing_ = owner == Owner::unknown || owner == Owner::pausing;
   if (owner == Owner::away) return stand_in();
   if (owner == Owner::present) return look_again(now);
-  next_look_ = now + away_time;
+  next_look_ = owner == Owner::pausing ? sampled_at_ + shortest_tick : now + away_time;
 }
 
 // A count of calls that has risen since the last tick says little about now, so after a long tick a second look
@@ -54,10 +54,17 @@ Monitor::Owner Monitor::find_owner(Time now, bool due) {
   if (gap < away_time) return Owner::unknown;
   const std::uint64_t total = sleep_.calls();
   const std::uint64_t calls = total - std::exchange(calls_, total);
+  const Guard::Place place = worker_.guard().sample_owner();
+  if (calls == 0) {
+    // A burst of posts must keep its batches whole, and a spinner has probably only lost its core. Neither reads
+    // input, so they get one short tick and no more.
+    const bool busy = spun_ || place != Guard::Place::unseen;
+    return busy && gap < shortest_tick ? Owner::pausing : Owner::away;
+  }
   sampled_at_ = now;
-  if (calls == 0) return Owner::away;  // also if it is inside the library: a post reads no input
-  if (worker_.guard().owner_inside()) return Owner::present;
-  const bool steady = gap <= 2 * shortest_tick && static_cast<std::int64_t>(calls) >= gap / away_time;
+  spun_ = static_cast<std::int64_t>(calls) >= gap / away_time;
+  if (place == Guard::Place::inside) return Owner::present;
+  const bool steady = spun_ && gap <= 2 * shortest_tick;
   // An application that sleeps on the worker's descriptor is woken by input without the keeper.
   return probing_ || due || steady || sleep_.watched() ? Owner::present : Owner::unknown;
 }
@@ -67,6 +74,7 @@ void Monitor::stand_in() {
   const Time now = Clock::now();
   calls_ = sleep_.calls();
   sampled_at_ = now;
+  spun_ = false;
   unfinished_ = result != Worker::StandIn::idle;
   if (!unfinished_) return look_again(now);
   const bool give_way = result == Worker::StandIn::owner_has_it || worker_.guard().has_waiters();

@@ -27,7 +27,7 @@ class Monitor {
   void look(Time now);
 
  private:
-  enum class Owner : std::uint8_t { present, away, unknown };
+  enum class Owner : std::uint8_t { present, pausing, away, unknown };
 
   Owner find_owner(Time now, bool due);
   void stand_in();
@@ -42,7 +42,8 @@ class Monitor {
   bool readable_ = false;    // the worker's reactor
   bool unfinished_ = false;  // the last stand-in has left work
   bool hurried_ = false;     // something was urgent, so the next tick is short
-  bool probing_ = false;     // the next look comes after `away_time`, and tells whether the owner is calling now
+  bool probing_ = false;     // the next look comes soon, and tells whether the owner is calling now
+  bool spun_ = false;        // the latest calls came at least once per `away_time`
   std::uint64_t calls_ = 0;  // the owner's, as of `sampled_at_`
   Time sampled_at_;
   Watch watch_;

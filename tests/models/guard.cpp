@@ -46,6 +46,21 @@ TEST(Guard, EveryTakerGivesUpWhileTheOwnerStaysInside) {
   }
 }
 
+TEST(Guard, ASampleShowsAnyEntrySinceTheLastAndNeverHidesTheOwner) {
+  Guard guard(false);
+  lighten(guard);
+  as_owner(guard, [] {});
+  EXPECT_EQ(guard.sample_owner(), Guard::Place::outside);
+  EXPECT_EQ(guard.sample_owner(), Guard::Place::unseen);
+  EXPECT_TRUE(another_thread_gets_in(guard));
+  lighten(guard);
+  as_owner(guard, [&] {
+    guard.sample_owner();
+    EXPECT_FALSE(another_thread_gets_in(guard));
+  });
+  EXPECT_EQ(guard.sample_owner(), Guard::Place::outside);
+}
+
 TEST(Guard, StayingLockedOutlastsLightening) {
   Guard guard(false);
   lighten(guard);

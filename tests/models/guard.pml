@@ -6,14 +6,15 @@
 //   - no thread waits for ever once the others have stopped;
 //   - the owner never enters lightly after stay_locked().
 //
-// Weaker orders than TSO rely on three more things. leave_lightly() is a release, and the taker's load of `inside_` an
+// Weaker orders than TSO rely on three more things. leave_lightly() is a release, and the taker's load of `place_` an
 // acquire, which hands the owner's writes to the taker. The way back always passes through the mutex, since only
 // lock() makes the guard light. And membarrier is a full fence in the owner and in the caller on every architecture.
 // The sleep that replaces a refused membarrier is taken to last until the owner's stores have arrived.
+// INSIDE is whether `place_` is `inside`. sample_owner() atomically swaps its other two values, and so is left out.
 //
 // Mutations, each of which must be found:
 //   NO_MEMBARRIER        a taker does not make the owner fence
-//   NO_COMPILER_FENCE    the owner's load of `mode_` moves ahead of its store to `inside_`
+//   NO_COMPILER_FENCE    the owner's load of `mode_` moves ahead of its store to `place_`
 //   FORGET_OWNER         a taker that gives up does not record that the owner may still be inside
 //   LOCK_STAYS_INSIDE    lock() does not undo the failed enter_lightly()
 //   LIGHTEN_AT_ONCE      prepare_process() changes the mode itself
@@ -105,7 +106,7 @@ inline end_light_mode(thread) {
   fi
 }
 
-// A taker never stores to `inside_`, so it reads memory. The C++ asks again and again; here it blocks.
+// A taker has no store to `place_` under way, so it reads memory. The C++ asks again and again; here it blocks.
 inline owner_is_out() { atomic { !owner_may_be_inside || !memory[INSIDE] -> owner_may_be_inside = false } }
 
 inline take_over(thread) {

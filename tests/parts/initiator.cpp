@@ -41,7 +41,7 @@ struct InitiatorTest : WithConversation {
   }
   bool start(Operation& operation) {
     std::size_t budget = SIZE_MAX;
-    return initiator.issue(conversation, operation, budget).started;
+    return initiator.issue(conversation, operation, budget).state != Initiator::Issued::State::waiting;
   }
   // The peer's region has 64 bytes.
   void answer_map(Errc error = no_error) {

@@ -16,8 +16,6 @@ static_assert(Route::min_mtu > sizeof(Header) + PacketCipher::tag_size &&
               PacketBatch::max_bytes <= BlockPool::guaranteed);
 
 constexpr Duration probe_interval = 20ms;
-// When the keeper has had to flush a burst, this many following frames are sent without batching.
-constexpr unsigned write_through_frames = 64;
 
 constexpr std::string_view no_memory = "this process has no memory left for its packets";
 
@@ -107,8 +105,8 @@ BulkResult Connection::write_bulk(StreamId stream, Cursor& source) {
 // Decides whether what was just queued is sent now or batched.
 void Connection::after_commit(Push push) {
   if (mux_.polling()) return mux_.schedule(*this);
-  if (push == Push::first && (pushed_in_poll_ != mux_.poll_count() || write_through_ != 0)) {
-    if (std::exchange(pushed_in_poll_, mux_.poll_count()) == mux_.poll_count()) --write_through_;
+  if (push == Push::first && (pushed_in_poll_ != mux_.poll_count() || write_through_.take())) {
+    pushed_in_poll_ = mux_.poll_count();
     return flush();
   }
   if (sender_.unsent() >= PacketBatch::max_bytes) transmit(mux_.now(), true);
@@ -174,7 +172,7 @@ std::size_t Connection::progress(Time now) {
     }
     ping_due_ = action == Sender::TimeoutAction::ping;
   }
-  if (batching_ && mux_.reactor().sleep().keeper_drives()) write_through_ = write_through_frames;
+  if (batching_ && mux_.reactor().sleep().keeper_drives()) write_through_.keeper_flushed();
   work += transmit(now, false);
   if (sink_ == nullptr) return work;
   if (receiver_.has_backlog() && !malformed) {

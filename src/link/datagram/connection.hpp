@@ -11,6 +11,7 @@
 #include "link/datagram/receiver.hpp"
 #include "link/datagram/sender.hpp"
 #include "link/datagram/wire.hpp"
+#include "link/write_through.hpp"
 
 namespace weft::datagram {
 
@@ -83,8 +84,8 @@ class Connection final : public Channel, public Hook<>, public DeadlineHook {
   Time next_probe_{};
   std::uint64_t resumed_in_poll_ = 0;  // the mux's poll count when delivery was last resumed
   std::uint64_t pushed_in_poll_ = 0;   // the mux's poll count at the last immediate send
-  unsigned write_through_ = 0;         // frames still to be sent without batching
-  std::string_view close_reason_;      // a string literal; empty while the connection is open
+  WriteThrough<64> write_through_;
+  std::string_view close_reason_;  // a string literal; empty while the connection is open
   bool dialled_;
   bool accepted_ = false;
   bool batching_ = false;  // batched frames are waiting for a poll

@@ -7,6 +7,7 @@
 
 #include "base/list.hpp"
 #include "link/tcp/stream.hpp"
+#include "link/write_through.hpp"
 
 namespace weft {
 namespace {
@@ -34,8 +35,6 @@ constexpr std::uint32_t cool_after = 2048;  // empty reads after which a socket 
 // A socket that stays hot for this many reads leaves epoll, whose wake-up call costs every packet about 0.2 us.
 constexpr std::uint32_t unwatch_after = 16;
 constexpr std::uint32_t polls_per_epoll = 8;  // while some sockets are hot and others are not
-// When the keeper has had to flush a burst, this many following sends are written without batching.
-constexpr std::uint32_t write_through_sends = 256;
 
 struct Hot;
 struct Unsent;
@@ -87,7 +86,7 @@ class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent> {
   bool full_ = false;                  // the socket's last write was short
   bool waiting_for_room_ = false;      // reserve() or write_bulk() failed, so EPOLLOUT is needed
   std::uint32_t last_write_poll_ = 0;  // the link's poll count at the last immediate write
-  std::uint32_t write_through_ = 0;    // sends still to be written without batching
+  WriteThrough<256> write_through_;
 
   std::unique_ptr<std::byte[]> in_;
   std::size_t in_start_ = 0;
@@ -207,8 +206,7 @@ void TcpChannel::commit(std::size_t size, Push push) {
   if (size % 8 != 0) std::memset(record + header_size + size, 0, 8 - (size % 8));
   out_end_ += header_size + round_up(size, 8);
   if (push == Push::flushed) return;
-  if (!full_ && (write_through_ != 0 || (push == Push::first && last_write_poll_ != link_.polls))) {
-    write_through_ -= write_through_ != 0 ? 1 : 0;
+  if (!full_ && (write_through_.take() || (push == Push::first && last_write_poll_ != link_.polls))) {
     last_write_poll_ = link_.polls;
     return flush();
   }
@@ -217,8 +215,7 @@ void TcpChannel::commit(std::size_t size, Push push) {
 }
 
 void TcpChannel::flush_from_poll() {
-  // The keeper is flushing, so the application computes after its bursts, and batching only delays them.
-  if (link_.reactor.sleep().keeper_drives() && !full_ && bulk_unsent_ == 0) write_through_ = write_through_sends;
+  if (link_.reactor.sleep().keeper_drives() && !full_ && bulk_unsent_ == 0) write_through_.keeper_flushed();
   flush();
 }
 

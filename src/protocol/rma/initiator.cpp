@@ -36,18 +36,23 @@ void stream_extent(bool put, Cursor& local, Span remote) {
   }
 }
 
+using State = Initiator::Issued::State;
+
 bool partly_copied(const Operation& operation) {
   return operation.access.extents_copied != 0 || operation.access.bytes_copied != 0;
 }
 
-// Empty if the budget has run out first.
-std::optional<Errc> access_mapped(Operation& operation, const Window& window, std::size_t& budget) {
+// Waiting if the budget has run out first.
+Initiator::Issued access_mapped(Operation& operation, const Window& window, std::size_t& budget) {
   Operation::Accessing& access = operation.access;
-  if (operation.kind == Operation::Kind::atomic) return window.apply(call_of(operation), access.extent.offset);
+  if (operation.kind == Operation::Kind::atomic) {
+    return {State::carried_out, window.apply(call_of(operation), access.extent.offset)};
+  }
   const bool put = operation.kind == Operation::Kind::put;
   const std::span<const Extent> extents = operation.extents();
   if (!partly_copied(operation)) {
-    if (const Errc error = window.check(extents, put ? may_write : may_read); error != no_error) return error;
+    const Errc error = window.check(extents, put ? may_write : may_read);
+    if (error != no_error) return {State::carried_out, error};
   }
   while (access.extents_copied != extents.size() && budget != 0) {
     const Extent& extent = extents[access.extents_copied];
@@ -67,7 +72,7 @@ std::optional<Errc> access_mapped(Operation& operation, const Window& window, st
     ++access.extents_copied;
   }
   if (operation.size >= streaming_threshold) end_streaming();
-  return access.extents_copied == extents.size() ? std::optional(no_error) : std::nullopt;
+  return {access.extents_copied == extents.size() ? State::carried_out : State::waiting};
 }
 
 }  // namespace
@@ -111,11 +116,11 @@ Initiator::Issued Initiator::issue(Conversation& conversation, Operation& operat
   const bool by_adapter = operation.access.may_offload && has_adapter;
   if (by_adapter || (operation.access.mappable && outbox_.paths().can_share_files())) {
     if (const Window* const window = regions_.mapped(key)) {
-      const std::optional<Errc> outcome = access_mapped(operation, *window, budget);
-      if (outcome) ++counters_.direct_accesses;
-      return {outcome.has_value(), outcome};
+      const Issued issued = access_mapped(operation, *window, budget);
+      if (issued.state == State::carried_out) ++counters_.direct_accesses;
+      return issued;
     }
-    if (partly_copied(operation)) return {true, Errc::access_denied};  // the region has closed meanwhile
+    if (partly_copied(operation)) return {State::carried_out, Errc::access_denied};  // the region has closed meanwhile
     // The first access waits for the mapping, so that later ones, which use it, cannot overtake it.
     if (regions_.find(key) == nullptr) {
       regions_.ask(outbox_, conversation.number(), key);
@@ -127,9 +132,12 @@ Initiator::Issued Initiator::issue(Conversation& conversation, Operation& operat
   if (const RemoteRegion* const region = has_adapter ? regions_.find(key) : nullptr) {
     const AtomicCall call = atomic ? call_of(operation) : AtomicCall{};
     if (atomic && Offload::would_overtake(conversation, operation, *region, call)) return {};
-    if (by_adapter && offload_.start_access(conversation, operation, *region, atomic ? &call : nullptr)) return {true};
+    if (by_adapter && offload_.start_access(conversation, operation, *region, atomic ? &call : nullptr)) {
+      return {State::started};
+    }
   }
-  return {atomic ? issue_atomic(conversation, operation) : issue_transfer(conversation, operation)};
+  const bool started = atomic ? issue_atomic(conversation, operation) : issue_transfer(conversation, operation);
+  return {started ? State::started : State::waiting};
 }
 
 bool Initiator::issue_transfer(Conversation& conversation, Operation& operation) {

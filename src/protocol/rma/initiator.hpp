@@ -3,17 +3,21 @@
 // worker's guard.
 #pragma once
 
-#include <optional>
-
 #include "protocol/rma/offload.hpp"
 
 namespace weft {
 
 class Initiator {
  public:
+  // Two whole words, so that it is returned in a register. An optional is put together in memory, which stalls.
   struct Issued {
-    bool started = false;           // if not, it must wait for a mapping, an id, room or budget
-    std::optional<Errc> outcome{};  // it has been carried out already, and is the caller's to finish
+    enum class State : std::uint32_t {
+      waiting,  // for a mapping, an id, room or budget
+      started,
+      carried_out,  // already, and it is the caller's to finish
+    };
+    State state = State::waiting;
+    Errc outcome = no_error;  // if carried out
   };
 
   Initiator(Resources& resources, Outbox& outbox, IdTable& ids, Counters& counters)

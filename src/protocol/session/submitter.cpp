@@ -140,8 +140,9 @@ bool Submitter::issue(Conversation& conversation, Operation& operation, std::siz
   if (operation.is_message()) return sender_.issue(conversation, operation);
   if (operation.kind == Operation::Kind::fence) return false;  // it leaves the queue when its barrier passes
   const Initiator::Issued issued = initiator_.issue(conversation, operation, budget);
-  if (issued.outcome) completer_.end_access(conversation, operation, *issued.outcome);
-  return issued.started;
+  using enum Initiator::Issued::State;
+  if (issued.state == carried_out) completer_.end_access(conversation, operation, issued.outcome);
+  return issued.state != waiting;
 }
 
 // The same inside a posting call, where no turn follows to send the stream.
