@@ -204,6 +204,7 @@ Session& Connector::session_for(const Handshake& handshake) {
 void Connector::open(Session& session, Handshake& handshake, const LinkType& link, std::unique_ptr<Channel> channel,
                      std::string history) {
   const Hello& theirs = *handshake.theirs();
+  history.shrink_to_fit();  // it is kept for the life of the session
   session.profile() = {theirs.worker, theirs.name(), link.name, std::move(history), theirs.features & hello_.features};
   for (std::string& place : places_of(handshake)) add_place(session, std::move(place));
   Entry& entry = entries_.at(&session);

@@ -80,6 +80,34 @@ TEST(Idle, TenSecondsOfWaitingTakeUnderOnePercentOfACore) {
   }
 }
 
+TEST(Idle, APeerOnUdpTakesUnderFourKibibytes) {
+  constexpr std::size_t peers = 100;
+  Process far([](Pipe& pipe) {
+    const Address server(pipe.read());
+    Context context({.links = "udp"});
+    std::vector<Worker> workers;
+    for (int half = 0; half < 2; ++half) {
+      for (std::size_t i = 0; i < peers; ++i) {
+        workers.emplace_back(context).connect(server).send(tag, {}, {.until = Until::matched}).get();
+      }
+      pipe.sync();
+      pipe.sync();
+    }
+  });
+  Worker server({.listen = "127.0.0.1:0", .links = "udp"});
+  far.pipe.write(server.address().str());
+  const auto heap_with_more_peers = [&] {
+    for (std::size_t i = 0; i < peers; ++i) server.receive(tag, {}).get();
+    far.pipe.sync();
+    while (server.wait(50ms) != 0) continue;
+    const std::size_t heap = heap_bytes();
+    far.pipe.sync();
+    return heap;
+  };
+  const std::size_t before = heap_with_more_peers();  // the first ones pay for the socket and OpenSSL
+  EXPECT_LT(heap_with_more_peers(), before + (peers * 4096));
+}
+
 // With no peer_timeout no heartbeat can make up for a lost wake-up. A sleeper does look again after 200 ms, so a round
 // that took so long counts as one; a loaded machine may cause a few.
 TEST_P(Sleeping, PingPongsWithRandomGapsLoseNoWakeUp) {

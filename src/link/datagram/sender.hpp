@@ -2,7 +2,7 @@
 // It owns the bytes that are not yet acknowledged, and does no I/O.
 #pragma once
 
-#include <deque>
+#include <boost/container/deque.hpp>
 #include <optional>
 
 #include "link/datagram/congestion.hpp"
@@ -65,6 +65,9 @@ class Sender {
     std::uint64_t end() const { return offset + size; }
   };
 
+  // An idle channel keeps one block.
+  using SmallBlocks = boost::container::deque_options_t<boost::container::block_size<8>>;
+
   std::size_t room() const { return unsent() >= max_unsent_ ? 0 : window_ - (end_ - acked_); }
   Duration timeout() const;
   void set_state(Segment& segment, State state);
@@ -82,7 +85,7 @@ class Sender {
   std::size_t max_unsent_ = 0;
   Ring ring_;
 
-  std::deque<Segment> segments_;  // from acked_ to sent_
+  boost::container::deque<Segment, void, SmallBlocks> segments_;  // from acked_ to sent_
   std::size_t in_flight_ = 0;
   std::size_t lost_ = 0;
   std::size_t newly_acked_ = 0;  // counted during acknowledge()
