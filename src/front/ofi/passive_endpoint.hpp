@@ -2,6 +2,8 @@
 // endpoints that accept them go on using that worker, also after this has closed. Every call needs the fabric's mutex.
 #pragma once
 
+#include <rdma/fi_endpoint.h>
+
 #include <list>
 
 #include "front/ofi/domain.hpp"
