@@ -11,8 +11,8 @@
 namespace weft {
 namespace {
 
-// So many calls in quick succession show that the owner is back for good, and relieve the keeper. The gap allows for
-// a window of sends that are written one by one, as they are once the keeper has had to flush.
+// So many calls in quick succession relieve the keeper. The gap allows for a window of sends that are written one by
+// one, as they are once the keeper has had to flush.
 constexpr unsigned calls_to_relieve = 16;
 constexpr Duration longest_quick_gap = 1ms;
 // Linux limits the ways that lead from a socket through nested epoll sets: to 100 at a wait set's depth, to 50 if the

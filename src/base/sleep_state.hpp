@@ -34,7 +34,7 @@
 
 namespace weft {
 
-// An owner that makes no progress call for this long counts as away.
+// The shortest time without a progress call after which an owner may count as away.
 inline constexpr Duration away_time = 100us;
 
 // How workers reach their keeper.
@@ -65,7 +65,7 @@ class SleepState {
   void request_attention() { attention_.store(true, relaxed); }
   bool wants_attention() const { return attention_.load(relaxed); }
   void clear_attention() { attention_.store(false, relaxed); }
-  // A link holds output back for the next progress call. If none comes, the keeper makes one within 2 ms.
+  // A link holds output back for the next progress call. If none comes, the keeper makes one within 3 ms.
   void output_held() {
     if (!output_held_.load(relaxed)) hurry_keeper();
     if (asleep()) work_posted();  // the keeper leaves everything to a sleeper

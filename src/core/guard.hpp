@@ -20,7 +20,8 @@ namespace weft {
 
 class Guard {
  public:
-  // Where the owner is. `unseen` is outside too, and means that it has not entered since sample_owner().
+  // Where the owner is. `unseen` is outside too, and means that it has not entered since sample_owner(). An
+  // owner that holds the mutex counts as outside.
   enum class Place : std::uint8_t { outside, inside, unseen };
 
   explicit Guard(bool thread_safe);

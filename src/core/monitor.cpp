@@ -38,9 +38,10 @@ void Monitor::look(Time now) {
     return look_again(now);
   }
   // If the owner has just relieved a keeper that had work, it may well leave again.
-  hurried_ = std::exchange(unfinished_, false) || hurried_ || due || held_output;
+  const bool retry = std::exchange(unfinished_, false);
+  hurried_ = retry || hurried_ || due || held_output;
   if (due) sleep_.request_attention();
-  const Owner owner = find_owner(now, due);
+  const Owner owner = find_owner(now, due, retry);
   probing_ = owner == Owner::unknown || owner == Owner::pausing;
   if (owner == Owner::away) return stand_in();
   if (owner == Owner::present) return look_again(now);
@@ -49,7 +50,7 @@ void Monitor::look(Time now) {
 
 // A count of calls that has risen since the last tick says little about now, so after a long tick a second look
 // follows at once. Short ticks, which are frequent, go without it if they can.
-Monitor::Owner Monitor::find_owner(Time now, bool due) {
+Monitor::Owner Monitor::find_owner(Time now, bool due, bool retry) {
   const Duration gap = now - sampled_at_;
   if (gap < away_time) return Owner::unknown;
   const std::uint64_t total = sleep_.calls();
@@ -58,7 +59,7 @@ Monitor::Owner Monitor::find_owner(Time now, bool due) {
   if (calls == 0) {
     // A burst of posts must keep its batches whole, and a spinner has probably only lost its core. Neither reads
     // input, so they get one short tick and no more.
-    const bool busy = spun_ || place != Guard::Place::unseen;
+    const bool busy = !retry && (spun_ || place != Guard::Place::unseen);
     return busy && gap < shortest_tick ? Owner::pausing : Owner::away;
   }
   sampled_at_ = now;

@@ -3,7 +3,7 @@
 //
 // While the owner makes progress calls, the monitor only watches the worker's descriptors and timers, and requests the
 // owner's attention when one needs it. When it finds the owner away, it goes on duty: it does all that progress does,
-// except run user code. It stays on duty through occasional calls, until the owner spins or waits again.
+// except run user code. It stays on duty through occasional calls, until the owner waits or calls often again.
 #pragma once
 
 #include "base/reactor.hpp"
@@ -29,7 +29,7 @@ class Monitor {
  private:
   enum class Owner : std::uint8_t { present, pausing, away, unknown };
 
-  Owner find_owner(Time now, bool due);
+  Owner find_owner(Time now, bool due, bool retry);
   void stand_in();
   void look_again(Time now);
 

@@ -105,7 +105,7 @@ BulkResult Connection::write_bulk(StreamId stream, Cursor& source) {
 // Decides whether what was just queued is sent now or batched.
 void Connection::after_commit(Push push) {
   if (mux_.polling()) return mux_.schedule(*this);
-  if (push == Push::first && (pushed_in_poll_ != mux_.poll_count() || write_through_.take())) {
+  if (push == Push::first && (write_through_.take() || pushed_in_poll_ != mux_.poll_count())) {
     pushed_in_poll_ = mux_.poll_count();
     return flush();
   }
@@ -172,8 +172,9 @@ std::size_t Connection::progress(Time now) {
     }
     ping_due_ = action == Sender::TimeoutAction::ping;
   }
-  if (batching_ && mux_.reactor().sleep().keeper_drives()) write_through_.keeper_flushed();
+  const bool for_absent_owner = batching_ && mux_.reactor().sleep().keeper_drives();
   work += transmit(now, false);
+  if (for_absent_owner) write_through_.keeper_flushed();
   if (sink_ == nullptr) return work;
   if (receiver_.has_backlog() && !malformed) {
     mux_.schedule(*this);

@@ -206,17 +206,20 @@ void TcpChannel::commit(std::size_t size, Push push) {
   if (size % 8 != 0) std::memset(record + header_size + size, 0, 8 - (size % 8));
   out_end_ += header_size + round_up(size, 8);
   if (push == Push::flushed) return;
-  if (!full_ && (write_through_.take() || (push == Push::first && last_write_poll_ != link_.polls))) {
+  SleepState& sleep = link_.reactor.sleep();
+  const bool write_through = !full_ && !sleep.keeper_drives() && write_through_.take();
+  if (write_through || (!full_ && push == Push::first && last_write_poll_ != link_.polls)) {
     last_write_poll_ = link_.polls;
     return flush();
   }
   if (!Hook<Unsent>::is_linked()) link_.unsent.push_back(*this);
-  link_.reactor.sleep().output_held();
+  sleep.output_held();
 }
 
 void TcpChannel::flush_from_poll() {
-  if (link_.reactor.sleep().keeper_drives() && !full_ && bulk_unsent_ == 0) write_through_.keeper_flushed();
+  const bool for_absent_owner = link_.reactor.sleep().keeper_drives() && !full_ && bulk_unsent_ == 0;
   flush();
+  if (for_absent_owner) write_through_.keeper_flushed();
 }
 
 void TcpChannel::flush() {
