@@ -47,18 +47,24 @@ TEST(Guard, EveryTakerGivesUpWhileTheOwnerStaysInside) {
 }
 
 TEST(Guard, ASampleShowsAnyEntrySinceTheLastAndNeverHidesTheOwner) {
-  Guard guard(false);
-  lighten(guard);
-  as_owner(guard, [] {});
-  EXPECT_EQ(guard.sample_owner(), Guard::Place::outside);
-  EXPECT_EQ(guard.sample_owner(), Guard::Place::unseen);
-  EXPECT_TRUE(another_thread_gets_in(guard));
-  lighten(guard);
-  as_owner(guard, [&] {
-    guard.sample_owner();
+  using enum Guard::Place;
+  for (const bool thread_safe : {false, true}) {
+    Guard guard(thread_safe);
+    lighten(guard);
+    as_owner(guard, [] {});
+    EXPECT_EQ(guard.sample_owner(), outside);
+    EXPECT_EQ(guard.sample_owner(), unseen);
+    EXPECT_TRUE(another_thread_gets_in(guard));
+
+    // An entry by the mutex shows once, as `outside`. A light one shows until it has ended.
+    lighten(guard);
+    const bool light = guard.enter_lightly();
+    if (!light) guard.lock();
+    EXPECT_EQ(guard.sample_owner(), light ? inside : outside);
     EXPECT_FALSE(another_thread_gets_in(guard));
-  });
-  EXPECT_EQ(guard.sample_owner(), Guard::Place::outside);
+    light ? guard.leave_lightly() : guard.mutex().unlock();
+    EXPECT_EQ(guard.sample_owner(), light ? outside : unseen);
+  }
 }
 
 TEST(Guard, StayingLockedOutlastsLightening) {
