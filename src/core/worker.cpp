@@ -428,7 +428,9 @@ Worker::StandIn Worker::stand_in() {
   bool idle = true;
   if (!sleep().asleep()) {
     sleep().begin_stand_in();
+    // A step that found work has not armed the links, and to come back for that would interrupt the owner again.
     idle = arm();
+    if (!idle) idle = arm();
     sleep().end_stand_in(unreported_ != 0 || resources_.operations.any_due());
   }
   unlock();
