@@ -24,6 +24,7 @@ enum class Errc {
   invalid_argument = 11,
   out_of_resources = 12,
   unsupported = 13,
+  address_in_use = 14,  // the port to listen on is taken. It is never sent to a peer
 };
 
 // Lets an Errc be stored in, and compared with, a std::error_code.

@@ -25,6 +25,7 @@ const char* text_of(Errc error) {
     case Errc::invalid_argument: return "invalid argument";
     case Errc::out_of_resources: return "out of resources";
     case Errc::unsupported: return "unsupported";
+    case Errc::address_in_use: return "address in use";
   }
   return nullptr;
 }
@@ -63,8 +64,8 @@ void fail_errno(std::string_view call) {
     case ENFILE:
     case ENOMEM:
     case ENOBUFS:
-    case ENOSPC:
-    case EADDRINUSE: code = Errc::out_of_resources; break;
+    case ENOSPC: code = Errc::out_of_resources; break;
+    case EADDRINUSE: code = Errc::address_in_use; break;
     case EACCES:
     case EPERM: code = Errc::access_denied; break;
     case EINVAL:

@@ -22,6 +22,14 @@ template <class... Args>
   throw_error(code, format, fmt::make_format_args(args...));
 }
 
+// For explaining a failure where nothing may be thrown. The text is empty if there is no memory for it.
+template <class... Args>
+std::string try_format(fmt::format_string<Args...> format, const Args&... args) noexcept try {
+  return fmt::vformat(format, fmt::make_format_args(args...));
+} catch (const std::bad_alloc&) {
+  return {};
+}
+
 // Throws for the system call that has just failed.
 [[noreturn]] void fail_errno(std::string_view call);
 

@@ -5,6 +5,7 @@
 // the reason that the link was not chosen. After start() nothing throws: a failure goes to Sink::on_closed().
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -59,6 +60,9 @@ class Sink {
   // happened in part, and an atomic has not happened.
   virtual void on_transferred(std::uint32_t /*id*/, bool /*done*/) {}
 
+  // After a Channel::revoke() that returned false: the peer has stopped using what it had mapped.
+  virtual void on_quiesced() {}
+
   // Copies bulk bytes from a buffer of the link to bulk_target(), and calls on_bulk().
   bool deliver_bulk(StreamId stream, ConstSpan bytes) {
     Cursor& target = bulk_target(stream);
@@ -93,6 +97,15 @@ enum class BulkResult : std::uint8_t {
   moved,       // some bytes were taken
   blocked,     // no room; the link wakes a sleeper as after a failed reserve()
   use_frames,  // the protocol should carry the next bytes in an ordinary frame
+};
+
+// How far a channel's bytes have come below the frames, where a slow path moves long before the peer can answer. The
+// counts only rise, and `written` and `acknowledged` have one unit.
+struct Headway {
+  std::uint64_t written = 0;          // committed here, whether or not it has left
+  std::uint64_t acknowledged = 0;     // of that, what has reached the peer's host
+  std::uint64_t received = 0;         // data from the peer, whole frames or not; keepalives do not count
+  std::uint64_t retransmissions = 0;  // packets
 };
 
 // The connection to one peer. Each end calls offer(), then accept() with the other's offer, then start(). The peer may
@@ -134,6 +147,16 @@ class Channel {
   virtual bool can_share_files() const { return false; }
   virtual bool share_file(int /*fd*/) { return false; }
   virtual Fd take_file() { return {}; }
+  // Set by the peer's revoke(), after which its memory must not be touched. Null unless can_share_files().
+  virtual const std::atomic<bool>* revoked() const { return nullptr; }
+  // The last call before the channel is destroyed. Returns false if the peer may still be using a mapping. Then
+  // Sink::on_quiesced() follows, unless the link is destroyed first.
+  virtual bool revoke() noexcept { return true; }
+
+  // Optional. It may make a system call, and is asked only a few times in each `peer_timeout`.
+  virtual Headway headway() const noexcept { return {}; }
+  // Optional: what the link knows of why the peer has been silent, as a clause for people. It may be empty.
+  virtual std::string explain_silence() const noexcept { return {}; }
 
   // Optional: reads and writes the peer's memory. Valid from start() for as long as the channel.
   virtual RemoteAccess* remote_access() { return nullptr; }

@@ -49,6 +49,7 @@ int fabric_errno(Errc error) {
     case Errc::too_large: return FI_EMSGSIZE;
     case Errc::out_of_resources: return FI_ENOMEM;
     case Errc::unsupported: return FI_EOPNOTSUPP;
+    case Errc::address_in_use: return FI_EADDRINUSE;
   }
   return FI_EOTHER;
 }

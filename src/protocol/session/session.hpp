@@ -23,6 +23,7 @@ struct Profile {
   std::string_view link;
   std::string history;
   Features features = 0;  // those that both ends name
+  SocketAddress remote{};  // where the handshake came from, or went to; AF_UNSPEC over a Unix socket
 };
 
 class Session final : public Sink, public Paths::Owner, public Closer::Owner {
