@@ -17,6 +17,12 @@ constexpr Setting all_settings[] = {
      "The links to use, in order of preference. Empty: those that work of shm, rc, tcp, ud, udp and ugni."},
     {"listen", text, "",
      "The `host:port` to listen on. Empty: any port, open only to those who have the worker's address or its secret."},
+    {"ports", ports, "",
+     "The ports that a firewall lets in. TCP and UDP each take the first free one, unless `listen` names a port. "
+     "Empty: any."},
+    {"advertise", list, "",
+     "The `host` or `host:port` at which peers reach this worker through NAT or a published port; there may be "
+     "several hosts. Empty: where it listens."},
     {"interfaces", list, "", "The network interfaces to listen on and to name in the address. Empty: all."},
     {"secret", secret, "", "A text that all peers share. Workers with another one, or none, are refused."},
     {"open", flag, "no", "Admit anyone who dials `listen`, though it is not on loopback and there is no secret."},

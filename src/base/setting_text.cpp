@@ -2,6 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bitset>
 #include <boost/algorithm/string/case_conv.hpp>
 #include <charconv>
 #include <cmath>
@@ -74,6 +75,17 @@ std::optional<std::uint64_t> read_quantity(std::string_view text, std::span<cons
   return amount >= 0 && amount < 0x1p63 ? std::optional(static_cast<std::uint64_t>(amount)) : std::nullopt;
 }
 
+std::string ports_text(std::span<const std::uint16_t> ports) {
+  std::vector<std::string> ranges;
+  for (auto first = ports.begin(); first != ports.end();) {
+    auto last = std::adjacent_find(first, ports.end(), [](int one, int next) { return next != one + 1; });
+    if (last == ports.end()) --last;
+    ranges.push_back(first == last ? std::to_string(*first) : fmt::format("{}-{}", *first, *last));
+    first = last + 1;
+  }
+  return fmt::to_string(fmt::join(ranges, ","));
+}
+
 std::optional<Settings::Value> read_value(const Setting& setting, std::string_view typed) {
   const std::string text = boost::algorithm::to_lower_copy(std::string(trim(typed)));
   const bool is_word = has_word(setting.words, text);
@@ -82,6 +94,9 @@ std::optional<Settings::Value> read_value(const Setting& setting, std::string_vi
     case Type::secret: return {{.text = std::string(typed)}};
     case Type::text: return {{.text = std::string(trim(typed))}};
     case Type::list: return {{.text = fmt::format("{}", fmt::join(split(typed, ", \t\r\n"), ","))}};
+    case Type::ports:
+      if (const auto ports = read_ports(text)) return {{.text = ports_text(*ports)}};
+      return std::nullopt;
     case Type::flag:
       if (has_word("yes y true on 1", text)) return {{.text = "yes", .number = 1}};
       if (has_word("no n false off 0", text)) return {{.text = "no", .number = 0}};
@@ -128,6 +143,7 @@ std::string_view Setting::type_name() const {
     case Type::duration: return "duration";
     case Type::choice: return "choice";
     case Type::list: return "list";
+    case Type::ports: return "port list";
     case Type::text: return "text";
     case Type::secret: return "secret";
   }
@@ -140,6 +156,7 @@ std::string Setting::range() const {
     case Type::flag: return "yes or no";
     case Type::choice: return "one of " + choices;
     case Type::list: return "names separated by commas";
+    case Type::ports: return "ports from 1 to 65535 and ranges of them, as 7400-7409,7500";
     case Type::text:
     case Type::secret: return "any text";
     default:
@@ -155,6 +172,26 @@ Settings::Value parse_setting(const Setting& setting, std::string_view text, std
          setting.type_name(), setting.range());
   }
   return std::move(*value);
+}
+
+std::optional<std::vector<std::uint16_t>> read_ports(std::string_view text) {
+  constexpr std::size_t highest = std::numeric_limits<std::uint16_t>::max();
+  std::vector<std::uint16_t> ports;
+  std::bitset<highest + 1> seen;
+  // Firewalls write a range with a hyphen or a colon.
+  const std::vector<std::string> words = split(text, ", \t\r\n", "-:");
+  const auto joins = [&](std::size_t at) { return at < words.size() && (words[at] == "-" || words[at] == ":"); };
+  for (std::size_t at = 0; at < words.size(); ++at) {
+    const std::uint64_t first = read_count(words[at]).value_or(0);
+    if (joins(at + 1)) at += 2;
+    const std::uint64_t last = at < words.size() ? read_count(words[at]).value_or(0) : 0;
+    if (first == 0 || last < first || last > highest) return std::nullopt;
+    for (std::size_t port = first; port <= last; ++port) {
+      if (!seen[port]) ports.push_back(static_cast<std::uint16_t>(port));
+      seen[port] = true;
+    }
+  }
+  return ports;
 }
 
 std::string size_text(std::uint64_t bytes) { return number_text(Type::size, bytes); }

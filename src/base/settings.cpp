@@ -111,4 +111,8 @@ Log::Level Settings::log_level(std::string_view name) const {
 
 std::vector<std::string> Settings::list(std::string_view name) const { return split(text(name), ","); }
 
+std::vector<std::uint16_t> Settings::ports(std::string_view name) const {
+  return read_ports(text(name)).value_or(std::vector<std::uint16_t>());
+}
+
 }  // namespace weft

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <limits>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -24,6 +25,7 @@ struct Setting {
     duration,  // with a unit; kept in nanoseconds
     choice,    // one of `words`
     list,      // names separated by commas
+    ports,     // port numbers and ranges of them, separated by commas
     text,
     secret,  // text that is never shown
   };
@@ -65,6 +67,7 @@ class Settings {
   bool flag(std::string_view name) const { return number(name) != 0; }
   Duration duration(std::string_view name) const;  // `forever` for "inf"
   std::vector<std::string> list(std::string_view name) const;
+  std::vector<std::uint16_t> ports(std::string_view name) const;  // in the order given; empty if it is unset
   // Translates the word of a choice setting. `meanings` must list every word that the setting accepts.
   template <class T>
   T choice(std::string_view name, std::initializer_list<std::pair<std::string_view, T>> meanings) const {
@@ -83,6 +86,9 @@ class Settings {
 
 // Parses `text`, ignoring case and surrounding spaces. Throws Error that names `origin` and the accepted range.
 Settings::Value parse_setting(const Setting& setting, std::string_view text, std::string_view origin);
+
+// Every port of "7400-7409,7500", once. Nothing if the text is malformed.
+std::optional<std::vector<std::uint16_t>> read_ports(std::string_view text);
 
 // The shortest exact text for a size or a duration: "64KiB", "1500ms".
 std::string size_text(std::uint64_t bytes);

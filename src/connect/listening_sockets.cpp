@@ -37,7 +37,7 @@ ListeningSockets::ListeningSockets(const Settings& settings, const Log& log, Rea
       drops_(drops),
       on_connection_(std::move(on_connection)),
       spare_(spare_descriptor()),
-      resume_(reactor, [this] { set_watches(EPOLLIN); }) {
+      resume_(reactor, [this] { set_watches(); }) {
   const std::string& listen = settings.text("listen");
   Contact asked;
   try {
@@ -60,6 +60,7 @@ ListeningSockets::ListeningSockets(const Settings& settings, const Log& log, Rea
 
   port_.candidates =
       listen_as_asked(asked, interfaces(settings.list("interfaces")), !settings.text("interfaces").empty());
+  port_.bound = port_.number;
   port_.candidates.resize(std::min(port_.candidates.size(), max_candidates));
   for (SocketAddress& candidate : port_.candidates) candidate = candidate.with_port(port_.number);
 }
@@ -75,6 +76,10 @@ void ListeningSockets::add_worker(std::uint64_t worker) {
 
 void ListeningSockets::remove_worker(std::uint64_t worker) {
   sockets_.remove_if([worker](const Socket& socket) { return socket.worker == worker; });
+}
+
+void ListeningSockets::pause(bool paused) {
+  if (std::exchange(paused_, paused) != paused) set_watches();
 }
 
 // Returns the addresses that peers should try.
@@ -135,9 +140,11 @@ void ListeningSockets::add(Fd fd, std::uint64_t worker) {
   const int listener = fd.get();
   sockets_.emplace_back(worker, std::move(fd), reactor_,
                         [this, listener, worker](std::uint32_t) { accept_from(listener, worker); });
+  if (paused_ || resume_.pending()) set_watches();
 }
 
 void ListeningSockets::accept_from(int listener, std::uint64_t worker) {
+  if (paused_) return;  // it was in the batch that the reactor had already fetched
   const auto take = [listener] { return accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); };
   if (Fd socket(take); socket) {
     warned_ = false;
@@ -154,11 +161,13 @@ void ListeningSockets::accept_from(int listener, std::uint64_t worker) {
     return;
   }
   // The listener stays readable, so it is left alone for a while.
-  set_watches(EPOLLHUP);
   resume_.set(after(50ms));
+  set_watches();
 }
 
-void ListeningSockets::set_watches(std::uint32_t events) {
+void ListeningSockets::set_watches() {
+  // EPOLLHUP keeps a socket registered, so that resuming needs no kernel memory.
+  const std::uint32_t events = paused_ || resume_.pending() ? EPOLLHUP : EPOLLIN;
   for (Socket& socket : sockets_) socket.watch.set(events);
 }
 

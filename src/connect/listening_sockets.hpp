@@ -15,6 +15,7 @@ namespace weft {
 // What a context's workers tell their peers of its port.
 struct SharedPort {
   std::uint16_t number = 0;
+  std::uint16_t bound = 0;                // the port on this host; `number` differs if `advertise` names another
   std::vector<SocketAddress> candidates;  // best first
   bool everywhere = false;                // it is bound to the wildcard address
   bool admits_by_port = false;            // a dialler need not know a worker's token
@@ -33,6 +34,8 @@ class ListeningSockets {
   // Throws Error.
   void add_worker(std::uint64_t worker);
   void remove_worker(std::uint64_t worker);
+  // While it is paused, connections wait in the kernel's backlog. It may be called from the callback.
+  void pause(bool paused);
 
  private:
   struct Socket {
@@ -49,7 +52,7 @@ class ListeningSockets {
   void listen_everywhere(std::uint16_t port, int family);
   void add(Fd fd, std::uint64_t worker = 0);
   void accept_from(int listener, std::uint64_t worker);
-  void set_watches(std::uint32_t events);
+  void set_watches();
 
   const Log& log_;
   Reactor& reactor_;
@@ -58,6 +61,7 @@ class ListeningSockets {
   std::list<Socket> sockets_;
   SharedPort port_;
   Fd spare_;  // given up when descriptors run out, so that a connection can still be turned away
+  bool paused_ = false;
   bool warned_ = false;
   Timer resume_;
 };
