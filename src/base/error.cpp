@@ -56,23 +56,30 @@ void throw_error(Errc code, fmt::string_view format, fmt::format_args args) {
   throw Error(code, fmt::vformat(format, args));
 }
 
-void fail_errno(std::string_view call) {
-  const int number = errno;
-  Errc code = Errc::unsupported;
+Errc code_of_errno(int number) {
   switch (number) {
     case EMFILE:
     case ENFILE:
     case ENOMEM:
     case ENOBUFS:
-    case ENOSPC: code = Errc::out_of_resources; break;
-    case EADDRINUSE: code = Errc::address_in_use; break;
+    case ENOSPC: return Errc::out_of_resources;
+    case EADDRINUSE: return Errc::address_in_use;
     case EACCES:
-    case EPERM: code = Errc::access_denied; break;
+    case EPERM: return Errc::access_denied;
     case EINVAL:
-    case EADDRNOTAVAIL: code = Errc::invalid_argument; break;
-    default: break;
+    case EADDRNOTAVAIL: return Errc::invalid_argument;
+    default: return Errc::unsupported;
   }
-  fail(code, "{}: {}", call, errno_text(number));
+}
+
+bool is_denial(int number) {
+  return number == EPERM || number == EACCES || number == ENOSYS || number == EAFNOSUPPORT ||
+         number == EPROTONOSUPPORT || number == EOPNOTSUPP;
+}
+
+void fail_errno(std::string_view call) {
+  const int number = errno;
+  fail(code_of_errno(number), "{}: {}", call, errno_text(number));
 }
 
 std::string errno_text(int number) {

@@ -30,6 +30,10 @@ std::string try_format(fmt::format_string<Args...> format, const Args&... args) 
   return {};
 }
 
+Errc code_of_errno(int number);
+// Whether an errno value says that the kernel lacks a call, or that a sandbox forbids it.
+bool is_denial(int number);
+
 // Throws for the system call that has just failed.
 [[noreturn]] void fail_errno(std::string_view call);
 

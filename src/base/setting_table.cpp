@@ -14,7 +14,8 @@ constexpr std::uint64_t day = 86'400'000 * millisecond;
 
 constexpr Setting all_settings[] = {
     {"links", list, "",
-     "The links to use, in order of preference. Empty: those that work of shm, rc, tcp, ud, udp and ugni."},
+     "The links to use, in order of preference, or after `^` those to leave out. Empty: those that work of shm, rc, "
+     "tcp, ud, udp and ugni."},
     {"listen", text, "",
      "The `host:port` to listen on. Empty: any port, open only to those who have the worker's address or its secret."},
     {"ports", ports, "",
@@ -23,8 +24,11 @@ constexpr Setting all_settings[] = {
     {"advertise", list, "",
      "The `host` or `host:port` at which peers reach this worker through NAT or a published port; there may be "
      "several hosts. Empty: where it listens."},
-    {"interfaces", list, "", "The network interfaces to listen on and to name in the address. Empty: all."},
+    {"interfaces", list, "",
+     "The network interfaces to listen on and to name in the address: names, patterns or subnets, or after `^` those "
+     "to leave out. Empty: all."},
     {"secret", secret, "", "A text that all peers share. Workers with another one, or none, are refused."},
+    {"secret_file", text, "", "A file that holds the secret. Blanks and newlines at its ends are ignored."},
     {"open", flag, "no", "Admit anyone who dials `listen`, though it is not on loopback and there is no secret."},
     {"encrypt", flag, "no", "Encrypt what leaves the host, and refuse peers that do not."},
     {"peer_timeout", duration, "30s",
@@ -57,7 +61,9 @@ constexpr Setting all_settings[] = {
     {"ugni_library", text, "libugni.so.0", "The name or path of Cray's uGNI library."},
 
     // Which RDMA port is used, and how packets are addressed.
-    {"rdma_devices", list, "", "The RDMA devices or ports to use (`mlx5_0`, `mlx5_0:1`). Empty: all, fastest first."},
+    {"rdma_devices", list, "",
+     "The RDMA devices or ports to use (`mlx5_0`, `mlx5_0:1`, `mlx5_*`), or after `^` those to leave out. Empty: all, "
+     "fastest first."},
     {"ib_gid_index", count, "auto", "The GID to send from. Auto: one that has a route to the peer.", 0, 254, "auto"},
     {"ib_pkey", count, "auto", "The InfiniBand partition, without the membership bit. Auto: the first full membership.",
      1, 0x7fff, "auto"},

@@ -87,13 +87,14 @@ std::string ports_text(std::span<const std::uint16_t> ports) {
 }
 
 std::optional<Settings::Value> read_value(const Setting& setting, std::string_view typed) {
-  const std::string text = boost::algorithm::to_lower_copy(std::string(trim(typed)));
+  const std::string plain = plain_text(typed);
+  const std::string text = boost::algorithm::to_lower_copy(std::string(unquote(plain)));
   const bool is_word = has_word(setting.words, text);
   std::optional<std::uint64_t> number;
   switch (setting.type) {
     case Type::secret: return {{.text = std::string(typed)}};
-    case Type::text: return {{.text = std::string(trim(typed))}};
-    case Type::list: return {{.text = fmt::format("{}", fmt::join(split(typed, ", \t\r\n"), ","))}};
+    case Type::text: return {{.text = std::string(unquote(typed))}};
+    case Type::list: return {{.text = fmt::format("{}", fmt::join(split(plain, ",; \""), ","))}};
     case Type::ports:
       if (const auto ports = read_ports(text)) return {{.text = ports_text(*ports)}};
       return std::nullopt;
@@ -179,7 +180,7 @@ std::optional<std::vector<std::uint16_t>> read_ports(std::string_view text) {
   std::vector<std::uint16_t> ports;
   std::bitset<highest + 1> seen;
   // Firewalls write a range with a hyphen or a colon.
-  const std::vector<std::string> words = split(text, ", \t\r\n", "-:");
+  const std::vector<std::string> words = split(text, ",; \"", "-:");
   const auto joins = [&](std::size_t at) { return at < words.size() && (words[at] == "-" || words[at] == ":"); };
   for (std::size_t at = 0; at < words.size(); ++at) {
     const std::uint64_t first = read_count(words[at]).value_or(0);

@@ -81,10 +81,13 @@ class Settings {
   Log log() const { return Log(log_level("log")); }
 
  private:
+  void take_secret();
+
   std::vector<Value> values_;  // in the table's order
 };
 
-// Parses `text`, ignoring case and surrounding spaces. Throws Error that names `origin` and the accepted range.
+// Parses `text`, ignoring case, and spaces and quotes around it. Throws Error that names `origin` and the accepted
+// range.
 Settings::Value parse_setting(const Setting& setting, std::string_view text, std::string_view origin);
 
 // Every port of "7400-7409,7500", once. Nothing if the text is malformed.

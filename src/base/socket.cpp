@@ -2,32 +2,19 @@
 #include "base/socket.hpp"
 
 #include <fmt/format.h>
-#include <ifaddrs.h>
-#include <linux/ethtool.h>
-#include <linux/sockios.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
-#include <sys/ioctl.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <tuple>
 
-#include "base/settings.hpp"
+#include "base/error.hpp"
 
 namespace weft {
 namespace {
-
-bool is_bridge(int any_socket, std::string_view name) {
-  ethtool_drvinfo info{.cmd = ETHTOOL_GDRVINFO};
-  ifreq request{.ifr_ifru = {.ifru_data = reinterpret_cast<char*>(&info)}};
-  name.copy(request.ifr_name, IFNAMSIZ - 1);
-  return ioctl(any_socket, SIOCETHTOOL, &request) == 0 && std::string_view(info.driver) == "bridge";
-}
 
 constexpr std::size_t max_fds = 4;  // in one message
 using Control = std::array<cmsghdr, 1 + (CMSG_SPACE(max_fds * sizeof(int)) / sizeof(cmsghdr))>;
@@ -44,6 +31,35 @@ int with_unix_name(int socket, std::string_view name, int (*call)(int, const soc
   const std::size_t length = name.copy(address.sun_path + 1, sizeof address.sun_path - 1);
   return call(socket, reinterpret_cast<sockaddr*>(&address),
               static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + length));
+}
+
+bool lacks_source_for(const SocketAddress& remote) {
+  const auto can_reach = [&](const Interface& each) {
+    const SocketAddress& own = each.address;
+    return own.family() == remote.family() && own.loopback() == remote.loopback() &&
+           own.link_local() == remote.link_local();
+  };
+  try {
+    return std::ranges::none_of(interfaces(), can_reach);
+  } catch (const Error&) {
+    return false;  // it would only have explained another failure
+  }
+}
+
+[[noreturn]] void fail_to_listen(const SocketAddress& local) {
+  constexpr std::uint16_t first_unprivileged_port = 1024;
+  const int error = errno;
+  std::string_view remedy;
+  if (error == EADDRINUSE && local.port() != 0) {
+    remedy = "; another socket has that port, and workers that share their settings need a range (WEFT_PORTS)";
+  } else if (error == EADDRNOTAVAIL) {
+    remedy = "; no interface here has that address; behind NAT, listen on 0.0.0.0 and name it in WEFT_ADVERTISE";
+  } else if (error == EACCES && local.port() != 0 && local.port() < first_unprivileged_port) {
+    remedy = "; a port below 1024 is privileged, and needs CAP_NET_BIND_SERVICE";
+  } else if (error == EINVAL && local.link_local() && local.scope() == 0) {
+    remedy = "; a link-local address needs its interface, as in [fe80::1%eth0]";
+  }
+  fail(code_of_errno(error), "listening on {}: {}{}", local.str(), errno_text(error), remedy);
 }
 
 }  // namespace
@@ -90,10 +106,15 @@ bool SocketAddress::wildcard() const {
   return std::ranges::all_of(ip(), [](std::byte part) { return part == std::byte{0}; });
 }
 
+std::string SocketAddress::host() const {
+  std::array<char, NI_MAXHOST> text{};
+  if (getnameinfo(raw(), raw_size(), text.data(), text.size(), nullptr, 0, NI_NUMERICHOST) != 0) return "nowhere";
+  return text.data();
+}
+
 std::string SocketAddress::str() const {
-  std::array<char, NI_MAXHOST> host{};
-  if (getnameinfo(raw(), raw_size(), host.data(), host.size(), nullptr, 0, NI_NUMERICHOST) != 0) return "nowhere";
-  return family() == AF_INET ? fmt::format("{}:{}", host.data(), port()) : fmt::format("[{}]:{}", host.data(), port());
+  if (family() == AF_UNSPEC) return "nowhere";
+  return family() == AF_INET ? fmt::format("{}:{}", host(), port()) : fmt::format("[{}]:{}", host(), port());
 }
 
 bool SocketAddress::operator==(const SocketAddress& other) const {
@@ -106,7 +127,11 @@ std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port, 
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* first = nullptr;
   if (const int error = getaddrinfo(host.c_str(), nullptr, &hints, &first); error != 0) {
-    fail(Errc::unreachable, "looking up \"{}\": {}", printable(host), gai_strerror(error));
+    const int number = errno;
+    const bool starved =
+        error == EAI_MEMORY || (error == EAI_SYSTEM && code_of_errno(number) == Errc::out_of_resources);
+    fail(starved ? Errc::out_of_resources : Errc::unreachable, "looking up \"{}\": {}", printable(host),
+         error == EAI_SYSTEM ? errno_text(number) : gai_strerror(error));
   }
   const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(first, freeaddrinfo);
   std::vector<SocketAddress> found;
@@ -117,43 +142,13 @@ std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port, 
   return found;
 }
 
-std::vector<Interface> interfaces(std::span<const std::string> names) {
-  ifaddrs* first = nullptr;
-  if (getifaddrs(&first) != 0) fail_errno("listing the network interfaces");
-  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
-  std::vector<Interface> all;
-  std::vector<std::string> known;
-  const Fd ioctl_socket([] { return socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
-  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    if (each->ifa_addr == nullptr || (each->ifa_flags & IFF_UP) == 0) continue;
-    const SocketAddress address(each->ifa_addr);
-    if (address.family() == AF_UNSPEC) continue;
-    all.push_back({each->ifa_name, address, (each->ifa_flags & IFF_RUNNING) != 0,
-                   is_bridge(ioctl_socket.get(), each->ifa_name), all.size()});
-    if (std::ranges::find(known, each->ifa_name) == known.end()) known.emplace_back(each->ifa_name);
-  }
-  std::ranges::sort(all, {}, [](const Interface& each) {
-    const SocketAddress& address = each.address;
-    return std::tuple(address.loopback(), !each.running, address.link_local(), each.bridge, address.family(),
-                      each.position);
-  });
-  if (names.empty()) return all;
-
-  std::vector<Interface> chosen;
-  for (const std::string& name : names) {
-    const std::size_t before = chosen.size();
-    std::ranges::copy_if(all, std::back_inserter(chosen),
-                         [&](const Interface& each) { return strcasecmp(each.name.c_str(), name.c_str()) == 0; });
-    if (chosen.size() == before) {
-      fail(Errc::invalid_argument, "WEFT_INTERFACES: \"{}\" is not up with an address; this host has {}{}",
-           printable(name), fmt::to_string(fmt::join(known, ", ")), suggestion(name, known));
-    }
-  }
-  return chosen;
-}
-
 Fd open_socket(int family, int type) {
-  return {"socket", [&] { return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }};
+  Fd opened([&] { return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+  if (opened) return opened;
+  if (!is_denial(errno)) fail_errno("socket");
+  const std::string why = errno_text(errno);
+  const char* const ip = family == AF_INET ? "AF_INET" : "AF_INET6";
+  fail(Errc::unsupported, "this process cannot open {} sockets: {}", family == AF_UNIX ? "AF_UNIX" : ip, why);
 }
 
 void set_option(int socket, int level, int option, int value) {
@@ -165,14 +160,13 @@ Fd dial_tcp(const SocketAddress& remote) {
   set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
   if (connect(socket.get(), remote.raw(), remote.raw_size()) != 0 && errno != EINPROGRESS) {
     const int error = errno;
-    const auto can_reach = [&](const Interface& each) {
-      const SocketAddress& own = each.address;
-      return own.family() == remote.family() && !own.loopback() && own.link_local() == remote.link_local();
-    };
-    if ((error == ENETUNREACH || error == EADDRNOTAVAIL) && std::ranges::none_of(interfaces(), can_reach)) {
+    if ((error == ENETUNREACH || error == EADDRNOTAVAIL) && lacks_source_for(remote)) {
       fail(Errc::unreachable, "this host has no IPv{} address to reach it from", remote.family() == AF_INET ? 4 : 6);
     }
-    fail(Errc::unreachable, "{}", errno_text(error));
+    std::string_view hint;
+    if (error == EADDRNOTAVAIL) hint = " (no local address is ready, or every local port is in use)";
+    if (error == EPERM || error == EACCES) hint = " (a rule of this host forbids it)";
+    fail(Errc::unreachable, "{}{}", errno_text(error), hint);
   }
   return socket;
 }
@@ -186,13 +180,18 @@ Fd dial_unix(std::string_view name) {
   return socket;
 }
 
-Fd listen_tcp(const SocketAddress& local, bool also_ipv4) {
+Fd bind_tcp(const SocketAddress& local, bool also_ipv4) {
   Fd socket = open_socket(local.family(), SOCK_STREAM);
   set_option(socket.get(), SOL_SOCKET, SO_REUSEADDR, 1);
   set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);  // accepted sockets inherit it
   if (local.family() == AF_INET6) set_option(socket.get(), IPPROTO_IPV6, IPV6_V6ONLY, also_ipv4 ? 0 : 1);
-  const std::string call = "listening on " + local.str();
-  if (bind(socket.get(), local.raw(), local.raw_size()) != 0 || listen(socket.get(), SOMAXCONN) != 0) fail_errno(call);
+  if (bind(socket.get(), local.raw(), local.raw_size()) != 0) fail_to_listen(local);
+  return socket;
+}
+
+Fd listen_tcp(const SocketAddress& local, bool also_ipv4) {
+  Fd socket = bind_tcp(local, also_ipv4);
+  if (listen(socket.get(), SOMAXCONN) != 0) fail_to_listen(local);
   return socket;
 }
 
@@ -238,9 +237,11 @@ ssize_t receive_with_fds(int socket, Span bytes, std::vector<Fd>& fds) {
   if (got <= 0) return got;
   if (message.msg_controllen != 0 && control[0].cmsg_level == SOL_SOCKET && control[0].cmsg_type == SCM_RIGHTS) {
     const auto* const numbers = reinterpret_cast<const std::byte*>(&control[1]);
-    for (std::size_t at = 0; at < control[0].cmsg_len - CMSG_LEN(0); at += sizeof(int)) {
-      fds.emplace_back([&] { return load<int>(numbers + at); });
-    }
+    // All have an owner before `fds` grows, which may fail.
+    std::array<Fd, max_fds> received;
+    const std::size_t count = (control[0].cmsg_len - CMSG_LEN(0)) / sizeof(int);
+    for (std::size_t i = 0; i < count; ++i) received[i] = Fd([&] { return load<int>(numbers + (i * sizeof(int))); });
+    std::ranges::move(std::span(received).first(count), std::back_inserter(fds));
   }
   if ((message.msg_flags & MSG_CTRUNC) == 0) return got;
   errno = EMFILE;

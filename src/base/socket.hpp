@@ -32,10 +32,12 @@ class SocketAddress {
   SocketAddress with_scope(std::uint32_t interface_index) const;
   bool loopback() const;
   bool link_local() const;  // IPv6 only: it means nothing without a scope
+  bool routable() const { return !loopback() && !link_local(); }
   bool wildcard() const;
 
   const sockaddr* raw() const { return reinterpret_cast<const sockaddr*>(&v6_); }
   socklen_t raw_size() const { return family() == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6); }
+  std::string host() const;  // numeric, and without brackets
   std::string str() const;
   bool operator==(const SocketAddress& other) const;  // address and port
 
@@ -47,24 +49,27 @@ class SocketAddress {
 std::vector<SocketAddress> resolve(const std::string& host, std::uint16_t port, bool numeric_only);
 
 struct Interface {
-  std::string name;
+  std::string device() const { return name.substr(0, name.find(':')); }  // without an alias's label
+
+  std::string name{};
   SocketAddress address;
-  bool running;          // has a carrier
-  bool bridge;           // a bridge usually reaches only this host's containers
-  std::size_t position;  // in the kernel's list
+  bool running = true;     // has a carrier
+  bool bridge = false;     // one with no default route, which usually reaches only this host's containers
+  bool asked_for = false;  // the user chose it, and did not merely leave it in
 };
 
-// One entry for each address of an interface that is up, best first. With `names`, only those interfaces, in that
-// order; one that is missing throws Error.
+// One entry for each address of an interface that is up, best first. With `names`, only those that they pick (see
+// Selection), in that order. Throws Error if they pick none, or if one is missing. It does not need netlink.
 std::vector<Interface> interfaces(std::span<const std::string> names = {});
 
-// A socket that never blocks. Throws Error.
+// A socket that never blocks. Throws Error: `unsupported` if the kernel lacks the family or a sandbox denies it.
 Fd open_socket(int family, int type);
 void set_option(int socket, int level, int option, int value);
 
 // These begin a connection or start to listen, and throw Error. `name` lies in the abstract Unix namespace.
 Fd dial_tcp(const SocketAddress& remote);
 Fd dial_unix(std::string_view name);
+Fd bind_tcp(const SocketAddress& local, bool also_ipv4);  // what listen_tcp() does first
 Fd listen_tcp(const SocketAddress& local, bool also_ipv4);
 Fd listen_unix(std::string_view name);
 

@@ -1,4 +1,4 @@
-// Trimming and splitting text.
+// Trimming and splitting text, as people type and paste it.
 #pragma once
 
 #include <boost/tokenizer.hpp>
@@ -8,11 +8,14 @@
 
 namespace weft {
 
-inline std::string_view trim(std::string_view text) {
-  constexpr std::string_view blanks = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
-  return text.substr(0, text.find_last_not_of(blanks) + 1);
-}
+// Removes blanks at both ends, and those that cannot be seen: a byte order mark, no-break and zero-width spaces.
+std::string_view trim(std::string_view text);
+
+// The same, and the quotes around the whole text, which some readers of env files keep.
+std::string_view unquote(std::string_view text);
+
+// Replaces a word processor's spaces, quotes and dashes with those of ASCII.
+std::string plain_text(std::string_view text);
 
 // The non-empty words between any of `separators`. Each of `marks` also ends a word, and is a word itself.
 inline std::vector<std::string> split(std::string_view text, const char* separators, const char* marks = "") {

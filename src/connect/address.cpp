@@ -23,9 +23,11 @@ constexpr std::size_t before_candidates = 1 + sizeof(std::uint64_t) + sizeof(Tok
 }
 
 Contact parse_whole(std::string_view digits) {
+  // A terminal or a mail program may have wrapped the line.
+  const std::string joined = fmt::to_string(fmt::join(split(digits, " \r\n"), ""));
   std::string bytes;
   try {
-    boost::algorithm::unhex(digits.begin(), digits.end(), std::back_inserter(bytes));
+    boost::algorithm::unhex(joined.begin(), joined.end(), std::back_inserter(bytes));
   } catch (const boost::algorithm::hex_decode_error&) {
     malformed("it has been cut short or altered");
   }
@@ -53,7 +55,8 @@ Contact parse_host_and_port(std::string_view text) {
   contact.host = host;
   try {
     contact.candidates = resolve(contact.host, contact.port, true);
-  } catch (const Error&) {
+  } catch (const Error& failure) {
+    if (failure.code() == Errc::out_of_resources) throw;
     if (bracketed) malformed("what stands in its brackets is not an IPv6 address");
   }
   return contact;
@@ -62,7 +65,9 @@ Contact parse_host_and_port(std::string_view text) {
 }  // namespace
 
 Contact Contact::parse(std::string_view text) {
-  text = trim(text);
+  constexpr std::string_view scheme = "tcp://";  // as Kubernetes and PyTorch write a host and port
+  text = unquote(text);
+  if (boost::algorithm::istarts_with(text, scheme)) text.remove_prefix(scheme.size());
   const bool whole = boost::algorithm::istarts_with(text, text_prefix) && text.find(':') == std::string_view::npos;
   return whole ? parse_whole(text.substr(text_prefix.size())) : parse_host_and_port(text);
 }

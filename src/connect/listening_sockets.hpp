@@ -7,26 +7,16 @@
 #include <list>
 
 #include "base/reactor.hpp"
-#include "base/settings.hpp"
-#include "connect/address.hpp"
+#include "connect/shared_port.hpp"
 
 namespace weft {
-
-// What a context's workers tell their peers of its port.
-struct SharedPort {
-  std::uint16_t number = 0;
-  std::uint16_t bound = 0;                // the port on this host; `number` differs if `advertise` names another
-  std::vector<SocketAddress> candidates;  // best first
-  bool everywhere = false;                // it is bound to the wildcard address
-  bool admits_by_port = false;            // a dialler need not know a worker's token
-};
 
 class ListeningSockets {
  public:
   // `worker` is the one whose Unix socket it came to, or 0 if it came to the port.
   using Callback = std::function<void(Fd socket, std::uint64_t worker)>;
 
-  // Listens as the settings say. Throws Error. `drops` counts the connections that had to be turned away.
+  // Listens as the settings say. Throws Error. `drops` counts the connections that were lost for want of memory.
   ListeningSockets(const Settings& settings, const Log& log, Reactor& reactor, std::atomic<std::uint64_t>& drops,
                    Callback on_connection);
 
@@ -46,12 +36,10 @@ class ListeningSockets {
     Watch watch;
   };
 
-  std::vector<SocketAddress> listen_as_asked(const Contact& asked, const std::vector<Interface>& chosen,
-                                             bool only_those);
-  std::vector<SocketAddress> listen_on(std::vector<SocketAddress> addresses, std::uint16_t port);
-  void listen_everywhere(std::uint16_t port, int family);
-  void add(Fd fd, std::uint64_t worker = 0);
+  bool accepting() const { return !paused_ && !resume_.pending(); }
+  void add(Fd fd, std::uint64_t worker);
   void accept_from(int listener, std::uint64_t worker);
+  void retry_later(int error);
   void set_watches();
 
   const Log& log_;
@@ -60,7 +48,7 @@ class ListeningSockets {
   Callback on_connection_;
   std::list<Socket> sockets_;
   SharedPort port_;
-  Fd spare_;  // given up when descriptors run out, so that a connection can still be turned away
+  unsigned retries_ = 0;  // since a connection was last accepted
   bool paused_ = false;
   bool warned_ = false;
   Timer resume_;

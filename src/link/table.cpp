@@ -1,9 +1,7 @@
 // The table of links. A new link is one folder and one line here.
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <boost/algorithm/string/predicate.hpp>
-
+#include "base/selection.hpp"
 #include "link/datagram/datagram.hpp"
 #include "link/link.hpp"
 #include "link/rc/rc.hpp"
@@ -36,17 +34,21 @@ const LinkType& self_link() { return self; }
 std::vector<const LinkType*> allowed_links(const Settings& settings) {
   std::vector<std::string> known;
   for (const LinkType& type : table) known.emplace_back(type.name);
-  const std::vector<std::string> asked = settings.list("links");
+  std::vector<Selection::Item> items;
+  for (const LinkType& type : table) items.push_back({std::string(type.name)});
+  const Selection::Item itself = items.emplace_back(Selection::Item{std::string(self.name)});  // always allowed
+  const Selection selection("WEFT_LINKS", settings.list("links"), Selection::Names::fixed);
+  if (const std::optional<std::string> name = selection.missing(items)) {
+    fail(Errc::invalid_argument, "WEFT_LINKS: there is no link \"{}\"; the links are {}{}", printable(*name),
+         fmt::to_string(fmt::join(known, ", ")), suggestion(*name, known));
+  }
   std::vector<const LinkType*> allowed;
-  for (const std::string& name : asked.empty() ? known : asked) {
-    const auto named = [&](const LinkType& type) { return boost::algorithm::iequals(type.name, name); };
-    if (named(self)) continue;
-    const LinkType* const type = std::ranges::find_if(table, named);
-    if (type == std::end(table)) {
-      fail(Errc::invalid_argument, "WEFT_LINKS: there is no link \"{}\"; the links are {}{}", printable(name),
-           fmt::to_string(fmt::join(known, ", ")), suggestion(name, known));
-    }
-    if (std::ranges::find(allowed, type) == allowed.end()) allowed.push_back(type);
+  for (const std::size_t index : selection.pick(items)) {
+    if (index < std::size(table)) allowed.push_back(&table[index]);
+  }
+  if (allowed.empty() && !selection.asks_for(itself)) {
+    fail(Errc::invalid_argument, "WEFT_LINKS: \"{}\" leaves no link; the links are {}",
+         printable(settings.text("links")), fmt::to_string(fmt::join(known, ", ")));
   }
   return allowed;
 }

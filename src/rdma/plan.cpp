@@ -7,6 +7,8 @@
 #include <array>
 #include <tuple>
 
+#include "base/selection.hpp"
+
 namespace weft::rdma {
 namespace {
 
@@ -129,16 +131,20 @@ PortPlan plan_port(const PortInfo& port, const Config& config) {
 std::vector<PortInfo> select_ports(std::vector<PortInfo> ports, std::span<const std::string> wanted) {
   std::ranges::sort(ports, {}, [](const PortInfo& port) { return std::pair(-port.gigabits(), port.name()); });
   if (wanted.empty()) return ports;
+  std::vector<Selection::Item> items;
+  std::vector<std::string> known;
+  for (const PortInfo& port : ports) items.push_back({known.emplace_back(port.name())});
+  const Selection selection("WEFT_RDMA_DEVICES", wanted);
+  if (const std::optional<std::string> name = selection.missing(items)) {
+    fail(Errc::invalid_argument, "WEFT_RDMA_DEVICES: there is no \"{}\"; the ports are {}{}", printable(*name),
+         fmt::to_string(fmt::join(known, ", ")),
+         suggestion(name->find(':') == std::string::npos ? *name + ":1" : *name, known));
+  }
   std::vector<PortInfo> selected;
-  for (const std::string& name : wanted) {
-    const std::size_t before = selected.size();
-    std::ranges::copy_if(ports, std::back_inserter(selected),
-                         [&](const PortInfo& port) { return name == port.device || name == port.name(); });
-    if (selected.size() != before) continue;
-    std::vector<std::string> known;
-    std::ranges::transform(ports, std::back_inserter(known), &PortInfo::name);
-    fail(Errc::invalid_argument, "WEFT_RDMA_DEVICES: there is no \"{}\"; the ports are {}{}", printable(name),
-         fmt::to_string(fmt::join(known, ", ")), suggestion(name.find(':') == name.npos ? name + ":1" : name, known));
+  for (const std::size_t index : selection.pick(items)) selected.push_back(ports[index]);
+  if (selected.empty()) {
+    fail(Errc::invalid_argument, "WEFT_RDMA_DEVICES: \"{}\" leaves no port; the ports are {}",
+         printable(fmt::to_string(fmt::join(wanted, ","))), fmt::to_string(fmt::join(known, ", ")));
   }
   return selected;
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/selection.hpp"
 #include "rdma/survey.hpp"
 
 namespace weft::rdma {
@@ -121,8 +122,7 @@ std::vector<std::unique_ptr<Port>> open_ports(const Settings& settings, const Lo
     try {
       std::ranges::move(query_ports(open_device(device).get()), std::back_inserter(found));
     } catch (const Error& error) {
-      const auto names_it = [&](const std::string& name) { return name.substr(0, name.find(':')) == device; };
-      if (std::ranges::any_of(wanted, names_it)) {
+      if (Selection("WEFT_RDMA_DEVICES", wanted).asks_for({device})) {
         fail(Errc::unreachable, "{} (WEFT_RDMA_DEVICES): {}", device, cause(error));
       }
       refuse(device, error);

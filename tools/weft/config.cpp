@@ -5,7 +5,7 @@
 #include "base/settings.hpp"
 #include "commands.hpp"
 #include "json.hpp"
-#include "link/link.hpp"
+#include "startup.hpp"
 
 namespace weft::tool {
 namespace {
@@ -27,7 +27,7 @@ void print_markdown() {
   }
 }
 
-void print_records(const Settings& settings) {
+Record record_of_settings(const Settings& settings) {
   std::vector<Record> records;
   for (const Setting& setting : setting_table()) {
     records.push_back({{"name", setting.name},
@@ -39,7 +39,7 @@ void print_records(const Settings& settings) {
                        {"range", setting.range()},
                        {"help", setting.help}});
   }
-  print_json({{"settings", records}});
+  return {{"settings", records}};
 }
 
 void print_text(const Settings& settings) {
@@ -65,9 +65,10 @@ void show_config(Format format) {
     return;
   }
   const Settings settings;
-  allowed_links(settings);  // refuses a link that does not exist, as a worker would
-  if (format == Format::json) return print_records(settings);
+  const std::optional<Error> obstacle = obstacle_to_start(settings);
+  if (format == Format::json) return finish_json(record_of_settings(settings), obstacle);
   print_text(settings);
+  if (obstacle) throw Error(*obstacle);
 }
 
 }  // namespace weft::tool

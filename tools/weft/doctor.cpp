@@ -5,55 +5,22 @@
 #include <cstdio>
 
 #include "base/error.hpp"
+#include "base/text.hpp"
 #include "commands.hpp"
 #include "devices.hpp"
 #include "info.hpp"
 #include "link/link.hpp"
 #include "perf/trial.hpp"
+#include "report.hpp"
+#include "startup.hpp"
 
 namespace weft::tool {
 namespace {
 
-// Tells the listening side that the last link has been tried.
+// Tells the listening side that the last link has been tried. It has a line for each: its name, "ok" or "failed", and
+// the finding, with tabs between. That of the first release is empty.
 constexpr Tag farewell{~std::uint64_t{0}};
-
-class Report {
- public:
-  enum class Verdict : std::uint8_t { ok, absent, warning, failed };
-
-  explicit Report(Format format) : format_(format) {}
-
-  void add(Verdict verdict, const std::string& subject, const std::string& finding, const std::string& remedy = "") {
-    const std::string_view word = name_of(verdict);
-    failures_ += verdict == Verdict::failed ? 1 : 0;
-    checks_.push_back({{"subject", subject}, {"verdict", word}, {"finding", finding}, {"remedy", remedy}});
-    if (format_ != Format::text) return;
-    fmt::print("{:8} {:14} {}\n", word, subject, finding);
-    if (!remedy.empty()) fmt::print("{:23} Remedy: {}\n", "", remedy);
-    std::fflush(stdout);
-  }
-
-  void finish() const {
-    if (format_ == Format::json) print_json({{"checks", checks_}});
-    std::fflush(stdout);
-    if (failures_ != 0) fail(Errc::unreachable, "{} check(s) failed", failures_);
-  }
-
- private:
-  static std::string_view name_of(Verdict verdict) {
-    switch (verdict) {
-      case Verdict::ok: return "ok";
-      case Verdict::absent: return "absent";
-      case Verdict::warning: return "warning";
-      case Verdict::failed: return "failed";
-    }
-    return "";
-  }
-
-  Format format_;
-  std::vector<Record> checks_;
-  std::size_t failures_ = 0;
-};
+constexpr std::size_t longest_farewell = 64 << 10;
 
 using enum Report::Verdict;
 
@@ -103,15 +70,32 @@ Options impatient(const Settings& settings) {
   return {.peer_timeout = 10s};
 }
 
-std::string remedy_for(const std::string& link, bool two_hosts) {
-  if (link == "rc" || link == "ud") {
+struct LinkCheck {
+  std::string link;
+  std::string finding{};
+  std::error_code error{};
+};
+
+// `served` says whether the other side has answered an earlier check.
+std::string remedy_for(const LinkCheck& check, bool two_hosts, bool served) {
+  const auto says = [&](std::string_view part) { return check.finding.find(part) != std::string::npos; };
+  const bool silence = says("no answer") || says("nothing came back");
+  if (two_hosts && check.error == Errc::access_denied) return "give both sides the same WEFT_SECRET and WEFT_ENCRYPT";
+  if (two_hosts && says("allows only")) return "allow the link on both sides, or leave it out on both (WEFT_LINKS)";
+  if (two_hosts && says("looking up")) return "correct the host's name, or give its IP address";
+  if (two_hosts && !silence && says(errno_text(ECONNREFUSED))) {
+    return served ? "the other side has stopped listening, as `weft perf --listen` does after one run; start "
+                    "`weft doctor --listen` there"
+                  : "start `weft doctor --listen` there, on this port and on an address that is not loopback";
+  }
+  if (check.link == "rc" || check.link == "ud") {
     return "compare the ports' GIDs, MTUs and pkeys in `weft info`, and try ibv_rc_pingpong; RoCE needs UDP port 4791";
   }
-  return two_hosts ? "check that both sides allow the link and share WEFT_SECRET, and that no firewall drops it" : "";
+  return two_hosts ? "check the other side's output, the route and its MTU, and that no firewall drops the link" : "";
 }
 
 // With no `address`, against a second process on this host.
-void check_link(Report& report, const std::string& link, const std::string& address, const Settings& settings) {
+LinkCheck check_link(const std::string& link, const std::string& address, const Settings& settings) {
   Plan plan{.options = impatient(settings), .trials = {{.latency = 1}, {.size = 1 << 20, .window = 4}}, .seconds = 0.1};
   plan.options.links = link;
   std::vector<Measurement> results;
@@ -122,31 +106,56 @@ void check_link(Report& report, const std::string& link, const std::string& addr
     } else {
       measure_against(address, plan, keep);
     }
-    report.add(
-        ok, link,
-        fmt::format("{:.2f} us, {:.3f} GB/s", results.at(0).latency_us(), results.at(1).bytes_per_second() / 1e9));
   } catch (const Error& error) {
-    report.add(failed, link, cause(error), remedy_for(link, !address.empty()));
+    return {link, cause(error), error.code()};
   }
+  return {link,
+          fmt::format("{:.2f} us, {:.3f} GB/s", results.at(0).latency_us(), results.at(1).bytes_per_second() / 1e9)};
 }
 
-void check_links(Report& report, const std::string& address, const Settings& settings) {
+std::vector<LinkCheck> check_links(Report& report, const std::string& address, const Settings& settings) {
+  const bool two_hosts = !address.empty();
+  std::vector<LinkCheck> checks;
+  bool served = false;
   for (const LinkStatus& link : survey_links(settings)) {
     if (!link.usable) {
       report.add(absent, link.name, link.detail);
-    } else if (address.empty() || std::ranges::find(link_table(), link.name, &LinkType::name)->path != Path::local) {
-      check_link(report, link.name, address, settings);
+    } else if (!two_hosts || std::ranges::find(link_table(), link.name, &LinkType::name)->path != Path::local) {
+      const LinkCheck& check = checks.emplace_back(check_link(link.name, address, settings));
+      report.add(check.error ? failed : ok, link.name, check.finding,
+                 check.error ? remedy_for(check, two_hosts, served) : "");
+      served = served || !check.error;
     }
+  }
+  if (checks.empty()) report.add(failed, "links", "there is none to try", "allow one that works here in WEFT_LINKS");
+  return checks;
+}
+
+// It takes any link, since those that were tried may all have failed. If it fails too, the report says why.
+void send_farewell(const std::vector<LinkCheck>& checks, const std::string& address, const Settings& settings) {
+  std::string text = checks.empty() ? "links\tfailed\tthe other side has none to try\n" : "";
+  for (const LinkCheck& check : checks) {
+    text += fmt::format("{}\t{}\t{}\n", check.link, check.error ? "failed" : "ok", check.finding.substr(0, 4096));
+  }
+  Options options = impatient(settings);
+  options.links = "tcp,*";
+  Worker worker(options);
+  (void)worker.connect(address).send(farewell, std::span(text), {.until = Until::delivered}).wait();
+}
+
+void take_farewell(Report& report, std::string_view text) {
+  for (const std::string& line : split(text, "\n")) {
+    const std::vector<std::string> fields = split(line, "\t");
+    if (fields.size() >= 3) report.add(fields[1] == "ok" ? ok : failed, printable(fields[0]), printable(fields[2]));
   }
 }
 
 // The other side comes once for each link, as a new peer.
-void answer_checks(const std::string& address, const Settings& settings) {
-  Options options = impatient(settings);
-  options.listen = address;
-  Worker worker(options);
-  fmt::print(stderr, "listening on {}\n", address);
-  for (const Request last = worker.receive(farewell, {}); !last.done();) {
+void answer_checks(Report& report, const std::string& address, const Settings& settings) {
+  std::string verdicts(longest_farewell, '\0');
+  Worker worker = listen_at(address, impatient(settings));
+  Request last = worker.receive(farewell, std::span(verdicts));
+  while (!last.done()) {
     const std::optional<Outcome> first = worker.probe(Side::control);
     if (!first) {
       worker.wait();
@@ -156,11 +165,12 @@ void answer_checks(const std::string& address, const Settings& settings) {
       Side side(worker, first->peer, false);
       follow_trials(side);
     } catch (const Error& error) {
-      fmt::print(stderr, "{}\n", cause(error));
+      report.add(failed, "measurement", cause(error));
       while (worker.claim(Side::control, {.from = first->peer})) {
       }
     }
   }
+  take_farewell(report, std::string_view(verdicts).substr(0, last.wait().size));
 }
 
 }  // namespace
@@ -169,15 +179,14 @@ void run_doctor(const std::string& listen, const std::string& connect, Format fo
   const Settings settings;
   Report report(format);
   check_host(report, settings);
-  if (listen.empty()) {
-    check_links(report, connect, settings);
+  if (!listen.empty()) {
+    answer_checks(report, listen, settings);
+  } else if (const std::optional<Error> obstacle = obstacle_to_start(settings)) {
+    report.add(failed, "settings", cause(*obstacle));
   } else {
-    answer_checks(listen, settings);
-  }
-  if (!connect.empty()) {
-    // If this fails, so has every link, and the report says why.
-    Worker worker(impatient(settings));
-    (void)worker.connect(connect).send(farewell, {}, {.until = Until::delivered}).wait();
+    leave_servers_place();
+    const std::vector<LinkCheck> checks = check_links(report, connect, settings);
+    if (!connect.empty()) send_farewell(checks, connect, settings);
   }
   report.finish();
 }

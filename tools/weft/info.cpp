@@ -8,6 +8,7 @@
 #include "devices.hpp"
 #include "json.hpp"
 #include "link/link.hpp"
+#include "startup.hpp"
 #include "weft/weft.hpp"
 
 namespace weft::tool {
@@ -41,20 +42,21 @@ void show_info(Format format) {
   const Settings settings;
   const std::vector<LinkStatus> links = survey_links(settings);
   const DeviceSurvey devices(settings);
+  const std::optional<Error> obstacle = obstacle_to_start(settings);
   if (format == Format::json) {
     std::vector<Record> records;
     records.reserve(links.size());
     for (const LinkStatus& link : links) {
       records.push_back({{"name", link.name}, {"usable", link.usable}, {"detail", link.detail}});
     }
-    print_json({{"version", version()}, {"links", records}, {"rdma_devices", devices.records()}});
-    return;
+    return finish_json({{"version", version()}, {"links", records}, {"rdma_devices", devices.records()}}, obstacle);
   }
   fmt::print("Weft {}\n\nLinks, fastest first:\n", version());
   for (const LinkStatus& link : links) {
     fmt::print("  {:5} {:9} {}\n", link.name, link.usable ? "usable" : "unusable", link.detail);
   }
   devices.print();
+  if (obstacle) throw Error(*obstacle);
 }
 
 }  // namespace weft::tool

@@ -1,11 +1,15 @@
 // The weft command's arguments. Only this file includes CLI11, which is slow to compile.
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 
 #include "base/error.hpp"
 #include "base/settings.hpp"
 #include "commands.hpp"
+#include "connect/shared_port.hpp"
+#include "failure.hpp"
+#include "link/link.hpp"
 #include "weft/weft.hpp"
 
 namespace weft::tool {
@@ -15,6 +19,36 @@ constexpr int usage_error = 2;
 
 CLI::Option* add_json_flag(CLI::App& command, Format& format) {
   return command.add_flag_callback("--json", [&format] { format = Format::json; }, "Print JSON");
+}
+
+// A check for an option, which makes a usage error of the Error that `check` throws.
+template <class Check>
+auto refusing(Check check) {
+  return [check](const std::string& text) -> std::string {
+    try {
+      check(text);
+      return "";
+    } catch (const Error& error) {
+      return cause(error);
+    }
+  };
+}
+
+CLI::Option* add_listen(CLI::App& command, std::string& address) {
+  return command.add_option("--listen", address, "Wait at HOST:PORT for the other side")->check(refusing(parse_listen));
+}
+
+CLI::Option* add_connect(CLI::App& command, std::string& address, const std::string& help) {
+  return command.add_option("--connect", address, help)->check(refusing([](const std::string& text) {
+    const Contact contact = Contact::parse(text);
+    if (contact.worker == 0 && contact.port == 0) fail(Errc::invalid_argument, "nothing listens at port 0");
+  }));
+}
+
+void check_links_option(const std::string& links) {
+  const Settings settings({.links = links});  // a bad variable is no usage error
+  const std::string complaint = refusing([&](const std::string&) { allowed_links(settings); })(links);
+  if (!complaint.empty()) throw CLI::ValidationError("--links", complaint);
 }
 
 void add_info(CLI::App& app, Format& format) {
@@ -119,8 +153,8 @@ Examples:
       ->needs(size);
   perf.add_flag("--verify", given.verify, "Check every byte; this spoils the figures");
   list(perf.add_option("--cpus", plan.cpus, "Pin the two sides, as in 0,1; with two hosts, this side"));
-  CLI::Option* const listen = perf.add_option("--listen", command.listen, "Wait at HOST:PORT for the other side");
-  perf.add_option("--connect", command.connect, "Measure against the side that waits at HOST:PORT")->excludes(listen);
+  CLI::Option* const listen = add_listen(perf, command.listen);
+  add_connect(perf, command.connect, "Measure against the side that waits at HOST:PORT")->excludes(listen);
   add_json_flag(perf, format);
   perf.callback([&] {
     const std::size_t sides = command.listen.empty() && command.connect.empty() ? 2 : 1;
@@ -128,6 +162,7 @@ Examples:
       throw CLI::ValidationError("--cpus takes two CPUs on one host, and one with --listen or --connect");
     }
     if (!std::isnormal(plan.seconds) || plan.seconds < 0) throw CLI::ValidationError("--seconds must be above 0");
+    if (!plan.options.links.empty()) check_links_option(plan.options.links);
     if (command.listen.empty()) plan.trials = trials_of(given);
     run_perf(command, format);
   });
@@ -139,8 +174,8 @@ void add_doctor(CLI::App& app, Format& format, std::string& listen, std::string&
   weft doctor
   WEFT_SECRET=word weft doctor --listen 0.0.0.0:7400         (on host a)
   WEFT_SECRET=word weft doctor --connect a:7400              (on host b))");
-  doctor.add_option("--connect", connect, "Try each link to the side that waits at HOST:PORT")
-      ->excludes(doctor.add_option("--listen", listen, "Wait at HOST:PORT for the other side"));
+  CLI::Option* const listening = add_listen(doctor, listen);
+  add_connect(doctor, connect, "Try each link to the side that waits at HOST:PORT")->excludes(listening);
   add_json_flag(doctor, format);
   doctor.callback([&] { run_doctor(listen, connect, format); });
 }
@@ -165,10 +200,12 @@ Example:
   run.callback([&launcher] { run_with_provider(launcher); });
 }
 
-int run_command(std::span<char*> words) {
-  Format format = Format::text;
+// Sets `format` as soon as it is known, for a failure to be printed in.
+int run_command(std::span<char*> words, Format& format) {
   PerfArguments perf;
   const std::vector<std::string> launcher = take_launcher(words);
+  // CLI11 gives up at the first bad argument, which may come before this one.
+  if (std::ranges::find(words, std::string_view("--json")) != words.end()) format = Format::json;
   std::string listen;
   std::string connect;
   CLI::App app("Weft: messages and remote memory between processes", "weft");
@@ -184,7 +221,9 @@ int run_command(std::span<char*> words) {
     app.parse(static_cast<int>(words.size()), words.data());
     if (app.get_subcommands().empty()) throw CLI::CallForHelp();
   } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : usage_error;
+    if (app.exit(error) == 0) return 0;
+    print_usage_error(error.what(), format);
+    return usage_error;
   }
   if (std::fflush(stdout) != 0) fail_errno("writing the output");
   return 0;
@@ -194,10 +233,11 @@ int run_command(std::span<char*> words) {
 }  // namespace weft::tool
 
 int main(int argc, char** argv) {
+  weft::tool::Format format = weft::tool::Format::text;
   try {
-    return weft::tool::run_command(std::span(argv, argc));
+    return weft::tool::run_command(std::span(argv, argc), format);
   } catch (const std::exception& error) {
-    fmt::print(stderr, "weft: {}\n", weft::cause(error));
+    weft::tool::print_failure(error, format);
     return 1;
   }
 }

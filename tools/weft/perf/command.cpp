@@ -59,10 +59,8 @@ void print_row(const Measurement& result) {
 }  // namespace
 
 void run_perf(const PerfCommand& command, Format format) {
-  if (!command.listen.empty()) {
-    follow_at(command.listen, command.plan, [&] { fmt::print(stderr, "listening on {}\n", command.listen); });
-    return;
-  }
+  if (!command.listen.empty()) return follow_at(command.listen, command.plan);
+  leave_servers_place();
   bool first = true;
   const Reporter report = [&](const Measurement& result) {
     if (format == Format::text && first) print_heading(result);

@@ -12,6 +12,8 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/settings.hpp"
+#include "connect/shared_port.hpp"
 #include "perf/trial.hpp"
 
 namespace weft::tool {
@@ -121,7 +123,7 @@ class Follower {
 
 void measure_here(const Plan& plan, const Reporter& report) {
   Plan local = plan;
-  if (std::getenv("WEFT_INTERFACES") == nullptr) local.options.settings.try_emplace("interfaces", "lo");
+  if (Settings().text("interfaces").empty()) local.options.settings.try_emplace("interfaces", "lo");
   Follower follower(local);
   try {
     measure_against(follower.address(), local, report);
@@ -139,13 +141,23 @@ void measure_against(const std::string& address, const Plan& plan, const Reporte
   lead_trials(side, plan, report);
 }
 
-void follow_at(const std::string& address, const Plan& plan, const std::function<void()>& listening) {
+void follow_at(const std::string& address, const Plan& plan) {
   const Pin pin(plan.cpus, 0);
-  Options options = plan.options;
+  Worker worker = listen_at(address, plan.options);
+  follow_first_peer(worker);
+}
+
+Worker listen_at(const std::string& address, Options options) {
   options.listen = address;
   Worker worker(options);
-  listening();
-  follow_first_peer(worker);
+  Contact place = parse_listen(address);
+  if (place.port == 0) place.port = Contact::parse(worker.address().str()).port;
+  fmt::print(stderr, "listening on {}\n", place.describe());
+  return worker;
+}
+
+void leave_servers_place() {
+  for (const char* const variable : {"WEFT_LISTEN", "WEFT_ADVERTISE", "WEFT_PORTS"}) unsetenv(variable);
 }
 
 }  // namespace weft::tool

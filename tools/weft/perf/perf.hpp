@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "weft/values.hpp"
+#include "weft/weft.hpp"
 
 namespace weft::tool {
 
@@ -76,8 +76,14 @@ using Reporter = std::function<void(const Measurement&)>;
 
 // Forks a follower and leads it over loopback, so the caller must have no other thread. Throws Error.
 void measure_here(const Plan& plan, const Reporter& report);
-// The two sides on two hosts. `listening` is called once the leader may dial.
+// The two sides on two hosts.
 void measure_against(const std::string& address, const Plan& plan, const Reporter& report);
-void follow_at(const std::string& address, const Plan& plan, const std::function<void()>& listening);
+void follow_at(const std::string& address, const Plan& plan);
+
+// Makes the worker of a side that waits at `address`, and says on standard error that the other may dial.
+Worker listen_at(const std::string& address, Options options);
+// Drops the variables that give a server its place, so that the workers which only dial, or which stay within this
+// host, do not compete with it. The caller must have no other thread.
+void leave_servers_place();
 
 }  // namespace weft::tool
