@@ -138,7 +138,10 @@ class PortBinder {
       } catch (const Error& error) {
         // "localhost" may name ::1 where IPv6 is off, and a new IPv6 address cannot be bound for a second.
         if (error.code() != Errc::invalid_argument && error.code() != Errc::unsupported) throw;
-        log_.info("an address is left out: {}", cause(error));
+        if (error.code() == Errc::invalid_argument && !each.name.empty() && each.address.routable()) {
+          tell(fmt::format("{} of {} is left out, since it is not ready, or is another host's too", each.address.host(),
+                           each.name));
+        }
         if (!first_absence) first_absence = std::current_exception();
       }
     }

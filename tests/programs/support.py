@@ -44,6 +44,15 @@ class ProgramTest(unittest.TestCase):
     def records(self, *command: object, **variables: str) -> list[Any]:
         return [json.loads(line) for line in self.output(*command, "--json", **variables).splitlines()]
 
+    def failure(self, *command: object, status: int = 1, **variables: str) -> Any:
+        """The one object that a command prints with --json as it fails."""
+        process = self.start(*command, "--json", **variables)
+        output, errors = process.communicate(timeout=PATIENCE)
+        self.assertEqual(process.returncode, status, f"{process.args!r}\n{output}{errors}")
+        record = json.loads(output)
+        self.assertIn(record["error"], errors)
+        return record
+
     def line(self, process: Process) -> str:
         """Its next line. It reads no further, so that finish() gets the rest."""
         assert process.stdout

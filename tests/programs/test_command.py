@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import socket
 import tempfile
 from pathlib import Path
 
@@ -41,9 +42,43 @@ class Arguments(ProgramTest):
             "perf stream --size 100 --blocks 2": "for put and get",
             "perf atomic --size 16": "8 bytes",
             "perf latency --listen 127.0.0.1:1 --connect 127.0.0.1:1": "excludes",
+            "perf latency --links tpc": "did you mean tcp",
+            "perf latency --connect 127.0.0.1": "no port",
+            "perf latency --connect 127.0.0.1:0": "port 0",
+            "perf --listen 127.0.0.1:99999": "65535",
+            "doctor --connect ::1:7400": "in brackets",
+            "doctor --connect weft-01": "cut short",
+            "doctor --listen localhost": "no port",
         }.items():
             with self.subTest(arguments):
                 self.assertIn(complaint, self.finish(self.start(WEFT, *arguments.split()), status=2))
+                record = self.failure(WEFT, *arguments.split(), status=2)
+                self.assertEqual(record["code"], "usage")
+                self.assertIn(complaint, record["error"])
+
+    def test_an_empty_address_is_not_taken_for_none(self) -> None:
+        self.assertIn("empty", self.finish(self.start(WEFT, "doctor", "--connect", ""), status=2))
+
+    def test_a_failure_is_json_too(self) -> None:
+        for arguments in (["info"], ["config"], ["doctor"], ["perf", "latency"]):
+            with self.subTest(arguments):
+                self.assertEqual(self.failure(WEFT, *arguments, WEFT_PEER_TIMEOUT="soon")["code"], "invalid argument")
+
+    def test_settings_that_no_worker_starts_with_are_a_failure(self) -> None:
+        for name, value, complaint in (("WEFT_INTERFACES", "absent0", "absent0"),
+                                       ("WEFT_LISTEN", "127.0.0.1", "no port"),
+                                       ("WEFT_LISTEN", "0.0.0.0:7400", "WEFT_SECRET"),
+                                       ("WEFT_ADVERTISE", "0.0.0.0", "wildcard")):
+            for command, field in (("config", "settings"), ("info", "links")):
+                with self.subTest(command=command, value=value):
+                    self.assertIn(complaint, self.finish(self.start(WEFT, command, **{name: value}), status=1))
+                    self.assertIn(field, self.failure(WEFT, command, **{name: value}))
+
+    def test_a_server_that_holds_the_port_is_no_failure(self) -> None:
+        port = self.enterContext(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+        for command in ("config", "info", "doctor"):
+            self.output(WEFT, command, WEFT_LISTEN=f"127.0.0.1:{port}", WEFT_LINKS="tcp")
+            self.output(WEFT, command, WEFT_PORTS=str(port), WEFT_LINKS="tcp")
 
     def test_bad_settings_are_named_once(self) -> None:
         for arguments in (["info"], ["config"], ["perf", "latency"]):
@@ -84,9 +119,9 @@ class Config(ProgramTest):
 
     def test_odd_text_stays_text(self) -> None:
         odd = 'a"\x1b[2J\udcff'  # the last is the byte 0xff
-        [config] = self.records(WEFT, "config", WEFT_LISTEN=odd)
+        [config] = self.records(WEFT, "config", WEFT_UGNI_LIBRARY=odd)
         self.assertIn('a"\x1b[2J\ufffd', [setting["value"] for setting in config["settings"]])
-        self.assertNotIn("\x1b", self.output(WEFT, "config", WEFT_LISTEN=odd[:-1]))
+        self.assertNotIn("\x1b", self.output(WEFT, "config", WEFT_UGNI_LIBRARY=odd[:-1]))
 
     def test_the_settings_page_is_true(self) -> None:
         page = (SOURCE / "docs/settings.md").read_text()

@@ -19,15 +19,40 @@ class Doctor(ProgramTest):
         self.assertIn("descriptors", checks)
 
     def test_names_the_link_that_fails_between_two_hosts(self) -> None:
-        listener = self.start(WEFT, "doctor", "--listen", ADDRESS, WEFT_LINKS="udp")
+        listener = self.start(WEFT, "doctor", "--listen", ADDRESS, "--json", WEFT_LINKS="udp")
         self.await_listener(listener)
         dialler = self.start(WEFT, "doctor", "--connect", ADDRESS, "--json", WEFT_LINKS="tcp,udp")
         checks = by_subject(json.loads(dialler.communicate(timeout=PATIENCE)[0]))
         self.assertEqual(dialler.returncode, 1)
         self.assertEqual((checks["tcp"]["verdict"], checks["udp"]["verdict"]), ("failed", "ok"))
         self.assertIn("WEFT_LINKS", checks["tcp"]["finding"])
-        self.assertIn("firewall", checks["tcp"]["remedy"])
-        self.finish(listener)
+        self.assertIn("WEFT_LINKS", checks["tcp"]["remedy"])
+        heard = by_subject(json.loads(listener.communicate(timeout=PATIENCE)[0]))
+        self.assertEqual((heard["tcp"]["verdict"], heard["udp"]["verdict"]), ("failed", "ok"))
+        self.assertEqual(listener.returncode, 1)
+
+    def test_both_sides_succeed_if_every_link_works(self) -> None:
+        listener = self.start(WEFT, "doctor", "--listen", ADDRESS)
+        self.await_listener(listener)
+        self.output(WEFT, "doctor", "--connect", ADDRESS, WEFT_LINKS="tcp,udp")
+        self.assertRegex(self.finish(listener), r"ok +tcp .*\nok +udp ")
+
+    def test_the_listener_hears_of_it_if_no_link_is_shared(self) -> None:
+        listener = self.start(WEFT, "doctor", "--listen", ADDRESS, WEFT_LINKS="tcp")
+        self.await_listener(listener)
+        self.failure(WEFT, "doctor", "--connect", ADDRESS, WEFT_LINKS="udp")
+        self.finish(listener, status=1)
+
+    def test_blames_no_firewall_for_the_wrong_listener_or_secret(self) -> None:
+        def remedy(link: str, **variables: str) -> str:
+            report = self.failure(WEFT, "doctor", "--connect", ADDRESS, WEFT_LINKS="tcp,udp", **variables)
+            self.assertNotIn("firewall", str(report))
+            return str(by_subject(report)[link]["remedy"])
+
+        self.assertIn("doctor --listen", remedy("tcp"))
+        self.await_listener(self.start(WEFT, "perf", "--listen", ADDRESS))
+        self.assertIn("WEFT_SECRET", remedy("tcp", WEFT_SECRET="guess"))
+        self.assertIn("perf --listen", remedy("udp"))
 
     def test_without_a_device_rc_is_passed_over_quietly(self) -> None:
         if any(Path("/sys/class/infiniband").glob("*")):
