@@ -12,7 +12,12 @@ namespace weft {
 Fd::Fd(const std::function<int()>& create) : generation_(fork_generation()) {
   const ForkLock no_fork;
   fd_ = create();
-  if (fd_ >= 0) close_in_forked_child(fd_, true);
+  try {
+    if (fd_ >= 0) close_in_forked_child(fd_, true);
+  } catch (const std::bad_alloc&) {
+    close(fd_);
+    throw;
+  }
 }
 
 Fd::Fd(std::string_view call, const std::function<int()>& create) : Fd(create) {

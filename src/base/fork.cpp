@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include <atomic>
-#include <forward_list>
 #include <mutex>
 #include <shared_mutex>
 #include <unordered_set>
@@ -17,21 +16,19 @@ std::atomic<std::uint32_t> generation = 0;
 
 struct Registry {
   // Shared by ForkLocks, exclusive across fork().
-  std::shared_mutex& fork() { return fork_locks.front(); }
+  std::shared_mutex& fork() { return fork_lock.get(); }
 
-  std::forward_list<std::shared_mutex> fork_locks{1};  // this process's, then those of its ancestors
-  std::mutex change;                                   // guards the two fields below
+  RenewableMutex<std::shared_mutex> fork_lock;
+  std::mutex change;  // guards the two fields below
   std::unordered_set<int> descriptors;
   List<InForkedChild> actions;
 };
 
 Registry& registry();
 
-void in_child() {
+void reset_in_child() {
   Registry& state = registry();
-  // The inherited lock is held by a thread of the parent, so the child replaces it instead of unlocking it. The new one
-  // needs another address, or ThreadSanitizer would consider it still held.
-  state.fork_locks.emplace_front();
+  state.fork_lock.renew();
   ++generation;
   for (const int fd : state.descriptors) close(fd);
   state.descriptors.clear();
@@ -42,9 +39,9 @@ void in_child() {
 // Never destroyed: keepers may still run while the process exits.
 Registry& registry() {
   static Registry* const instance = [] {
-    auto* const state = new Registry;
-    pthread_atfork([] { registry().fork().lock(); }, [] { registry().fork().unlock(); }, in_child);
-    return state;
+    auto state = std::make_unique<Registry>();
+    on_fork([] { registry().fork().lock(); }, [] { registry().fork().unlock(); }, reset_in_child);
+    return state.release();
   }();
   return *instance;
 }
@@ -52,6 +49,10 @@ Registry& registry() {
 }  // namespace
 
 std::uint32_t fork_generation() { return generation.load(std::memory_order_relaxed); }
+
+void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
+  if (pthread_atfork(before, in_parent, in_child) != 0) throw std::bad_alloc();
+}
 
 ForkLock::ForkLock() { registry().fork().lock_shared(); }
 ForkLock::~ForkLock() { registry().fork().unlock_shared(); }

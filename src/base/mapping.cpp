@@ -3,16 +3,34 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#include "base/quiet_writes.hpp"
 
 namespace weft {
 namespace {
 
 Span map(std::size_t size, int protection, int flags, int fd) {
   void* const at = mmap(nullptr, size, protection, flags, fd, 0);
-  if (at == MAP_FAILED) fail_errno(fmt::format("mapping {} bytes", size));
-  return {static_cast<std::byte*>(at), size};
+  if (at != MAP_FAILED) return {static_cast<std::byte*>(at), size};
+  if (errno == EAGAIN) {
+    fail(Errc::out_of_resources,
+         "mapping {} bytes: the process locks its memory, and has reached RLIMIT_MEMLOCK; raise it with `ulimit -l`",
+         size);
+  }
+  fail_errno(fmt::format("mapping {} bytes", size));
+}
+
+// A memfd is a file, so the limit on the size of files holds for it.
+void grow(int fd, std::size_t size) {
+  if (write_quietly([&] { return ftruncate(fd, static_cast<off_t>(size)); }) == 0) return;
+  if (rlimit limit{}; errno == EFBIG && getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur < size) {
+    fail(Errc::out_of_resources, "reserving {} shared bytes: RLIMIT_FSIZE is {} bytes; raise it with `ulimit -f`", size,
+         limit.rlim_cur);
+  }
+  fail_errno(fmt::format("reserving {} shared bytes", size));
 }
 
 }  // namespace
@@ -42,7 +60,7 @@ Mapping::~Mapping() {
 
 SharedMemory::SharedMemory(const char* name, std::size_t size, bool peers_may_write)
     : fd("memfd_create", [name] { return memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING); }) {
-  if (ftruncate(fd.get(), static_cast<off_t>(size)) != 0) fail_errno(fmt::format("reserving {} shared bytes", size));
+  grow(fd.get(), size);
   if (fcntl(fd.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) != 0) fail_errno("sealing shared memory");
   mapping = Mapping(fd.get(), size, true);
   // F_SEAL_FUTURE_WRITE does not affect the writable mapping that was just made.
