@@ -133,7 +133,9 @@ std::vector<PortInfo> select_ports(std::vector<PortInfo> ports, std::span<const 
   if (wanted.empty()) return ports;
   std::vector<Selection::Item> items;
   std::vector<std::string> known;
-  for (const PortInfo& port : ports) items.push_back({known.emplace_back(port.name())});
+  std::ranges::transform(ports, std::back_inserter(known), &PortInfo::name);
+  items.reserve(known.size());
+  for (const std::string& name : known) items.push_back({name});
   const Selection selection("WEFT_RDMA_DEVICES", wanted);
   if (const std::optional<std::string> name = selection.missing(items)) {
     fail(Errc::invalid_argument, "WEFT_RDMA_DEVICES: there is no \"{}\"; the ports are {}{}", printable(*name),
