@@ -8,8 +8,12 @@
 namespace weft {
 namespace {
 
-// A worker that has proved itself gets `peer_timeout` to choose a link, but at least this long.
+constexpr Duration silence_tick = 500ms;
+// A worker that has proved itself gets `peer_timeout` for each step in choosing a link, but at least this long.
 constexpr Duration least_time_to_choose = 10s;
+// It gets only this long if it is in the way of others. A link that leaves the handshake's socket has to be probed.
+constexpr Duration time_to_speak_again = 2s;
+constexpr Duration time_to_probe = 9s;
 
 }  // namespace
 
@@ -17,72 +21,153 @@ Acceptor::Acceptor(Connector& connector, ProvedDialler dialler)
     : connector_(connector),
       origin_(std::move(dialler.origin)),
       handshake_(std::move(dialler.handshake)),
-      deadline_(connector.reactor(), [this] { connector_.refuse(*this, "it did not finish the handshake in time"); }) {
+      time_to_choose_(std::max(connector.settings().duration("peer_timeout"), least_time_to_choose)),
+      tick_(connector.reactor(), [this] { tick(); }) {
   handshake_->set_hello(connector.hello());
-  handshake_->watch(connector.reactor(), [this] { advance(); });
-  deadline_.set(after(std::max(connector.settings().duration("peer_timeout"), least_time_to_choose)));
+  handshake_->watch(connector.reactor(), [this](std::uint32_t) { advance(); });
+  tick_.set(after(silence_tick));
 }
 
-Acceptor::~Acceptor() { drop_channel(); }
+Acceptor::~Acceptor() {
+  drop_channel();
+  if (caller_) caller_->last_seen = Clock::now();
+}
 
-void Acceptor::advance() {
+bool Acceptor::stalled() const {
+  const bool probing = link_ != nullptr && (link_->datagram || link_->path == Path::any);
+  return silence_ > (probing ? time_to_probe : time_to_speak_again);
+}
+
+void Acceptor::tick() noexcept {
+  silence_ += silence_tick;
+  if (silence_ > time_to_choose_) return connector_.refuse(*this, "it did not finish the handshake in time");
+  if (stalled() && connector_.accept_queue().crowded()) {
+    return connector_.refuse(*this, "it was silent while others waited (WEFT_HANDSHAKE_LIMIT, or too few descriptors)");
+  }
+  tick_.set(after(silence_tick));
+}
+
+void Acceptor::advance() noexcept {
   const auto keep = shared_from_this();
   try {
     std::optional<Handshake::Message> message = handshake_->next();
-    if (!message) return;
-    if (message->type == Handshake::Type::propose) return consider(std::move(*message));
-    if (message->type == Handshake::Type::withdraw) return drop_channel();
-    if (message->type != Handshake::Type::confirm || !channel_) fail(Errc::peer_failed, "it spoke out of turn");
-
-    Reader reader(message->body);
-    std::string history = fmt::format("it dialled from {}, and reports:", origin_);
-    while (!reader.rest().empty()) history += "\n" + reader.text();
-    Session& session = connector_.session_for(*handshake_);
-    connector_.open(session, *handshake_, *link_, std::move(channel_), std::move(history));
-    connector_.dismiss(*this);
-  } catch (const Error& error) {
+    if (const std::optional<Hello>& theirs = handshake_->theirs(); theirs && !caller_) {
+      caller_ = connector_.callers().join(theirs->worker, theirs->process, handshake_->info(false).remote);
+      silence_ = {};
+    }
+    if (message) handle(std::move(*message));
+  } catch (const std::exception& error) {
     // A dialler hangs up on the sockets that it turned out not to need.
-    if (handshake_->theirs() && error.code() == Errc::unreachable) return connector_.dismiss(*this);
-    connector_.refuse(*this, cause(error));
+    if (handshake_->theirs() && handshake_->hung_up()) return connector_.dismiss(*this);
+    connector_.refuse(*this, error.what());
   }
 }
 
-void Acceptor::consider(Handshake::Message proposal) {
+void Acceptor::handle(Handshake::Message message) {
+  silence_ = {};
+  ++messages_;
+  if (message.type == Handshake::Type::propose) return consider(std::move(message));
+  if (message.type == Handshake::Type::confirm && channel_) return open(message.body);
+  if (message.type != Handshake::Type::withdraw) fail(Errc::peer_failed, "it spoke out of turn");
+  if (link_ != nullptr && link_->datagram) caller_->datagram_failed = true;
   drop_channel();
-  const std::uint64_t worker = handshake_->theirs()->worker;
-  if (!connector_.may_answer(worker)) {
-    connector_.ping_if_connected(worker);
-    return handshake_->send(Handshake::Type::busy);
+}
+
+void Acceptor::consider(Handshake::Message message) {
+  drop_channel();
+  Proposal proposal = Proposal::decode(message.body);
+  if (may_go_on(proposal)) answer(std::move(proposal), std::move(message.fds));
+}
+
+// If not, it has told the dialler why.
+bool Acceptor::may_go_on(const Proposal& proposal) {
+  const Hello& theirs = *handshake_->theirs();
+  if (theirs.worker == connector_.hello().worker) fail(Errc::peer_failed, "it has this worker's id");
+  const auto busy = [this](std::string_view why) {
+    handshake_->send(Handshake::Type::busy, Writer().text(why).take());
+    return false;
+  };
+
+  // Only the Unix socket shows that it is on this host: a sidecar or a tunnel dials from loopback too. And its source
+  // address is its own only if both ends see the same socket.
+  const HandshakeInfo info = handshake_->info(false);
+  const SocketAddress source = info.remote.with_port(theirs.port);
+  std::vector<std::string> places;
+  if (handshake_->path() == Path::local || source.loopback()) {
+    places = theirs.places_on_its_host();
+  } else if (std::ranges::find(theirs.candidates, source) != theirs.candidates.end()) {
+    places.push_back(source.str());
   }
-  Reader reader(proposal.body);
-  const std::string name = reader.text();
-  const ConstSpan offered = reader.blob();
+  const bool certain = handshake_->path() == Path::local ||
+                       (!proposal.ends.empty() && proposal.ends == socket_ends(info.remote, info.local));
+  if (!connector_.recognize(theirs, places, certain))
+    return busy("it is finding out whether it has dialled this worker");
+  places_ = certain ? std::move(places) : std::vector<std::string>();
+
+  switch (connector_.screen(caller_)) {
+    case Caller::Verdict::pending: return busy("its program has yet to admit or refuse this worker");
+    case Caller::Verdict::refused:
+      decline(Decline::Kind::refused, "it refused this worker: " + caller_->refusal);
+      return false;
+    default: return connector_.clear_the_way(*caller_) || busy("it has another connection with this worker");
+  }
+}
+
+void Acceptor::answer(Proposal proposal, std::vector<Fd> fds) {
+  const LinkType* link = nullptr;
+  std::unique_ptr<Channel> channel;
   Offer ours;
   try {
-    const auto found = std::ranges::find(connector_.allowed_links(), name, &LinkType::name);
+    const auto found = std::ranges::find(connector_.allowed_links(), proposal.link, &LinkType::name);
     if (found == connector_.allowed_links().end()) fail(Errc::unsupported, "not among its links (WEFT_LINKS)");
-    const LinkType& link = **found;
-    if ((link.path != Path::any && link.path != handshake_->path()) ||
-        (connector_.hello().encrypt && !link.confidential)) {
+    link = *found;
+    if ((link->path != Path::any && link->path != handshake_->path()) ||
+        (connector_.hello().encrypt && !link->confidential)) {
       fail(Errc::unsupported, "it cannot be used after such a handshake");
     }
-    connector_.check_budget(link, *handshake_->theirs());
-    std::unique_ptr<Channel> channel = connector_.link(link).open(handshake_->info(false));
-    Offer theirs{{offered.begin(), offered.end()}, std::move(proposal.fds)};
+    // The first release names no last resort, but gets the link when it dials again.
+    if (!proposal.last_resort && !caller_->datagram_failed) {
+      std::string excess = connector_.over_limit(*link, *handshake_->theirs());
+      if (!excess.empty()) return decline(Decline::Kind::over_limit, std::move(excess));
+    }
+    channel = connector_.link(*link).open(handshake_->info(false));
+    Offer theirs{std::move(proposal.offer), std::move(fds)};
     channel->preview(theirs);
     ours = channel->offer();
     channel->accept(std::move(theirs));
-    channel_ = std::move(channel);
-    link_ = &link;
   } catch (const Error& error) {
-    return handshake_->send(Handshake::Type::decline, Writer().text(cause(error)).take());
+    const bool lacks = error.code() == Errc::out_of_resources;
+    return decline(lacks ? Decline::Kind::no_resources : Decline::Kind::unusable, cause(error));
   }
-  connector_.set_answered(worker, true);
+  connector_.note_answer(handshake_->theirs()->worker, *this, *link);
+  channel_ = std::move(channel);
+  link_ = link;
   handshake_->send(Handshake::Type::answer, Writer().blob(ours.bytes).take(), ours.fds);
 }
 
-void Acceptor::drop_channel() {
-  if (std::exchange(link_, nullptr) != nullptr) connector_.set_answered(handshake_->theirs()->worker, false);
+void Acceptor::decline(Decline::Kind kind, std::string reason) {
+  caller_->declined = true;
+  handshake_->send(Handshake::Type::decline, Decline{std::move(reason), kind}.encode());
+}
+
+void Acceptor::open(ConstSpan confirmation) {
+  NewConnection connection{.theirs = *handshake_->theirs(),
+                           .link = link_,
+                           .history = fmt::format("it dialled from {}, and reports:", origin_),
+                           .remote = handshake_->info(false).remote,
+                           .places = std::move(places_)};
+  if (handshake_->path() == Path::local) connection.remote = caller_->applicant.remote;
+  for (Reader reader(confirmation); !reader.rest().empty();) connection.history += "\n" + reader.text();
+  connection.channel = std::move(channel_);
+  connection.control = handshake_->release();
+  connector_.open(std::move(connection));
+  connector_.dismiss(*this);
+}
+
+void Acceptor::drop_channel() noexcept {
+  if (const LinkType* const link = std::exchange(link_, nullptr)) {
+    connector_.forget_answer(handshake_->theirs()->worker, *link);
+  }
   channel_.reset();
 }
 

@@ -6,6 +6,8 @@
 #include <memory>
 
 #include "connect/accept_queue.hpp"
+#include "connect/callers.hpp"
+#include "connect/proposal.hpp"
 
 namespace weft {
 
@@ -21,18 +23,32 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
   ~Acceptor();
 
   const std::string& origin() const { return origin_; }
+  std::uint64_t messages() const { return messages_; }
+  // Its dialler has been silent for longer than its next step can take.
+  bool stalled() const;
 
  private:
-  void advance();
-  void consider(Handshake::Message proposal);
-  void drop_channel();
+  void advance() noexcept;
+  void handle(Handshake::Message message);
+  void consider(Handshake::Message message);
+  bool may_go_on(const Proposal& proposal);
+  void answer(Proposal proposal, std::vector<Fd> fds);
+  void decline(Decline::Kind kind, std::string reason);
+  void open(ConstSpan confirmation);
+  void drop_channel() noexcept;
+  void tick() noexcept;
 
   Connector& connector_;
   std::string origin_;
   std::unique_ptr<Handshake> handshake_;
+  std::shared_ptr<Caller> caller_;  // once it has greeted
   const LinkType* link_ = nullptr;  // the one that this end has answered for
   std::unique_ptr<Channel> channel_;
-  Timer deadline_;
+  std::vector<std::string> places_;  // that certainly lead to the dialler
+  std::uint64_t messages_ = 0;
+  const Duration time_to_choose_;
+  Duration silence_{};  // counted in ticks, so that it leaves out time in which this process was stopped
+  Timer tick_;
 };
 
 }  // namespace weft

@@ -1,7 +1,6 @@
 // Implements Connector.
 #include "connect/connector.hpp"
 
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -10,9 +9,18 @@
 
 #include "connect/acceptor.hpp"
 #include "connect/dialler.hpp"
+#include "connect/headroom.hpp"
 
 namespace weft {
 namespace {
+
+// With fewer, a peer that kept one would leave too few for the next handshake.
+constexpr std::size_t descriptors_to_keep = 4;
+// What stands in a caller's way is asked for a sign of life at its second proposal. It is removed if none has come
+// after both this many proposals and this time.
+constexpr unsigned ask_at_proposal = 2;
+constexpr unsigned remove_at_proposal = 5;
+constexpr Duration time_to_show_life = 250ms;
 
 std::string this_process() {
   std::array<char, HOST_NAME_MAX + 1> host{};
@@ -20,33 +28,10 @@ std::string this_process() {
   return fmt::format("pid {} on {}", getpid(), host.data());
 }
 
-// The "host:port" texts that certainly lead to the other end. An address that it merely claims does not count, since
-// many hosts have the same private ones.
-std::vector<std::string> places_of(const Handshake& handshake) {
-  const Hello& theirs = *handshake.theirs();
-  const SocketAddress source = handshake.info(false).remote.with_port(theirs.port);
-  const bool here = handshake.path() == Path::local || source.loopback();
-  std::vector<std::string> places;
-  for (const SocketAddress& candidate : theirs.candidates) {
-    if (here || candidate == source) places.push_back(candidate.str());
-  }
-  if (here && theirs.listens_everywhere) places.push_back(fmt::format("127.0.0.1:{}", theirs.port));
-  return places;
-}
-
-std::string place_of(const Contact& contact) {
-  return contact.candidates.empty() ? contact.describe() : contact.candidates[0].str();
-}
-
-template <class Key>
-Session* live(const std::unordered_map<Key, Session*>& map, const Key& key) {
-  const auto found = map.find(key);
-  return found != map.end() && found->second->main().error() == no_error ? found->second : nullptr;
-}
-
-template <class Key>
-void erase_if_its(std::unordered_map<Key, Session*>& map, const Key& key, const Session& session) {
-  if (const auto found = map.find(key); found != map.end() && found->second == &session) map.erase(found);
+// Changes while anything arrives from the peer.
+std::uint64_t input_of(const Directory::Entry& entry) {
+  const Counters counters = entry.session->counters();
+  return entry.channel->headway().received + counters.messages_received + counters.accesses_served;
 }
 
 }  // namespace
@@ -67,7 +52,7 @@ Connector::Connector(const Settings& settings, Resources& resources, PeerTable& 
   hello_.process = this_process();
   hello_.encrypt = settings.flag("encrypt");
   for (const LinkType* const link : allowed_links_) hello_.links.emplace_back(link->name);
-  hello_.listens_everywhere = port.everywhere;
+  hello_.listens_everywhere = port.everywhere && port.bound == port.number;
   hello_.port = port.number;
   hello_.candidates = port.candidates;
   hello_.features = features;
@@ -79,170 +64,318 @@ Connector::~Connector() {
   peers_.set_connector(nullptr);
 }
 
-Session& Connector::add(const Contact& contact, std::shared_ptr<Mailbox> mailbox) {
+// ---- Sessions
+
+Connector::Entry* Connector::live(const Contact& contact) {
+  return contact.worker != 0 ? directory_.live(contact.worker) : directory_.live_at(Directory::place_of(contact));
+}
+
+Session* Connector::usable(const Contact& contact) {
+  const Entry* const entry = live(contact);
+  return entry != nullptr ? entry->session : nullptr;
+}
+
+Session* Connector::find(std::uint64_t worker) {
+  const Entry* const entry = worker != 0 ? directory_.newest(worker) : nullptr;
+  return entry != nullptr ? entry->session : nullptr;
+}
+
+Connector::Entry& Connector::add(const Contact& contact, std::shared_ptr<Mailbox> mailbox) {
   Session& session = peers_.add(std::move(mailbox));
-  session.profile().worker = contact.worker;
-  session.profile().name = contact.describe();
-  entries_[&session].contact = contact;
-  if (contact.worker != 0) by_worker_[contact.worker] = &session;
-  return session;
-}
-
-void Connector::add_place(Session& session, std::string place) {
-  by_place_[place] = &session;
-  entries_.at(&session).places.push_back(std::move(place));
-}
-
-Session* Connector::usable(const Contact& contact) const {
-  return contact.worker != 0 ? live(by_worker_, contact.worker) : live(by_place_, place_of(contact));
-}
-
-Session& Connector::connect(const Contact& contact, std::shared_ptr<Mailbox> mailbox) {
-  if (Session* const known = usable(contact)) return *known;
-  Session& session = add(contact, std::move(mailbox));
-  if (contact.worker == 0) add_place(session, place_of(contact));
-  if (contact.worker == hello_.worker) {
+  try {
+    session.profile().worker = contact.worker;
+    session.profile().name = contact.describe();
+    Entry& entry = directory_.add(session, contact);
+    if (contact.worker != hello_.worker) return entry;
     session.profile() = {hello_.worker, hello_.name(), self_link().name, "self: taken, since it is this worker",
                          hello_.features};
     session.open(link(self_link()).open({}), {});
+    if (directory_.find(session) == nullptr) throw std::bad_alloc();  // it has ended for want of memory
+    return entry;
+  } catch (...) {
+    session.end(Errc::out_of_resources, {});
+    throw;
   }
-  return session;
 }
 
-Session* Connector::find(std::uint64_t worker) const {
-  const auto found = by_worker_.find(worker);
-  return found != by_worker_.end() ? found->second : nullptr;
+Session& Connector::connect(const Contact& contact, std::shared_ptr<Mailbox> mailbox, Duration retry_for) {
+  Entry* entry = live(contact);
+  if (entry == nullptr) {
+    entry = &add(contact, std::move(mailbox));
+  } else if (contact.worker != 0 && entry->contact.worker == 0 && entry->link == nullptr) {
+    // Another try at its host and port might lead to another worker.
+    Contact whole = contact;
+    whole.candidates.insert(whole.candidates.begin(), entry->contact.candidates.begin(),
+                            entry->contact.candidates.end());
+    entry->contact = std::move(whole);
+    if (entry->dialler) entry->dialler->start_over();
+  }
+  entry->asked_for = true;
+  extend_retries(*entry, retry_for);
+  return *entry->session;
+}
+
+void Connector::extend_retries(Entry& entry, Duration retry_for) noexcept {
+  entry.retry_for = std::max(entry.retry_for, retry_for);
+  if (entry.dialler) entry.dialler->retry_for(entry.retry_for);
 }
 
 void Connector::dial(Session& session) {
-  Entry& entry = entries_.at(&session);
+  Entry& entry = *directory_.find(session);
   entry.dialler = std::make_shared<Dialler>(*this, session, entry.contact);
-  ++diallers_;
+  entry.dialler->retry_for(entry.retry_for);
 }
 
-void Connector::forget_places(Session& session) {
-  for (const std::string& place : std::exchange(entries_.at(&session).places, {}))
-    erase_if_its(by_place_, place, session);
+void Connector::stop_dialler(Entry& entry) noexcept {
+  if (const std::shared_ptr<Dialler> dialler = std::exchange(entry.dialler, nullptr)) dialler->stop();
 }
 
-void Connector::forget(Session& session) {
-  forget_places(session);
-  const auto entry = entries_.extract(&session);
-  if (entry.mapped().dialler) --diallers_;
-  if (entry.mapped().holds_descriptor) --descriptors_held_;
-  if (entry.mapped().open) {
-    open_.erase(session.profile().worker);
-    accept_queue_.remove_load(1);
+void Connector::wake_diallers(std::uint64_t worker) noexcept {
+  for (const Entry& each : directory_.sessions_with(worker)) {
+    if (each.dialler) each.dialler->look_again();
   }
-  erase_if_its(by_worker_, session.profile().worker, session);
 }
 
-void Connector::stop_accepting() {
-  accept_queue_.remove_load(accept_queue_.take_all().size() + acceptors_.size());
-  acceptors_.clear();
+void Connector::forget_places(Session& session) noexcept {
+  if (Entry* const entry = directory_.find(session)) directory_.remove_places(*entry);
 }
 
-bool Connector::identify(Session& session, const Hello& theirs) {
-  Session* const known = theirs.worker == hello_.worker ? &connect(contact_) : live(by_worker_, theirs.worker);
-  if (known != nullptr && session.profile().worker == 0) {
-    for (const std::string& place : entries_.at(&session).places) add_place(*known, place);
-    known->absorb(session);
-    return false;
+void Connector::forget(Session& session) noexcept {
+  Entry* const entry = directory_.find(session);
+  if (entry == nullptr) return;
+  stop_dialler(*entry);
+  if (entry->link != nullptr) {
+    if (!entry->link->datagram) --descriptors_held_;
+    accept_queue_.remove_peer();
+    wake_diallers(entry->worker);
   }
-  if (known == nullptr) by_worker_[theirs.worker] = &session;
-  session.profile().worker = theirs.worker;
-  session.profile().name = theirs.name();
+  directory_.remove(*entry);
+}
+
+// ---- Which session belongs to which peer
+
+bool Connector::waits_its_turn(Session& session) {
+  return directory_.open(directory_.find(session)->worker) != nullptr;
+}
+
+bool Connector::follows_another(Session& session, const Hello& theirs) {
+  const Entry& entry = *directory_.find(session);
+  return std::ranges::any_of(directory_.sessions_with(0), [&](const Entry& other) {
+    if (other.live() || other.number >= entry.number || !other.dialler) return false;
+    const bool same_place = entry.contact.worker == 0 && other.contact.host == entry.contact.host &&
+                            other.contact.port == entry.contact.port;
+    return same_place || other.dialler->may_be_dialling(theirs);
+  });
+}
+
+void Connector::identify(Session& session, const Hello& theirs) { identify(*directory_.find(session), theirs); }
+
+void Connector::identify(Entry& entry, const Hello& theirs) {
+  Entry* known = nullptr;
+  if (entry.worker != theirs.worker) {
+    const bool itself = theirs.worker == hello_.worker;
+    known = itself ? directory_.find(connect(contact_)) : directory_.live(theirs.worker);
+    // To merge with one that is closing closes the other too, which a later session must be spared if it can be.
+    if (known != nullptr && !itself && !entry.live() && entry.number < known->number && known->link == nullptr) {
+      known = nullptr;
+    }
+  }
+  if (known == nullptr) {
+    entry.session->profile().name = theirs.name();
+    directory_.set_worker(entry, theirs.worker);
+    entry.session->profile().worker = theirs.worker;
+    return;
+  }
+  for (const std::string& place : entry.places) directory_.add_place(*known, place);
+  known->asked_for = true;
+  extend_retries(*known, entry.retry_for);
+  known->session->absorb(*entry.session);
+}
+
+bool Connector::recognize(const Hello& theirs, const std::vector<std::string>& places, bool certain) {
+  std::vector<Session*> candidates;
+  for (const Entry& each : directory_.sessions_with(0)) {
+    if (std::ranges::find_first_of(each.places, places) != each.places.end()) candidates.push_back(each.session);
+  }
+  for (Session* const session : candidates) {
+    Entry* const entry = directory_.find(*session);
+    if (entry == nullptr) continue;
+    if (certain) {
+      identify(*entry, theirs);
+    } else {
+      session->paths().connect();
+    }
+  }
+  // One that is live can still be merged later, so it is waited for only if there is a reason to think that it will be.
+  return std::ranges::none_of(directory_.sessions_with(0), [&](const Entry& each) {
+    const bool matters = !each.live() || std::ranges::find(candidates, each.session) != candidates.end();
+    return matters && each.dialler && each.dialler->may_be_dialling(theirs);
+  });
+}
+
+// ---- Which proposal goes ahead
+
+Dialler* Connector::proposer(std::uint64_t worker) {
+  for (const Entry& each : directory_.sessions_with(worker)) {
+    if (each.dialler && each.dialler->has_proposed()) return each.dialler.get();
+  }
+  return nullptr;
+}
+
+bool Connector::may_propose(std::uint64_t worker) {
+  if (const auto answer = answered_.find(worker); answer != answered_.end() && answer->second->stalled()) {
+    refuse(*answer->second, "it did not confirm, though it answers a dial from this end");
+  }
+  return directory_.open(worker) == nullptr && !answered_.contains(worker) && proposer(worker) == nullptr;
+}
+
+// No worker proposes while it has a connection, or has answered or made another proposal. One proposal may have crossed
+// what is in the way here. Those that follow `busy` cannot have, so their sender has dropped it or never heard of it.
+bool Connector::clear_the_way(Caller& caller) {
+  const std::uint64_t worker = caller.applicant.worker;
+  if (const Entry* const entry = directory_.open(worker)) {
+    if (entry->link->path == Path::local) return false;  // nothing can keep the end of such a channel from showing
+    Session& session = *entry->session;
+    if (!shows_no_life(caller, &session, input_of(*entry))) {
+      // This draws a reset if the old path works, and a pong if the caller only pretends to be that worker.
+      if (caller.obstacle.proposals == ask_at_proposal) session.keepalive().ping();
+      return false;
+    }
+    session.on_closed("it has dropped this connection, and dialled again");
+  }
+  if (const auto answer = answered_.find(worker); answer != answered_.end()) {
+    if (!shows_no_life(caller, answer->second, answer->second->messages())) return false;
+    refuse(*answer->second, "it has dialled again");
+  }
+  if (Dialler* const ours = proposer(worker); ours != nullptr && hello_.worker < worker) {
+    if (!shows_no_life(caller, ours, ours->proposals())) return false;
+    ours->start_over();
+  }
+  caller.obstacle = {};
   return true;
 }
 
-bool Connector::may_answer(std::uint64_t worker) const {
-  if (!may_propose(worker)) return false;
-  const auto found = by_worker_.find(worker);
-  const Dialler* const ours = found == by_worker_.end() ? nullptr : entries_.at(found->second).dialler.get();
-  return ours == nullptr || !ours->has_proposed() || worker < hello_.worker;
+// Proposals are counted as well as time, so that input which came while this process was stopped is read first.
+bool Connector::shows_no_life(Caller& caller, const void* obstacle, std::uint64_t activity) const {
+  Caller::Obstacle& seen = caller.obstacle;
+  if (seen.which != obstacle || seen.activity != activity) seen = {.which = obstacle, .activity = activity};
+  if (++seen.proposals == ask_at_proposal) seen.asked_at = Clock::now();
+  const Duration limit = std::min(time_to_show_life, resources_.peer_timeout / 4);
+  return seen.proposals >= remove_at_proposal && Clock::now() - seen.asked_at >= limit;
 }
 
-void Connector::check_budget(const LinkType& link, const Hello& theirs) const {
-  std::uint64_t limit = settings_.number("connection_limit");
-  if (rlimit files{}; settings_.text("connection_limit") == "auto" && getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    limit = files.rlim_cur / 2;
-  }
+std::string Connector::over_limit(const LinkType& link, const Hello& theirs) const {
   const auto in_common = [&](const LinkType* other) {
     return other->datagram && std::ranges::find(theirs.links, other->name) != theirs.links.end();
   };
-  if (link.datagram || descriptors_held_ + answered_.size() < limit || std::ranges::none_of(allowed_links_, in_common))
-    return;
-  fail(Errc::unsupported, "{} peers hold a descriptor each already (WEFT_CONNECTION_LIMIT)", limit);
-}
-
-// On a datagram link, the ping draws a reset or times out, and either clears the way.
-void Connector::ping_if_connected(std::uint64_t worker) {
-  Session* const session = open_.contains(worker) ? live(by_worker_, worker) : nullptr;
-  if (session != nullptr && !entries_.at(session).holds_descriptor) session->keepalive().ping();
-}
-
-void Connector::set_answered(std::uint64_t worker, bool answered) {
-  if (answered) {
-    answered_.insert(worker);
-  } else {
-    answered_.erase(worker);
+  if (link.datagram || std::ranges::none_of(allowed_links_, in_common)) return {};
+  const bool automatic = settings_.text("connection_limit") == "auto";
+  const std::uint64_t limit = automatic ? descriptor_limit() / 2 : settings_.number("connection_limit");
+  if (descriptors_held_ >= limit) {
+    return fmt::format("{} peers hold a descriptor each already (WEFT_CONNECTION_LIMIT)", limit);
   }
+  return !automatic || has_spare_descriptors(descriptors_to_keep) ? "" : errno_text(EMFILE);
 }
 
-// A session that this end has made for the dialler already, by its address or by its host and port, or a new one.
-Session& Connector::session_for(const Handshake& handshake) {
-  const std::uint64_t worker = handshake.theirs()->worker;
-  if (open_.contains(worker)) fail(Errc::peer_failed, "it has a connection already");
-  if (const auto found = by_worker_.find(worker); found != by_worker_.end()) return *found->second;
-  for (const std::string& place : places_of(handshake)) {
-    Session* const session = live(by_place_, place);
-    if (session != nullptr && session->profile().worker == 0) return *(by_worker_[worker] = session);
-  }
-  return add({.worker = worker}, {});
+bool Connector::others_hold_sockets(const Dialler& dialler) const {
+  return std::ranges::any_of(trying_, [&](const Hook<>& each) {
+    return &each != &dialler && static_cast<const Dialler&>(each).has_sockets();
+  });
 }
 
-void Connector::open(Session& session, Handshake& handshake, const LinkType& link, std::unique_ptr<Channel> channel,
-                     std::string history) {
-  const Hello& theirs = *handshake.theirs();
-  history.shrink_to_fit();  // it is kept for the life of the session
-  session.profile() = {theirs.worker, theirs.name(), link.name, std::move(history), theirs.features & hello_.features};
-  for (std::string& place : places_of(handshake)) add_place(session, std::move(place));
-  Entry& entry = entries_.at(&session);
-  if (std::exchange(entry.dialler, nullptr)) --diallers_;
-  entry.open = true;
-  entry.holds_descriptor = !link.datagram;
-  if (entry.holds_descriptor) ++descriptors_held_;
-  open_.insert(theirs.worker);
-  accept_queue_.add_load();
+// ---- Opening
+
+void Connector::open(NewConnection connection) {
+  const std::uint64_t worker = connection.theirs.worker;
+  if (directory_.open(worker) != nullptr) fail(Errc::peer_failed, "it has a connection already");
+  Entry* const waiting = directory_.next_in_turn(worker);
+  Entry& entry = waiting != nullptr ? *waiting : add({.worker = worker}, {});
+  Session& session = *entry.session;
+  callers_.forget(worker);
   try {
-    session.open(std::move(channel), handshake.release());
-  } catch (const Error& error) {
-    session.end(Errc::out_of_resources, cause(error));
+    start_session(entry, std::move(connection));
+  } catch (const std::exception& error) {
+    session.end(Errc::out_of_resources, try_format("{}", error.what()));
   }
 }
 
-std::size_t Connector::accept_proved() {
-  std::vector<ProvedDialler> diallers = accept_queue_.take_all();
+void Connector::start_session(Entry& entry, NewConnection connection) {
+  const Hello& theirs = connection.theirs;
+  connection.history.shrink_to_fit();  // it is kept for the life of the session
+  Profile& profile = entry.session->profile();
+  profile.name = theirs.name();
+  profile.link = connection.link->name;
+  profile.history = std::move(connection.history);
+  profile.features = theirs.features & hello_.features;
+  profile.remote = connection.remote;
+  // Whoever was known at an address that it claims may have been restarted as this one, without a word.
+  for (const SocketAddress& claimed : theirs.candidates) {
+    const std::string place = claimed.str();
+    const Entry* const holder = directory_.live_at(place);
+    if (holder != nullptr && holder->link != nullptr) directory_.doubt_place(place);
+  }
+  for (const std::string& place : connection.places) directory_.add_place(entry, place);
+
+  stop_dialler(entry);
+  entry.link = connection.link;
+  entry.channel = connection.channel.get();
+  if (!entry.link->datagram) ++descriptors_held_;
+  accept_queue_.add_peer();
+  wake_diallers(entry.worker);
+  entry.session->open(std::move(connection.channel), std::move(connection.control));
+}
+
+// ---- Acceptors
+
+std::size_t Connector::accept_proved() noexcept {
+  std::list<ProvedDialler> diallers = accept_queue_.take_all();
   for (ProvedDialler& dialler : diallers) {
-    if (acceptors_.size() >= settings_.number("handshake_limit")) {
-      refuse(*acceptors_.front(), "too many at once (WEFT_HANDSHAKE_LIMIT)");
-    }
     try {
       acceptors_.push_back(std::make_shared<Acceptor>(*this, std::move(dialler)));
-    } catch (const Error& error) {
-      accept_queue_.remove_load(1);
+    } catch (const std::exception& error) {
+      accept_queue_.end_handshakes(1);
       ++drops_;
-      resources_.log.info("refused a connection: {}", cause(error));
+      resources_.log.info("refused a connection: {}", error.what());
     }
   }
   return diallers.size();
 }
 
-void Connector::dismiss(Acceptor& acceptor) {
-  accept_queue_.remove_load(acceptors_.remove_if([gone = &acceptor](const auto& each) { return each.get() == gone; }));
+void Connector::stop_accepting() noexcept {
+  accept_queue_.end_handshakes(accept_queue_.take_all().size() + acceptors_.size());
+  acceptors_.clear();
 }
 
-void Connector::refuse(Acceptor& acceptor, std::string_view why) {
+Caller::Verdict Connector::screen(const std::shared_ptr<Caller>& caller) {
+  if (!callers_.screening() ||
+      std::ranges::any_of(directory_.sessions_with(caller->applicant.worker), &Entry::asked_for)) {
+    return Caller::Verdict::admitted;
+  }
+  callers_.apply(caller);
+  return caller->verdict;
+}
+
+void Connector::decide(std::uint64_t ticket, std::optional<std::string> refusal) noexcept {
+  const bool refused = refusal.has_value();
+  if (callers_.decide(ticket, std::move(refusal)) && refused) ++drops_;
+}
+
+void Connector::note_answer(std::uint64_t worker, Acceptor& acceptor, const LinkType& link) {
+  answered_.emplace(worker, &acceptor);
+  if (!link.datagram) ++descriptors_held_;
+}
+
+void Connector::forget_answer(std::uint64_t worker, const LinkType& link) noexcept {
+  answered_.erase(worker);
+  if (!link.datagram) --descriptors_held_;
+}
+
+void Connector::dismiss(Acceptor& acceptor) noexcept {
+  accept_queue_.end_handshakes(
+      acceptors_.remove_if([gone = &acceptor](const auto& each) { return each.get() == gone; }));
+}
+
+void Connector::refuse(Acceptor& acceptor, std::string_view why) noexcept {
   ++drops_;
   resources_.log.info("refused a connection from {}: {}", acceptor.origin(), why);
   dismiss(acceptor);

@@ -1,77 +1,80 @@
-// The dialling side of a connection: it finds a path to the worker, and then the best link that works. It owns the
-// handshakes that it tries, and touches its session only to end it; the connector opens or merges that. It runs in its
-// worker's progress, under that worker's guard.
+// The dialling side of a connection. It makes tries until one gives a connection, and keeps the time: when to try
+// again, and when to give up. It owns the present try, and touches its session only to end it; the connector opens or
+// merges that. It runs in its worker's progress, under that worker's guard.
 #pragma once
 
-#include <deque>
-#include <future>
-#include <list>
 #include <memory>
+#include <random>
 
-#include "connect/address.hpp"
-#include "connect/handshake.hpp"
+#include "connect/negotiation.hpp"
 
 namespace weft {
 
 class Connector;
 class Session;
 
-// Shared only so that it can outlive its own removal, until advance() returns.
-class Dialler : public std::enable_shared_from_this<Dialler> {
+// Shared only so that it can outlive its own removal, until its callback returns. It is in the connector's list while
+// a try is under way.
+class Dialler : public Hook<>, public std::enable_shared_from_this<Dialler> {
  public:
-  // It starts in the next progress step, and ends by opening, ending or merging `session`.
-  Dialler(Connector& connector, Session& session, Contact contact);
+  // It starts in the next progress step. `contact` must last until stop(), and is read anew for each try.
+  Dialler(Connector& connector, Session& session, const Contact& contact);
 
-  bool has_proposed() const { return channel_ != nullptr; }
+  // Tries that fail as unreachable are repeated until `limit` after the first began.
+  void retry_for(Duration limit) noexcept;
+  // Another session with its peer has opened or ended.
+  void look_again() noexcept;
+  // Hangs up, and begins a fresh try.
+  void start_over() noexcept;
+  // Its session needs it no longer. It must be destroyed next.
+  void stop() noexcept;
+
+  bool has_proposed() const { return try_ && try_->negotiation.has_proposed(); }
+  bool has_sockets() const { return try_ && try_->attempts.has_sockets(); }
+  unsigned proposals() const { return try_ ? try_->negotiation.proposals() : 0; }
+  // Whether it may soon find out that its host and port lead to that worker.
+  bool may_be_dialling(const Hello& theirs) const;
 
  private:
-  struct Attempt {
-    std::string where;
-    std::optional<Handshake> handshake;
-    std::optional<Handshake::Message> message;
+  struct Try {
+    Try(Connector& connector, const Contact& contact, Reactor::Handler on_ready);
+    Attempts attempts;
+    Negotiation negotiation;
+    std::uint64_t identified = 0;  // the worker that the connector has been told of
   };
 
+  void run(void (Dialler::*step)()) noexcept;
   void advance();
-  void look_up();
-  void add_candidates(const std::vector<SocketAddress>& candidates);
-  void poll_attempts();
-  bool pursue(Path path);
-  void attempt(std::string where, Path path, const std::function<Fd()>& connect);
-  Attempt* greeted(Path path);
-  void note(std::string_view where, const Error& error);
-
-  void choose();
-  void propose(const LinkType& link, Attempt& attempt);
-  bool negotiate();
-  void reject(std::string_view why);
-  void confirm();
-  void give_up(bool timed_out);
-  void wake_at(Time when);
+  void begin_try();
+  void end_try() noexcept;
+  void pursue();
+  void keep_time();
+  void on_deadline();
+  void on_failure(bool timed_out);
+  bool worth_repeating() const;
+  void rest();
+  std::string causes(bool timed_out);
 
   Connector& connector_;
   Session& session_;
-  Contact contact_;
-  Errc error_ = Errc::unreachable;
-  std::vector<std::string> paths_;     // each one tried, and how it went
-  std::vector<std::string> verdicts_;  // why each link was ruled out
-  std::size_t link_ = 0;               // the one to try, as an index of the allowed links
+  const Contact& contact_;
+  const Time began_ = Clock::now();
+  bool stopped_ = false;
 
-  std::future<std::vector<SocketAddress>> lookup_;
-  bool started_ = false;
-  bool tried_local_ = false;
-  std::deque<SocketAddress> untried_;
-  Time next_attempt_{};
-  std::list<Attempt> attempts_;
-  std::optional<Hello> theirs_;
+  std::unique_ptr<Try> try_;
+  unsigned tries_ = 0;
+  Time next_try_{};
+  Duration back_off_;
+  std::minstd_rand jitter_;
+  std::string last_causes_;
+  Errc last_error_ = Errc::unreachable;
 
-  Attempt* proposed_on_ = nullptr;
-  std::unique_ptr<Channel> channel_;
-  std::optional<Time> probe_until_;  // set when the listener answers
-  Time retry_at_{};
-
-  Time next_wake_ = never;
+  unsigned most_headway_ = 0;  // of any try since the deadline was first set
+  bool timing_ = false;        // the deadline has been set
+  Duration retry_for_{};
   Timer wake_;
-  Timer deadline_;
+  Timeout deadline_;
+  Timeout retry_window_;
 };
 
 }  // namespace weft

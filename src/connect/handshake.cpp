@@ -14,14 +14,6 @@ constexpr std::size_t max_offered_fds = 4;
 // For one call. A proper handshake has a handful, and the watch calls again if a peer sends more.
 constexpr int max_records = 16;
 
-[[noreturn]] void fail_socket(int error) {
-  if (error == 0 || error == ECONNRESET || error == EPIPE) {
-    fail(Errc::unreachable,
-         "it hung up during the handshake: it has ended, stopped listening, or run out of descriptors");
-  }
-  fail(error == EMFILE ? Errc::out_of_resources : Errc::unreachable, "{}", errno_text(error));
-}
-
 }  // namespace
 
 std::string tls_identity(std::uint64_t worker) { return fmt::format("weft-{:016x}", worker); }
@@ -32,9 +24,8 @@ Handshake::Handshake(Fd socket, Path path, std::unique_ptr<Tls> tls)
 }
 
 // The first call comes as soon as the socket is connected, since it is then writable.
-void Handshake::watch(Reactor& reactor, std::function<void()> on_ready) {
-  watch_.emplace(reactor, socket_.get(), EPOLLIN | EPOLLOUT,
-                 [on_ready = std::move(on_ready)](std::uint32_t) { on_ready(); });
+void Handshake::watch(Reactor& reactor, Reactor::Handler on_ready) {
+  watch_.emplace(reactor, socket_.get(), EPOLLIN | EPOLLOUT, std::move(on_ready));
 }
 
 bool Handshake::prove() {
@@ -60,12 +51,22 @@ std::optional<Handshake::Message> Handshake::next() {
     if (const std::size_t size = tls_->read(plain); size != 0) {
       Message message{static_cast<Type>(plain[0]), {plain.begin() + 1, plain.begin() + size}, std::exchange(fds_, {})};
       if (theirs_) return message;
+      if (message.type == Type::decline) fail(Errc::unreachable, "{}", Reader(message.body).text());
       if (message.type != Type::hello) fail(Errc::peer_failed, "it did not begin with a greeting");
       theirs_ = Hello::decode(message.body, *ours_);
     }
     if (!read_record()) break;
   }
   return std::nullopt;
+}
+
+void Handshake::fail_socket(int error) {
+  hung_up_ = error == 0 || error == ECONNRESET || error == EPIPE;
+  if (hung_up_) {
+    fail(Errc::unreachable,
+         "it hung up during the handshake: it has ended, stopped listening, or run out of descriptors or memory");
+  }
+  fail(error == EMFILE ? Errc::out_of_resources : Errc::unreachable, "{}", errno_text(error));
 }
 
 // Gives TLS one more record, if all of it has come.
@@ -82,6 +83,7 @@ bool Handshake::read_record() {
     if (got < 0) return false;
   }
   tls_->feed(std::exchange(record_, {}));
+  heard_ = true;
   return true;
 }
 

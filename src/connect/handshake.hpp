@@ -26,7 +26,7 @@ class Handshake {
     propose = 2,   // dialler: a link's name and its offer
     answer = 3,    // listener: its own offer
     decline = 4,   // listener: why not this link
-    busy = 5,      // listener: another connection between the two has precedence
+    busy = 5,      // listener: not now, and why
     withdraw = 6,  // dialler: the answered link has failed after all
     confirm = 7,   // dialler: the link is taken, and why the others were not. The last message on the socket
   };
@@ -40,7 +40,7 @@ class Handshake {
   Handshake(Fd socket, Path path, std::unique_ptr<Tls> tls);
 
   // `on_ready` is called when prove() or next() may have news. After unwatch() another thread may take the handshake.
-  void watch(Reactor& reactor, std::function<void()> on_ready);
+  void watch(Reactor& reactor, Reactor::Handler on_ready);
   void unwatch() { watch_.reset(); }
   // Runs TLS as far as it can, and says whether the other end has proved itself. Throws Error.
   bool prove();
@@ -53,12 +53,19 @@ class Handshake {
 
   Path path() const { return path_; }
   bool connected() const { return connected_; }
+  // 1 once it is connected, 2 once the other end has proved itself, and 3 once that has greeted.
+  unsigned stage() const { return (connected_ ? 1 : 0) + (proved_ ? 1 : 0) + (theirs_ ? 1 : 0); }
+  // Whether TLS has had a whole record from the other end.
+  bool has_heard() const { return heard_; }
+  // Whether it has failed because the other end closed the socket without a word.
+  bool hung_up() const { return hung_up_; }
   const std::optional<Hello>& theirs() const { return theirs_; }
   HandshakeInfo info(bool dialled) const;
   // Ends the handshake.
   ControlSocket release();
 
  private:
+  [[noreturn]] void fail_socket(int error);
   bool read_record();
   void write(std::span<const Fd> fds);
 
@@ -69,6 +76,8 @@ class Handshake {
   const Hello* ours_ = nullptr;
   std::optional<Hello> theirs_;
   bool connected_ = false;
+  bool heard_ = false;
+  bool hung_up_ = false;
   bool proved_ = false;
   bool said_hello_ = false;
   Buffer record_;  // what has come of the next one

@@ -51,4 +51,12 @@ Hello Hello::decode(ConstSpan bytes, const Hello& ours) {
 
 std::string Hello::name() const { return fmt::format("worker {:016x} ({})", worker, process); }
 
+std::vector<std::string> Hello::places_on_its_host() const {
+  std::vector<std::string> places;
+  places.reserve(candidates.size() + 1);
+  for (const SocketAddress& candidate : candidates) places.push_back(candidate.str());
+  if (listens_everywhere) places.push_back(fmt::format("127.0.0.1:{}", port));
+  return places;
+}
+
 }  // namespace weft

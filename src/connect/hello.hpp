@@ -31,6 +31,9 @@ struct Hello {
   // Throws Error if it is malformed, or if the two ends cannot work together.
   static Hello decode(ConstSpan bytes, const Hello& ours);
   std::string name() const;
+  // The "host:port" texts that lead to its sender from the sender's own host. Elsewhere they are mere claims, since
+  // many hosts have the same private addresses.
+  std::vector<std::string> places_on_its_host() const;
 };
 
 }  // namespace weft

@@ -1,14 +1,35 @@
 // Implements Listener.
 #include "connect/listener.hpp"
 
+#include <netinet/tcp.h>
+
 #include <algorithm>
+
+#include "connect/headroom.hpp"
+#include "connect/proposal.hpp"
 
 namespace weft {
 namespace {
 
-// A stranger gets `peer_timeout` to prove itself, but within these bounds.
+// A stranger gets `peer_timeout` for each step of its proof, but within these bounds.
 constexpr Duration least_time_to_prove = 2s;
 constexpr Duration most_time_to_prove = 10s;
+// When there is no room, it gets only this long. A dialler speaks as soon as it is connected.
+constexpr Duration time_to_speak = 500ms;
+constexpr Duration time_to_reply = 2s;
+// Left to the program, and to the links of the handshakes that are under way.
+constexpr std::size_t reserved_descriptors = 8;
+constexpr Duration least_look_interval = 1ms;
+constexpr Duration most_look_interval = 50ms;
+
+// With its time in the backlog, so that thousands of silent connections are cleared as fast as a few. Zero for a Unix
+// socket.
+Duration silent_for(int socket) {
+  tcp_info info{};
+  socklen_t size = sizeof info;
+  getsockopt(socket, IPPROTO_TCP, TCP_INFO, &info, &size);
+  return std::chrono::milliseconds(info.tcpi_last_data_recv);
+}
 
 }  // namespace
 
@@ -18,6 +39,9 @@ Listener::Listener(const Settings& settings, const Log& log, Reactor& reactor, s
       reactor_(reactor),
       drops_(drops),
       port_key_(Tls::derive_key(Token{}, settings.text("secret"))),
+      handshake_limit_(settings.number("handshake_limit")),
+      time_to_prove_(std::clamp(settings.duration("peer_timeout"), least_time_to_prove, most_time_to_prove)),
+      next_look_(reactor, [this] { regulate(); }),
       sockets_(settings, log, reactor, drops,
                [this](Fd socket, std::uint64_t worker) { admit(std::move(socket), worker); }) {}
 
@@ -26,6 +50,7 @@ void Listener::add_worker(const Contact& contact, AcceptQueue& queue) {
       {contact.worker, tls_identity(contact.worker), Tls::derive_key(contact.token, settings_.text("secret")), &queue}};
   sockets_.add_worker(contact.worker);
   routes_.splice(routes_.end(), added);
+  queue.set_crowded(paused_);
 }
 
 void Listener::remove_worker(std::uint64_t worker) {
@@ -33,26 +58,32 @@ void Listener::remove_worker(std::uint64_t worker) {
   routes_.remove_if([worker](const Route& route) { return route.worker == worker; });
 }
 
-void Listener::admit(Fd socket, std::uint64_t worker) {
-  if (strangers_.size() >= settings_.number("handshake_limit")) {
-    refuse(strangers_.begin(), "too many at once (WEFT_HANDSHAKE_LIMIT)");
-  }
-  const auto stranger = strangers_.emplace(strangers_.end(), worker);
+void Listener::admit(Fd socket, std::uint64_t worker) noexcept {
+  auto stranger = strangers_.end();
   try {
-    ProvedDialler& dialler = stranger->dialler;
-    dialler.origin = worker != 0 ? "this host" : SocketAddress::remote_end(socket.get()).str();
-    auto tls =
-        std::make_unique<Tls>([this, stranger](std::string_view identity) { return key_for(*stranger, identity); });
-    dialler.handshake =
-        std::make_unique<Handshake>(std::move(socket), worker != 0 ? Path::local : Path::network, std::move(tls));
-    dialler.handshake->watch(reactor_, [this, stranger] { advance(stranger); });
-    stranger->deadline.emplace(reactor_,
-                               [this, stranger] { refuse(stranger, "it did not finish the handshake in time"); });
-    stranger->deadline->set(
-        after(std::clamp(settings_.duration("peer_timeout"), least_time_to_prove, most_time_to_prove)));
-  } catch (const Error& error) {
-    refuse(stranger, cause(error));
+    stranger = strangers_.emplace(strangers_.end(), worker);
+    greet(stranger, std::move(socket));
+  } catch (const std::exception& error) {
+    refuse(stranger, error.what());
   }
+  regulate();
+}
+
+void Listener::greet(Strangers::iterator stranger, Fd socket) {
+  const bool local = stranger->worker != 0;
+  stranger->gives_way_at = after(time_to_speak) - silent_for(socket.get());
+  ProvedDialler& dialler = stranger->dialler;
+  dialler.origin = local ? "this host" : SocketAddress::remote_end(socket.get()).str();
+  auto tls =
+      std::make_unique<Tls>([this, stranger](std::string_view identity) { return key_for(*stranger, identity); });
+  dialler.handshake =
+      std::make_unique<Handshake>(std::move(socket), local ? Path::local : Path::network, std::move(tls));
+  dialler.handshake->watch(reactor_, [this, stranger](std::uint32_t) {
+    if (!advance(stranger) && paused_) regulate();
+  });
+  stranger->deadline.emplace(reactor_,
+                             [this, stranger] { refuse(stranger, "it did not finish the handshake in time"); });
+  stranger->deadline->start(time_to_prove_);
 }
 
 // Notes which worker it names. One that came to a worker's Unix socket gets no other.
@@ -64,18 +95,31 @@ std::optional<Tls::Key> Listener::key_for(Stranger& stranger, std::string_view i
   return route->key;
 }
 
-void Listener::advance(Strangers::iterator stranger) {
+// False if it is a stranger no longer.
+bool Listener::advance(Strangers::iterator stranger) noexcept {
   Handshake& handshake = *stranger->dialler.handshake;
   try {
-    if (!handshake.prove()) return;
-  } catch (const Error& error) {
-    return refuse(stranger, cause(error));
+    const bool had_spoken = handshake.has_heard();
+    if (!handshake.prove()) {
+      if (had_spoken || !handshake.has_heard()) return true;
+      stranger->gives_way_at = after(time_to_reply);
+      stranger->deadline->start(time_to_prove_);
+      return true;
+    }
+    AcceptQueue* const queue = choose(stranger->worker);
+    if (queue == nullptr) {
+      const Decline decline{.reason = "no worker listens there"};
+      handshake.send(Handshake::Type::decline, decline.encode());  // a dialler that is only hung up on comes back
+      refuse(stranger, decline.reason);
+      return false;
+    }
+    handshake.unwatch();
+    queue->push(std::move(stranger->dialler));
+    strangers_.erase(stranger);
+  } catch (const std::exception& error) {
+    refuse(stranger, error.what());
   }
-  AcceptQueue* const queue = choose(stranger->worker);
-  if (queue == nullptr) return refuse(stranger, "no worker listens for it");
-  handshake.unwatch();
-  queue->push(std::move(stranger->dialler));
-  strangers_.erase(stranger);
+  return false;
 }
 
 // Those who name no worker get the one with the fewest peers, and among equals the workers take turns.
@@ -90,10 +134,38 @@ AcceptQueue* Listener::choose(std::uint64_t worker) {
   return route->queue;
 }
 
-void Listener::refuse(Strangers::iterator stranger, std::string_view why) {
+// `stranger` is the end of the list if there was no memory for it.
+void Listener::refuse(Strangers::iterator stranger, std::string_view why) noexcept {
   ++drops_;
+  if (stranger == strangers_.end()) return;
   log_.info("refused a connection from {}: {}", stranger->dialler.origin, why);
   strangers_.erase(stranger);
+}
+
+// One handshake is always allowed, since waiting would free no descriptor.
+bool Listener::has_room() const noexcept {
+  std::size_t handshakes = strangers_.size();
+  for (const Route& route : routes_) handshakes += route.queue->handshakes();
+  return handshakes == 0 || (handshakes < handshake_limit_ && has_spare_descriptors(reserved_descriptors));
+}
+
+// Pauses or resumes accepting.
+void Listener::regulate() noexcept {
+  bool room = has_room();
+  while (!room && !strangers_.empty()) {
+    const auto stranger = std::ranges::min_element(strangers_, {}, &Stranger::gives_way_at);
+    if (stranger->gives_way_at > Clock::now()) break;
+    // What it has sent may be waiting unread.
+    if (advance(stranger) && stranger->gives_way_at <= Clock::now()) {
+      refuse(stranger, "it was silent while others waited (WEFT_HANDSHAKE_LIMIT, or too few descriptors)");
+    }
+    room = has_room();
+  }
+  look_interval_ = paused_ ? std::min(look_interval_ + (look_interval_ / 4), most_look_interval) : least_look_interval;
+  next_look_.set(room ? never : after(look_interval_));
+  if (std::exchange(paused_, !room) == !room) return;
+  sockets_.pause(paused_);
+  for (const Route& route : routes_) route.queue->set_crowded(paused_);
 }
 
 }  // namespace weft

@@ -1,6 +1,9 @@
 // Admits those who dial a context. It has each prove itself by TLS, learns from that which worker it wants, and puts
 // it in that worker's accept queue. It touches nothing else of a worker's.
 //
+// While too many handshakes are under way, or descriptors are short, it leaves newcomers in the kernel's backlog, and
+// drops only those who have fallen silent.
+//
 // It runs on the keeper's reactor, and every call needs the keeper's lock.
 #pragma once
 
@@ -9,6 +12,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/timeout.hpp"
 #include "connect/accept_queue.hpp"
 #include "connect/listening_sockets.hpp"
 
@@ -38,15 +42,19 @@ class Listener {
   struct Stranger {
     std::uint64_t worker;  // that it wants; 0 for any
     ProvedDialler dialler{};
-    std::optional<Timer> deadline{};
+    std::optional<Timeout> deadline{};
+    Time gives_way_at{};  // to newcomers, if there is no room for them
   };
   using Strangers = std::list<Stranger>;
 
-  void admit(Fd socket, std::uint64_t worker);
+  void admit(Fd socket, std::uint64_t worker) noexcept;
+  void greet(Strangers::iterator stranger, Fd socket);
   std::optional<Tls::Key> key_for(Stranger& stranger, std::string_view identity) const;
-  void advance(Strangers::iterator stranger);
+  bool advance(Strangers::iterator stranger) noexcept;
   AcceptQueue* choose(std::uint64_t worker);
-  void refuse(Strangers::iterator stranger, std::string_view why);
+  void refuse(Strangers::iterator stranger, std::string_view why) noexcept;
+  bool has_room() const noexcept;
+  void regulate() noexcept;
 
   const Settings& settings_;
   const Log& log_;
@@ -55,6 +63,11 @@ class Listener {
   const Tls::Key port_key_;  // for those who know no token
   std::list<Route> routes_;  // the one that was last chosen for its load is last
   Strangers strangers_;      // oldest first
+  const std::size_t handshake_limit_;
+  const Duration time_to_prove_;
+  bool paused_ = false;
+  Duration look_interval_{};
+  Timer next_look_;  // while it is paused, since workers do not tell it when their handshakes end
   ListeningSockets sockets_;
 };
 
