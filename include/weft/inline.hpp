@@ -56,6 +56,11 @@ inline Outcome Request::get() {
   return outcome();
 }
 
+inline std::optional<Outcome> Request::wait_for(Duration limit) {
+  if (!done()) drive_for(result_, limit);
+  return done() ? std::optional(outcome()) : std::nullopt;
+}
+
 inline Outcome Request::await_resume() { return outcome(); }
 
 inline void Request::detach() && {
@@ -100,6 +105,19 @@ Request Peer::compare_exchange(const RemoteKey& key, std::uint64_t offset, std::
   return post_atomic(std::nullopt, detail::word_type<T>(), key, offset, &desired, &expected, before);
 }
 
+// The size tells the library which fields the program was built with.
+inline Statistics Peer::statistics() const {
+  Statistics all;
+  read_statistics(&all, sizeof all);
+  return all;
+}
+
+inline Statistics Worker::statistics() const {
+  Statistics all;
+  read_statistics(&all, sizeof all);
+  return all;
+}
+
 inline Request Worker::receive(Tag tag, MutableBytes buffer, ReceiveOptions options) {
   return Request(post_receive(tag, buffer, options));
 }
@@ -112,6 +130,11 @@ void Worker::on_peer(F callback) {
 template <std::invocable<const Message&> F>
 void Worker::on_message(HandlerId id, F handler) {
   set_handler(id, std::make_unique<detail::CallbackOf<F, const Message&>>(std::move(handler)));
+}
+
+template <std::invocable<const Message&> F>
+void Worker::on_unknown_message(F handler) {
+  set_default_handler(std::make_unique<detail::CallbackOf<F, const Message&>>(std::move(handler)));
 }
 
 }  // namespace weft

@@ -11,6 +11,7 @@
 #include <ranges>
 #include <string>
 #include <type_traits>
+#include <variant>
 
 namespace weft {
 
@@ -113,6 +114,25 @@ struct Segment {
   std::uint64_t local_offset, remote_offset, size;
 };
 
+// One block of a put, and of a get, over several regions.
+struct PutBlock {
+  RemoteKey key;
+  std::uint64_t offset;
+  Bytes source;
+};
+struct GetBlock {
+  RemoteKey key;
+  std::uint64_t offset;
+  MutableBytes target;
+};
+
+// The message that the peer gets after all blocks of a put or get have succeeded, and only then.
+struct Notification {
+  std::variant<Tag, HandlerId> to;      // a receive, or a handler
+  Bytes body{};                         // its payload, of at most 8 KiB; copied by the call
+  std::optional<std::uint64_t> data{};  // as in SendOptions
+};
+
 // Integers wrap around. The bit operations are for integers only.
 enum class AtomicOp { load, add, min, max, bit_and, bit_or, bit_xor, exchange };
 
@@ -134,6 +154,13 @@ struct Options {
   std::map<std::string, std::string> settings{};  // any other setting, by the name `weft config` shows
 };
 
+// How a peer is dialled.
+struct ConnectOptions {
+  Duration retry_for{};  // while nobody answers, the dial is repeated with back-off for this long
+};
+
+enum class LogLevel { warn, info, debug };
+
 // What a peer, or a whole worker, has done so far. Always on.
 struct Counters {
   std::uint64_t messages_sent = 0;        // tagged and active
@@ -153,6 +180,27 @@ struct Counters {
   std::uint64_t unexpected_messages = 0;  // arrived before their receive
   std::uint64_t unexpected_bytes = 0;     // held now for messages that nobody has taken
   std::uint64_t drops = 0;                // messages discarded, accesses refused; for a worker, connections too
+};
+
+// What a server wants to know beyond Counters, of one peer or of a whole worker. Later releases may add fields.
+struct Statistics {
+  // Totals so far. A worker cannot see what peers do through a mapping or an adapter.
+  std::uint64_t bytes_written = 0;        // here, by peers' puts and atomics
+  std::uint64_t bytes_read = 0;           // here, by their gets and atomics
+  std::uint64_t accesses_refused = 0;     // of theirs, for the key, the rights or the range
+  std::uint64_t failed_operations = 0;    // sends, puts, gets and atomics posted here, unless they were cancelled
+  std::uint64_t retransmissions = 0;      // packets, on tcp and the datagram links
+  std::uint64_t peers_closed = 0;         // were connected, and were closed or aborted here or closed in good order
+  std::uint64_t peers_failed = 0;         // were connected, and ended otherwise
+  std::uint64_t connections_refused = 0;  // a worker only, as is the next
+  std::uint64_t expired_messages = 0;     // dropped after `message_expiry`
+  // As of now.
+  std::uint64_t peers = 0;               // connected
+  std::uint64_t queued_operations = 0;   // sends, puts, gets and atomics that wait for their turn
+  std::uint64_t started_operations = 0;  // those that are under way, or wait for the peer
+  std::uint64_t copied_bytes = 0;        // their share of `copy_limit`
+  std::uint64_t held_messages = 0;       // arrived or announced, and not yet taken
+  std::uint64_t posted_receives = 0;     // a worker only
 };
 
 }  // namespace weft

@@ -23,6 +23,10 @@ namespace weft {
 // The library's release, as "major.minor.patch".
 WEFT_EXPORT std::string_view version() noexcept;
 
+// Gives all of this process's log lines to `callback` instead of standard error; an empty one restores that. WEFT_LOG
+// still sets the level. It runs on any thread, Weft's own too, one call at a time. It must not call Weft or block.
+WEFT_EXPORT void on_log(std::function<void(LogLevel, std::string_view line)> callback);
+
 // How to reach one worker. Its text is one printable word; "host:port" is an address too.
 // Whoever holds it may connect, so logs and errors never show its token.
 class WEFT_EXPORT Address {
@@ -41,6 +45,7 @@ class WEFT_EXPORT Address {
 // An exception from it leaves through the driving call, and the worker stays usable.
 
 struct Outcome;
+class Peer;
 
 // One operation. It finishes exactly once, and afterwards its buffers are never touched.
 // Dropping an unfinished request cancels it. It may outlive its worker, which cancels it too.
@@ -54,6 +59,9 @@ class [[nodiscard]] Request {
   bool done() const noexcept;    // does not drive progress
   [[nodiscard]] Outcome wait();  // drives progress: spins briefly, then sleeps
   Outcome get();                 // wait(), but throws Error on failure
+  // wait(), but it gives up, and leaves the request running, at the limit, at Worker::wake(), or when a signal's
+  // handler interrupts its sleep.
+  [[nodiscard]] std::optional<Outcome> wait_for(Duration limit = forever);
 
   // Local: never waits for the peer's cooperation. Sends too: the peer gets the whole message, nothing, or
   // `cancelled` on the receive it had matched. A cancelled put or atomic may still take effect.
@@ -87,6 +95,7 @@ class [[nodiscard]] Request {
   WEFT_EXPORT static void release(detail::Result* result) noexcept;
   WEFT_EXPORT static void abandon(detail::Result* result) noexcept;
   WEFT_EXPORT static void drive(detail::Result* result);
+  WEFT_EXPORT static void drive_for(detail::Result* result, Duration limit);
   [[noreturn]] WEFT_EXPORT static void raise(detail::Result* result);
 
   // Null when the operation succeeded inside its posting call; the other members are then its outcome.
@@ -107,6 +116,9 @@ class WEFT_EXPORT Region {
   ~Region();
   std::span<std::byte> bytes() const noexcept;  // the memory itself
   RemoteKey key() const noexcept;               // for the peers that may reach it
+  // A region with a key of its own for `size` bytes at `offset`, which only `peer` may use; with an empty Peer, anyone.
+  // Destroying it, or this one, revokes that key. Peers never map it. By default it allows what this one does.
+  Region grant(Peer peer, std::uint64_t offset, std::uint64_t size, std::optional<Access> access = {}) const;
 
  private:
   friend class Context;
@@ -152,6 +164,9 @@ class WEFT_EXPORT Peer {
               AccessOptions options = {}) const;
   Request get(const RemoteKey& key, const Region& local, std::span<const Segment> segments,
               AccessOptions options = {}) const;
+  // The same for blocks in any number of regions. If one fails, others may have landed.
+  Request put(std::span<const PutBlock> blocks, const std::optional<Notification>& notification = {}) const;
+  Request get(std::span<const GetBlock> blocks, const std::optional<Notification>& notification = {}) const;
   // Work on one aligned word. `before` receives its former value, and must stay until the request is done.
   template <Word T>
   Request atomic(AtomicOp op, const RemoteKey& key, std::uint64_t offset, std::type_identity_t<T> operand,
@@ -161,25 +176,37 @@ class WEFT_EXPORT Peer {
   Request compare_exchange(const RemoteKey& key, std::uint64_t offset, std::type_identity_t<T> expected,
                            std::type_identity_t<T> desired, T* before) const;
 
-  void fence() const;           // later operations wait until earlier ones have ended at the peer, well or not
-  Request flush() const;        // earlier operations have reached the peer; gives the first unobserved failure
-  void purge() const;           // cancels what is still queued, in order
-  Request close() const;        // flush, cancel sends that nobody matched, part; bounded by peer_timeout
+  void fence() const;     // later operations wait until earlier ones have ended at the peer, well or not
+  Request flush() const;  // earlier operations have reached the peer; gives the first unobserved failure
+  void purge() const;     // cancels what is still queued, in order
+  Request close() const;  // flush, cancel sends that nobody matched, part; fails after peer_timeout without headway
   void abort() const noexcept;  // part now
+  // Done when it has gone, and nothing of its can land in this process's memory any more. Only then may memory that it
+  // could reach by the key of an allocated region be given to others.
+  Request quiesced() const;
+  // Drops its messages that no receive, claim or handler has taken, and returns how many. It may have gone or not.
+  std::size_t discard() const;
 
   std::uint64_t id() const noexcept;       // never reused within a worker; 0 for no peer
   std::error_code error() const noexcept;  // why it is gone; none while it can be used
   std::string_view link() const noexcept;  // "shm", "tcp", "udp", "rc", "ud", "ugni", "self"; "" until known
   std::string explain() const;             // who it is, each link tried, and why it was or was not taken
   Counters counters() const;               // its traffic so far
+  Statistics statistics() const;           // and what it costs this end
+  std::string ip() const;                  // as seen from here; "" until known, and if it came over a Unix socket
+  // A pointer of the program's, null at first. It is kept until on_peer() has reported the departure.
+  void set_user_data(void* data) const;
+  void* user_data() const;
   // Whether both lead to the same connection.
   bool operator==(const Peer& other) const noexcept { return ref_.id == other.ref_.id || id() == other.id(); }
 
  private:
+  friend class Region;
   friend class Worker;
   using Packer = std::size_t (*)(void* pack, std::span<std::byte> buffer);
 
   static detail::Result* post_plain(detail::PeerRef peer, Tag tag, Bytes payload);
+  void read_statistics(Statistics* to, std::size_t size) const;
   std::error_code try_pack(HandlerId handler, Packer packer, void* pack) const;
   Request post_atomic(std::optional<AtomicOp> op, detail::WordType type, const RemoteKey& key, std::uint64_t offset,
                       const void* operand, const void* expected, void* before) const;
@@ -217,6 +244,7 @@ class WEFT_EXPORT Message {
  public:
   explicit Message(void* message) noexcept : message_(message) {}  // for the library
   Peer peer() const noexcept;                                      // its sender
+  HandlerId handler() const noexcept;                              // that it was sent to
   std::span<const std::byte> header() const noexcept;              // always whole
   std::size_t size() const noexcept;                               // of the payload
   std::span<const std::byte> payload() const noexcept;             // empty above 64 KiB: claim() it
@@ -235,6 +263,16 @@ struct ReceiveOptions {
   Peer from{};               // default: any. With a peer, the receive fails when that peer does
 };
 
+// One who has dialled a worker and proved itself, but is no peer yet.
+struct Newcomer {
+  std::string ip;       // as Peer::ip()
+  std::string process;  // "pid 12 on host", by its own account
+  std::string refusal;  // to refuse it, set this to the reason, which it is told
+};
+// Is asked about each newcomer, as user code in the worker's progress; until then the newcomer waits. If it throws,
+// that one is refused. Those whom the worker has connect()ed to are not asked about.
+using Screen = std::function<void(Newcomer&)>;
+
 // What several workers share: their options, one background thread, one listening port, and their regions. Peers that
 // dial its host and port go to the listening worker that has the fewest. Any thread may use it, and its regions.
 class WEFT_EXPORT Context {
@@ -244,7 +282,8 @@ class WEFT_EXPORT Context {
   Context& operator=(Context&& other) noexcept;
   ~Context();  // its workers and regions live on
 
-  Address address() const;  // "host:port"; it admits diallers only with Options::listen or a secret
+  Address address() const;     // "host:port"; it admits diallers only with Options::listen or a secret
+  std::uint16_t port() const;  // that it has bound
   // As Worker's. Peers reach a region through every worker of the context, whichever of them made it.
   Region expose(MutableBytes memory, Access access = Access::read_write);
   Region expose_read_only(Bytes memory);
@@ -252,7 +291,7 @@ class WEFT_EXPORT Context {
 
  private:
   friend class Worker;
-  WEFT_LOCAL void* open_worker();
+  WEFT_LOCAL void* open_worker(bool screens);
 
   void* context_;
   bool thread_safe_;
@@ -263,18 +302,24 @@ class WEFT_EXPORT Worker {
  public:
   explicit Worker(Options options = {});  // with a context of its own; throws Error
   explicit Worker(Context& context);      // throws Error
+  Worker(const Options& options, Screen screen);
+  Worker(Context& context, Screen screen);
   Worker(Worker&& other) noexcept;
   Worker& operator=(Worker&& other) noexcept;
-  // First delivers what was reported as sent, for at most peer_timeout in all. Not from its own user code.
+  // First delivers what was reported as sent, until that makes no headway for peer_timeout. Not from its user code.
   ~Worker();
 
-  Address address() const;  // whoever is given it may connect
+  Address address() const;     // whoever is given it may connect
+  std::uint16_t port() const;  // that it has bound
   // Returns at once; the first operation dials, and shows a failure. A live peer is returned again.
   Peer connect(const Address& address);
   Peer connect(std::string_view address);
+  Peer connect(const Address& address, const ConnectOptions& options);
+  Peer connect(std::string_view address, const ConnectOptions& options);
   void stop_listening();  // refuses new peers; those it has stay
   Request flush();        // every peer's
-  // `callback` hears that a peer arrived (no error) or left; first of the peers that are already there.
+  // `callback` hears that a peer arrived (no error) or left. It hears of each before any handler runs for it, and so
+  // first of those that are already there, or have left messages behind.
   template <std::invocable<Peer, std::error_code> F>
   void on_peer(F callback);
 
@@ -288,6 +333,15 @@ class WEFT_EXPORT Worker {
   // Messages that came before it are held for it. A second handler for one id replaces the first.
   template <std::invocable<const Message&> F>
   void on_message(HandlerId id, F handler);
+  // Gets the messages for ids that have no handler, held ones too.
+  template <std::invocable<const Message&> F>
+  void on_unknown_message(F handler);
+
+  // Done when any of this worker's `requests` is, and Outcome::size is its index. They are left as they are, and
+  // one that is done already counts.
+  Request any_of(std::span<const Request> requests);
+  // Done when all are. It has the error of the first to fail, and Outcome::size is that one's index.
+  Request all_of(std::span<const Request> requests);
 
   // Lets those who get the region's key reach `memory`, which must stay until the region is destroyed.
   Region expose(MutableBytes memory, Access access = Access::read_write);
@@ -295,17 +349,24 @@ class WEFT_EXPORT Worker {
   Region allocate(std::size_t size, Access access = Access::read_write);  // zeroed; local peers map it directly
 
   std::size_t progress();                      // never blocks; returns how many events it handled
-  std::size_t wait(Duration limit = forever);  // progress, sleeping until there is an event
-  void wake() noexcept;                        // ends the current or the next wait(), from any thread
-  int fd() const noexcept;                     // for the application's own poll or epoll
-  [[nodiscard]] bool prepare_to_sleep();       // true: fd() becomes readable on the next event
-  Counters counters() const;                   // the sum over all peers, past ones too
+  std::size_t wait(Duration limit = forever);  // progress, sleeping until there is an event or a signal
+  // Ends the current or the next wait() or Request::wait_for(), from any thread or a signal's handler.
+  void wake() noexcept;
+  int fd() const noexcept;                // for the application's own poll or epoll
+  [[nodiscard]] bool prepare_to_sleep();  // true: fd() becomes readable on the next event
+  Counters counters() const;              // the sum over all peers, past ones too
+  Statistics statistics() const;          // the same; it counts each queue, so it is not for every message
 
  private:
   detail::Result* post_receive(Tag tag, MutableBytes buffer, const ReceiveOptions& options);
   WEFT_LOCAL detail::Result* receive_from(Tag tag, MutableBytes buffer, const ReceiveOptions& options);
   WEFT_LOCAL detail::Result* receive_slowly(Tag tag, MutableBytes buffer, const ReceiveOptions& options);
   void set_handler(HandlerId id, std::unique_ptr<detail::Callback<const Message&>> handler);
+  void set_default_handler(std::unique_ptr<detail::Callback<const Message&>> handler);
+  void read_statistics(Statistics* to, std::size_t size) const;
+  WEFT_LOCAL Request group(bool all, std::span<const Request> requests);
+  WEFT_LOCAL explicit Worker(void* worker) noexcept;
+  WEFT_LOCAL void set_screen(Screen screen);
   void set_peer_callback(std::unique_ptr<detail::Callback<Peer, std::error_code>> callback);
 
   void* worker_;

@@ -28,6 +28,11 @@ class Pool {
     return make_spare(std::forward<Args>(args)...);
   }
 
+  // So many calls of make() will not throw.
+  void reserve(std::size_t count) {
+    while (blocks_.size() * slots_per_block < live_ + count) grow();
+  }
+
   bool has_spare() const { return free_ != nullptr; }
 
   template <class... Args>

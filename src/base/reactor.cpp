@@ -28,6 +28,8 @@ void Watch::set(std::uint32_t events) {
   events_ = events;
 }
 
+Timer::~Timer() { reactor_.forget(deadline_); }
+
 void Timer::set(Time when) {
   deadline_.unlink();
   if (when == never) return;
@@ -37,7 +39,21 @@ void Timer::set(Time when) {
 
 Reactor::Reactor() : epoll_(make_epoll()) {}
 
+// The callback may destroy its owner, so it runs from here. It is moved, since a copy could fail for lack of memory.
+template <class Callback, class... Args>
+void Reactor::call(Callback& owners, Args... args) {
+  Callback callback = std::move(owners);
+  running_ = &owners;
+  callback(args...);
+  if (std::exchange(running_, nullptr) != nullptr) owners = std::move(callback);
+}
+
+void Reactor::forget(const Deadline& deadline) {
+  if (running_ == &deadline.callback) running_ = nullptr;
+}
+
 void Reactor::forget(const Handler& handler) {
+  if (running_ == &handler) running_ = nullptr;
   for (epoll_event& event : batch_) {
     if (event.data.ptr == &handler) event.data.ptr = nullptr;
   }
@@ -57,10 +73,8 @@ std::size_t Reactor::run() {
   for (batch_ = std::span(events).first(ready); !batch_.empty();) {
     const epoll_event event = batch_.front();
     batch_ = batch_.subspan(1);
-    if (const auto* handler = static_cast<Handler*>(event.data.ptr)) {
-      // A copy, since the callback may destroy its watch.
-      const Handler callback = *handler;
-      callback(event.events);
+    if (auto* const handler = static_cast<Handler*>(event.data.ptr)) {
+      call(*handler, event.events);
       ++calls;
     }
   }
@@ -69,8 +83,7 @@ std::size_t Reactor::run() {
   for (const Time now = Clock::now(); !timers_.empty() && timers_.begin()->when <= now; ++calls) {
     Deadline& deadline = *timers_.begin();
     deadline.unlink();
-    const std::function callback = deadline.callback;
-    callback();
+    call(deadline.callback);
   }
   sleep_.timers_ran(timers_.empty() ? never : timers_.begin()->when);
   return calls;

@@ -40,12 +40,17 @@ class Reactor {
 
   // For Watch and Timer.
   void forget(const Handler& handler);
+  void forget(const Deadline& deadline);
   void add(Deadline& deadline);
 
  private:
+  template <class Callback, class... Args>
+  void call(Callback& owners, Args... args);
+
   SleepState sleep_;
   Fd epoll_;
-  std::span<epoll_event> batch_;  // what run() has yet to call
+  std::span<epoll_event> batch_;   // what run() has yet to call
+  const void* running_ = nullptr;  // the place of the callback that runs, while its owner lives
   boost::intrusive::multiset<Deadline, boost::intrusive::constant_time_size<false>> timers_;
 };
 
@@ -67,7 +72,7 @@ class Watch {
   Reactor::Handler callback_;
 };
 
-// Calls back once for each set().
+// Calls back once for each set(). The reactor must outlive it.
 class Timer {
  public:
   Timer(Reactor& reactor, std::function<void()> callback) : reactor_(reactor) {
@@ -75,7 +80,7 @@ class Timer {
   }
   Timer(const Timer&) = delete;
   Timer& operator=(const Timer&) = delete;
-  ~Timer() = default;
+  ~Timer();
 
   void set(Time when);  // replaces an earlier setting; `never` cancels
   bool pending() const { return deadline_.is_linked(); }

@@ -19,6 +19,19 @@ constexpr Duration longest_quick_gap = 1ms;
 // application nests that again, and then to 10. Every nested set also wakes for every input.
 constexpr std::size_t most_nested_sets = 8;
 
+struct Readiness {
+  bool first, second, interrupted;
+};
+
+Readiness poll_two(int first, int second, Time deadline) {
+  std::array<pollfd, 2> fds{
+      {{.fd = first, .events = POLLIN, .revents = 0}, {.fd = second, .events = POLLIN, .revents = 0}}};
+  const Duration left = std::max(Duration::zero(), deadline - Clock::now());
+  const timespec timeout{.tv_sec = left / 1s, .tv_nsec = (left % 1s).count()};
+  const int result = ppoll(fds.data(), fds.size(), deadline == never ? nullptr : &timeout, nullptr);
+  return {fds[0].revents != 0, fds[1].revents != 0, result < 0 && errno == EINTR};
+}
+
 }  // namespace
 
 void SleepState::hurry_keeper() {
@@ -88,8 +101,10 @@ void SleepState::fall_asleep(std::uint64_t events) {
   asleep_.store(true, relaxed);
 }
 
-void SleepState::block(int reactor_fd, Time deadline) const {
-  if (sleep_on(signal_.fd(), reactor_fd, deadline).first) signal_.clear();
+bool SleepState::block(int reactor_fd, Time deadline) const {
+  const Readiness ready = poll_two(signal_.fd(), reactor_fd, deadline);
+  if (ready.first) signal_.clear();
+  return ready.interrupted;
 }
 
 void SleepState::wake_up() {
@@ -172,12 +187,8 @@ void SleepState::end_stand_in(bool has_news) {
 }
 
 std::pair<bool, bool> sleep_on(int first, int second, Time deadline) {
-  std::array<pollfd, 2> fds{
-      {{.fd = first, .events = POLLIN, .revents = 0}, {.fd = second, .events = POLLIN, .revents = 0}}};
-  const Duration left = std::max(Duration::zero(), deadline - Clock::now());
-  const timespec timeout{.tv_sec = left / 1s, .tv_nsec = (left % 1s).count()};
-  ppoll(fds.data(), fds.size(), deadline == never ? nullptr : &timeout, nullptr);
-  return {fds[0].revents != 0, fds[1].revents != 0};
+  const Readiness ready = poll_two(first, second, deadline);
+  return {ready.first, ready.second};
 }
 
 }  // namespace weft

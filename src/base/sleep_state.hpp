@@ -107,13 +107,13 @@ class SleepState {
     if (asleep() || watched()) publish_slowly(events);
   }
   void fall_asleep(std::uint64_t events);
-  // Without the guard, between fall_asleep() and wake_up().
-  void block(int reactor_fd, Time deadline) const;
+  // Without the guard, between fall_asleep() and wake_up(). Returns whether a signal's handler has ended the sleep.
+  bool block(int reactor_fd, Time deadline) const;
   void wake_up();
   // Lets go of `guard`, which is locked, until the sleeper wakes.
   void follow(std::mutex& guard, Time deadline);
 
-  // Ends the current or the next wait for any event. Any thread may call these three.
+  // Ends the current or the next wait for any event. Any thread may call these three, and wake() is async-signal-safe.
   void wake();
   bool woken() const { return woken_.load(relaxed); }
   // Acquire: what the waker wrote before wake() is visible afterwards.

@@ -63,7 +63,7 @@ void Dispatcher::end_call(Operation& operation, bool has_run) {
     if (offered != nullptr && !offered->ended()) offered->session().turn_away(*offered);
   }
   if (operation.kind == Operation::Kind::peer_change && operation.error != no_error) {
-    if (Conversation* const ended = find_conversation(operation.peer)) ended->set_end_unheard(false);
+    if (Conversation* const ended = find_conversation(operation.peer)) ended->end_heard();
   }
   operations_.end_call(operation);
 }
@@ -77,15 +77,17 @@ CompletionCallback Dispatcher::retire(CompletionCallback handler) {
   return {};
 }
 
-std::vector<CompletionCallback> Dispatcher::discard(const std::function<bool(const Operation&)>& chosen) {
-  std::vector<CompletionCallback> uncalled;
-  for (Operation* const operation : operations_.all_due()) {
-    if (!chosen(*operation)) continue;
-    const CompletionCallback callback = operations_.begin_call(*operation);
-    if (!operation->is_event()) uncalled.push_back(callback);
-    end_call(*operation, false);
+CompletionCallback Dispatcher::discard(const std::function<bool(const Operation&)>& chosen) {
+  List<Operation>& due = operations_.due();
+  for (auto next = due.begin(); next != due.end();) {
+    Operation& operation = *next++;
+    if (!chosen(operation)) continue;
+    const bool is_event = operation.is_event();
+    const CompletionCallback callback = operations_.begin_call(operation);
+    end_call(operation, false);
+    if (!is_event && callback.type->drop != nullptr) return callback;
   }
-  return uncalled;
+  return {};
 }
 
 }  // namespace weft::core

@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <thread>
-#include <vector>
 
 #include "protocol/operations.hpp"
 
@@ -46,8 +45,9 @@ class Dispatcher {
 
   // No callback runs from now on.
   void stop() { stopped_ = true; }
-  // Takes out the due callbacks that `chosen` picks. Returns those that are to be dropped, without the guard.
-  std::vector<CompletionCallback> discard(const std::function<bool(const Operation&)>& chosen);
+  // Takes out the due callbacks that `chosen` picks, up to the first that must be dropped. It returns that one, to be
+  // dropped without the guard; or an empty one if it has taken all.
+  CompletionCallback discard(const std::function<bool(const Operation&)>& chosen);
 
  private:
   void end_call(Operation& operation, bool has_run);

@@ -39,7 +39,7 @@ Arrival* Endpoint::probe(const Selector& selector, const Conversation* from, boo
 void Endpoint::close() {
   if (mailbox_->closed()) return;
   mailbox_->close();
-  while (Arrival* const message = mailbox_->take_unhandled()) message->inbox.discard(*message);
+  mailbox_->unhandled().clear_and_dispose([](Arrival* message) { message->inbox.discard(*message); });
   if (!matcher_->remove_user()) return;
   matcher_->cancel_all(Errc::cancelled);
   while (!matcher_->landing().empty()) cancel_receive(matcher_->landing().front(), Errc::cancelled);

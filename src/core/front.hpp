@@ -16,6 +16,7 @@
 #include "base/log.hpp"
 #include "base/optional_mutex.hpp"
 #include "connect/address.hpp"
+#include "connect/applicant.hpp"
 #include "core/wait_set.hpp"
 #include "core/worker_config.hpp"
 #include "link/cursor.hpp"
@@ -93,6 +94,8 @@ class Request : public Handle {
   void cancel_after(Duration limit) const;
   // Drives the worker until it is done.
   void wait() const;
+  // The same, but the deadline, Worker::wake() and a signal end it too.
+  void wait(Time deadline) const;
   // Describes a failed request: the call, the peer and the cause.
   std::string explain() const;
 
@@ -200,6 +203,11 @@ class Peer {
   Posted get(const Target& target, Pieces destination, void* storage = nullptr) const noexcept;
   // Only the offset of the target's one extent counts. The operands are copied; `call.before` must stay.
   Posted atomic(const Target& target, const AtomicCall& call, void* storage = nullptr) const noexcept;
+  // One put or get over several regions. `notice` follows only if all of it has succeeded.
+  Posted put(std::span<const BatchPart> parts, const Notice* notice) const noexcept;
+  Posted get(std::span<const BatchPart> parts, const Notice* notice) const noexcept;
+  // Done when its session has ended, and nothing of that worker's can land in this process's memory any more.
+  Posted quiescence() const noexcept;
   // Done when a try_ call that was refused could succeed.
   Posted writable() const noexcept;
   Posted flush(void* storage = nullptr) const noexcept;
@@ -213,6 +221,8 @@ class Peer {
   // Cancels what has not started.
   void purge() const;
   void abort() const noexcept;
+  // Drops its messages that wait for a receive or a handler, and returns how many.
+  std::size_t discard() const;
 
   // A finished request for an operation that was done at once, so that it can have a callback.
   Request done(std::size_t size = 0, std::uint64_t tag = 0) const;
@@ -233,7 +243,13 @@ class Peer {
   std::string describe(Errc error) const;
   // Who it is, its state, and each link that was tried.
   std::string explain() const;
-  Counters counters() const;  // of all conversations with that worker
+  // These three are of all conversations with that worker.
+  Counters counters() const;
+  Statistics statistics() const;
+  SocketAddress remote() const;  // AF_UNSPEC until it is known, and if it came over a Unix socket
+  // The core only keeps it. It is null at first, and once the peer has been forgotten.
+  void* user_data() const;
+  void set_user_data(void* data) const;
 
  private:
   PeerRef ref_;
@@ -252,7 +268,10 @@ class Region : public Handle {
   // Counts the puts and atomics, other than by a mapping or an adapter, that have changed it since the first call.
   // The caller may then read their bytes.
   std::uint64_t changes() const noexcept;
-  // On return nothing more lands in it. It may outlive the workers that serve it, and its registry's handle.
+  // A region for a range of this one, which peers never map. With a `peer`, only that one may use its key.
+  Region grant(Extent range, Rights rights, Peer peer) const;
+  // On return nothing more lands in it, nor in its grants. It may outlive the workers that serve it, and its registry's
+  // handle.
   void close() const noexcept;
 };
 
@@ -282,20 +301,22 @@ class Endpoint : public Handle {
 
   // ---- Handlers. Each replaces, and drops, the one before. They are given events.
 
-  // Active messages that came before it are held for it.
-  void on_message(std::uint16_t id, CompletionCallback handler) const;
+  // Active messages that came before it are held for it. With no `id`, it gets those for which no other is set.
+  void on_message(std::optional<std::uint16_t> id, CompletionCallback handler) const;
   // A peer has arrived, or with an error has left or could not be reached by request(). Those that are there already
-  // are reported first.
+  // are reported before all else, and so are those that have left unreported while messages of theirs are held.
   void on_peer(CompletionCallback handler) const;
   // A peer requests a conversation, and must be accepted or rejected. With no handler, all end as `unreachable`.
   // Only a worker's first endpoint gets them.
   void on_request(CompletionCallback handler) const;
+  // A dialler waits for Worker::decide(). Only the first endpoint of a worker that `screens` gets them.
+  void on_applicant(CompletionCallback handler) const;
 
   // ---- Peers. Neither call makes a system call.
 
   // The default conversation with that worker, which its first operation dials. A live one is returned again, and
-  // keeps the endpoint that it has.
-  Peer connect(const Contact& contact) const;
+  // keeps the endpoint that it has. A dial that finds nobody is repeated for `retry_for`.
+  Peer connect(const Contact& contact, Duration retry_for = {}) const;
   // A new conversation, beside any others. It ends as `unsupported` unless both workers have `conversations`, and
   // as `unreachable` if that worker takes no requests; the next request to its host and port then dials anew.
   Peer request(const Contact& contact, ConstSpan data) const;
@@ -346,11 +367,20 @@ class Worker : public Handle {
   const Log& log() const noexcept;
   Duration peer_timeout() const noexcept;
   Counters counters() const;
+  Statistics statistics() const;
+  std::uint16_t port() const;  // that it is bound to, whatever its contact says
   // The peer that holds that worker's messages, though it may be closing or have left; or none.
   Peer find(std::uint64_t worker) const;
   void stop_listening() const;
   // Flushes every peer.
   Posted flush(void* storage = nullptr) const noexcept;
+  // Done when any, or all, of this worker's `members` are. An empty one counts as done. The outcome's `size` is the
+  // index of the one that finished; or for all, that of the first to fail, whose error it has.
+  Posted any_of(std::span<const Request> members) const noexcept;
+  Posted all_of(std::span<const Request> members) const noexcept;
+  // In an applicant handler: the oldest that waits, unless it has given up; and the answer to it.
+  std::optional<Applicant> next_applicant() const;
+  void decide(std::uint64_t ticket, std::optional<std::string> refusal) const;
   // A request that ends as timed_out after that long, unless it is cancelled.
   Request timer(Duration limit) const;
 
@@ -361,7 +391,7 @@ class Worker : public Handle {
   // These two run callbacks, and return how many events they handled. progress() never blocks.
   std::size_t progress() const;
   std::size_t wait(Time deadline) const;
-  // Ends the current or the next wait(). Any thread.
+  // Ends the current or the next wait with a deadline. Any thread, or a signal's handler.
   void wake() const noexcept;
   // For the application's own poll. It is -1, with a warning, if no descriptor can be opened.
   int fd() const noexcept;
@@ -384,6 +414,7 @@ class Context : public Handle {
   Worker open_worker(const WorkerConfig& config) const;
   // The host and port at which it spreads diallers over its workers.
   Contact contact() const;
+  std::uint16_t port() const;
   Region expose(const Window& window, bool constant) const;
   Region allocate(std::size_t size, Rights rights) const;
 };

@@ -7,13 +7,13 @@
 #include "protocol/session/receives.hpp"
 
 namespace weft::core {
-namespace {
 
-void drop_all(const std::vector<CompletionCallback>& callbacks) {
-  for (const CompletionCallback& callback : callbacks) callback.drop();
+// The first comes last, since its conversations carry the others.
+template <class F>
+void Worker::for_each_endpoint(F visit) {
+  for (Endpoint& endpoint : other_endpoints_) visit(endpoint);
+  visit(first_endpoint_);
 }
-
-}  // namespace
 
 // ---- Start and end
 
@@ -24,11 +24,15 @@ Worker::Worker(std::shared_ptr<Context> context, const WorkerConfig& config)
       resources_(this, context_->settings(), reactor_, config.user_area),
       dispatcher_(resources_.operations),
       first_endpoint_(this, resources_.operations, context_->registry(), nullptr),
-      peers_(resources_, first_endpoint_.shared_mailbox()) {
+      peers_(resources_, first_endpoint_.shared_mailbox()),
+      sweeper_(context_->settings(), resources_, peers_, config.warns_of_held, [this](const Sweeper::Visitor& visit) {
+        for_each_endpoint([&](Endpoint& endpoint) { visit(endpoint.mailbox()); });
+      }) {
   sleep().attach(&context_->keeper_alarm(), config.thread_safe);
   if (config.descriptor) descriptor();
   connector_.emplace(context_->settings(), resources_, peers_, links_, context_->port(),
                      config.conversations ? feature_conversations : 0);
+  if (config.screens) connector_->screen_applicants([this] { first_endpoint_.mailbox().report_applicant(); });
 }
 
 Worker::~Worker() = default;
@@ -48,36 +52,49 @@ Endpoint& Worker::open_endpoint(std::shared_ptr<Registry> registry, const Endpoi
                                        sharing != nullptr ? sharing->mailbox().shared_matcher() : nullptr);
 }
 
-// The first comes last, since its conversations carry the others.
-void Worker::for_each_endpoint(const std::function<void(Endpoint&)>& visit) {
-  for (Endpoint& endpoint : other_endpoints_) visit(endpoint);
-  visit(first_endpoint_);
-}
-
 // The handlers go first, while the peers that their captures may use are still valid. A capture may set another.
 void Worker::drop_handlers(Endpoint& endpoint) {
-  for (std::vector<CompletionCallback> handlers;; drop_all(handlers)) {
+  for (CompletionCallback handler;; handler.drop()) {
     const Scope scope(*this);
-    handlers = endpoint.mailbox().remove_handlers();
-    if (handlers.empty()) return;
-    for (CompletionCallback& handler : handlers) handler = dispatcher_.retire(handler);
+    handler = endpoint.mailbox().remove_a_handler();
+    if (!handler) return;
+    handler = dispatcher_.retire(handler);
+  }
+}
+
+// Without the guard, since a callback may own requests, whose destructors take it.
+void Worker::drop_due(const std::function<bool(const Operation&)>& chosen) {
+  for (CompletionCallback uncalled;; uncalled.drop()) {
+    const Scope scope(*this);
+    uncalled = dispatcher_.discard(chosen);
+    if (!uncalled) return;
   }
 }
 
 // Cancels what was not reported as sent, and starts to close the endpoint's conversations.
-void Worker::begin_closing(Endpoint& endpoint, const std::string& cause) {
+void Worker::begin_closing(Endpoint& endpoint, std::string_view cause) {
   endpoint.close();
   Mailbox& mailbox = endpoint.mailbox();
   // Events have nothing to drop.
   dispatcher_.discard([&](const Operation& each) { return each.is_event() && each.event.mailbox == &mailbox; });
-  std::vector<Conversation*> conversations;
-  for (Hook<Mailbox>& each : mailbox.conversations()) conversations.push_back(&static_cast<Conversation&>(each));
   const auto unneeded = [](const Operation& each) {
-    return !each.reported && (each.held || each.kind == Operation::Kind::get || each.kind == Operation::Kind::flush);
+    return !each.reported &&
+           (each.as_posted().held || each.kind == Operation::Kind::get || each.kind == Operation::Kind::flush);
   };
-  for (Conversation* const each : conversations)
-    each->session().completer().cancel_all(*each, unneeded, Errc::cancelled);
-  for (Conversation* const each : conversations) each->session().closer().begin(*each, cause);
+  for (Hook<Mailbox>& hook : mailbox.conversations()) {
+    auto& each = static_cast<Conversation&>(hook);
+    each.session().completer().cancel_all(each, unneeded, Errc::cancelled);
+  }
+  // Closing one may end others, which leave whichever list they are in.
+  HookList<Mailbox> left;
+  left.swap(mailbox.conversations());
+  while (!left.empty()) {
+    auto& each = static_cast<Conversation&>(left.front());
+    left.pop_front();
+    mailbox.conversations().push_back(each);
+    each.session().closer().begin(each, cause);
+  }
+  mailbox.count_conversations();
 }
 
 void Worker::close_endpoint(Endpoint& endpoint) noexcept {
@@ -89,16 +106,13 @@ void Worker::close_endpoint(Endpoint& endpoint) noexcept {
     begin_closing(endpoint, "its endpoint was closed");
   }
   // Each conversation has a deadline that bounds this.
-  drive([&](std::size_t) { return endpoint.mailbox().all_ended(); }, never);
-  std::vector<CompletionCallback> uncalled;
-  {
-    const Scope scope(*this);
-    const CompletionCallback sink = endpoint.sink();
-    uncalled = dispatcher_.discard(
-        [&](const Operation& each) { return each.callback == sink.type && each.context == sink.context; });
-    other_endpoints_.remove_if([&](const Endpoint& each) { return &each == &endpoint; });
-  }
-  drop_all(uncalled);
+  drive<false>([&](std::size_t) { return endpoint.mailbox().all_ended(); }, never);
+  const Scope scope(*this);
+  // A sink has nothing to drop.
+  const CompletionCallback sink = endpoint.sink();
+  dispatcher_.discard(
+      [&](const Operation& each) { return each.callback == sink.type && each.context == sink.context; });
+  other_endpoints_.remove_if([&](const Endpoint& each) { return &each == &endpoint; });
 }
 
 void Worker::stop_listening() {
@@ -126,20 +140,18 @@ void Worker::close() noexcept {
     for_each_endpoint([this](Endpoint& endpoint) { begin_closing(endpoint, "this worker is being destroyed"); });
   }
   // Each session has a deadline that bounds this.
-  if (!peers_.all_ended()) drive([this](std::size_t) { return peers_.all_ended(); }, never);
+  if (!peers_.all_ended()) drive<false>([this](std::size_t) { return peers_.all_ended(); }, never);
   context_->remove(*this);
   guard_.stay_locked();  // so that the last release goes through unref()
 
-  std::vector<CompletionCallback> uncalled;
   {
     const Scope scope(*this);
     peers_.end_all("this worker has been destroyed");
-    uncalled = dispatcher_.discard([](const Operation&) { return true; });
     sleep().attach(nullptr, false);
     connector_.reset();
     links_.clear();
   }
-  drop_all(uncalled);  // these may own requests, whose destructors take the guard
+  drop_due([](const Operation&) { return true; });
   for_each_endpoint([this](Endpoint& endpoint) { drop_handlers(endpoint); });
   context_.reset();
   unref([this] { closed_ = true; });
@@ -148,6 +160,14 @@ void Worker::close() noexcept {
 Counters Worker::counters() {
   Counters sum = peers_.counters();
   sum.drops += links_.drops() + connector_->drops() + context_->drops();
+  return sum;
+}
+
+Statistics Worker::statistics() {
+  Statistics sum = peers_.statistics();
+  sum.posted_receives = first_endpoint_.mailbox().matcher().count_posted();
+  sum.expired_messages = sweeper_.expired();
+  sum.connections_refused = connector_->drops() + context_->drops();
   return sum;
 }
 
@@ -186,9 +206,19 @@ void Worker::unlock() {
 void Worker::cancel(Operation& operation, Errc reason) {
   if (operation.finished()) return;
   if (operation.is_receive()) return cancel_receive(operation, reason);
-  if (operation.kind == Operation::Kind::timer) return resources_.operations.finish(operation, reason);
-  if (operation.kind == Operation::Kind::flush_all) return peers_.cancel_flush_all(operation, reason);
-  conversation_of(operation).session().completer().cancel(operation, reason);
+  switch (operation.kind) {
+    case Operation::Kind::timer:
+    case Operation::Kind::any_of:
+    case Operation::Kind::all_of:
+    case Operation::Kind::quiescence: operation.unlink(); return resources_.operations.finish(operation, reason);
+    case Operation::Kind::flush_all: return peers_.cancel_flush_all(operation, reason);
+    default: break;
+  }
+  Conversation& conversation = conversation_of(operation);
+  Session& session = conversation.session();
+  if (operation.kind == Operation::Kind::batch)
+    return session.submitter().cancel_batch(conversation, operation, reason);
+  session.completer().cancel(operation, reason);
 }
 
 void Worker::cancel_after(Operation& operation, Duration limit) {
@@ -198,8 +228,8 @@ void Worker::cancel_after(Operation& operation, Duration limit) {
 }
 
 void Worker::abandon_post(Operation& operation) {
-  const bool listed_nowhere =
-      operation.stage == Operation::Stage::fresh && operation.kind != Operation::Kind::receive_many;
+  const bool listed_nowhere = operation.stage == Operation::Stage::fresh &&
+                              operation.kind != Operation::Kind::receive_many && !operation.is_access();
   if (!listed_nowhere) {
     release(operation);
     return;
@@ -344,29 +374,42 @@ void Worker::forbid_blocking(const char* call) const {
   }
 }
 
-// `done` is told how many events there have been, and is called with and without the guard.
-template <class Done>
+// `done` is told how many events there have been, and is called with and without the guard. If `interruptible`, wake()
+// ends it too, and so does a signal that is handled while it sleeps.
+template <bool interruptible, class Done>
 std::size_t Worker::drive(Done done, Time deadline) {
   std::size_t events = 0;
+  bool signalled = false;
+  const auto over = [&]() __attribute__((always_inline)) {
+    return done(events) || (interruptible && (signalled || sleep().woken()));
+  };
   const auto poll = [&]() __attribute__((always_inline)) {
     const Turn result = turn(true);
     events += result.events;
-    return Backoff::Polled{done(events), result.worked};
+    return Backoff::Polled{over(), result.worked};
   };
-  backoff_.wait(poll, [&] { events += sleep_unless([&] { return done(events); }, deadline); }, deadline);
+  backoff_.wait(poll, [&] { events += sleep_unless(over, deadline, signalled); }, deadline);
   return events;
 }
 
 std::size_t Worker::wait(Time deadline) {
   forbid_blocking("Worker::wait()");
-  const std::size_t events = drive([this](std::size_t seen) { return seen != 0 || sleep().woken(); }, deadline);
+  const std::size_t events = drive<true>([](std::size_t seen) { return seen != 0; }, deadline);
   sleep().take_wake();
   return events;
 }
 
 void Worker::wait_for(const Operation& operation) {
   forbid_blocking("waiting for a request");
-  drive([&operation](std::size_t) { return operation.done.load(std::memory_order_acquire); }, never);
+  drive<false>([&operation](std::size_t) { return operation.done.load(std::memory_order_acquire); }, never);
+}
+
+// A wake() that this wait does not report is left for the next.
+void Worker::wait_for(const Operation& operation, Time deadline) {
+  forbid_blocking("waiting for a request");
+  const auto done = [&operation](std::size_t) { return operation.done.load(std::memory_order_acquire); };
+  drive<true>(done, deadline);
+  if (!done(0)) sleep().take_wake();
 }
 
 // Makes the next input wake whoever waits. False if there was something to do instead.
@@ -386,7 +429,7 @@ void Worker::wait_for(const Operation& operation) {
 
 // Returns how many events other threads have handled meanwhile.
 template <class Done>
-std::size_t Worker::sleep_unless(Done done, Time deadline) {
+std::size_t Worker::sleep_unless(Done done, Time deadline, bool& signalled) {
   Operations& operations = resources_.operations;
   std::uint64_t before = 0;
   {
@@ -401,7 +444,7 @@ std::size_t Worker::sleep_unless(Done done, Time deadline) {
     sleep().fall_asleep(operations.events());
     deadline = std::min(deadline, sleep().next_timer());
   }
-  sleep().block(reactor_.fd(), deadline);
+  signalled = sleep().block(reactor_.fd(), deadline);
   const Scope scope(*this);
   sleep().wake_up();
   return operations.events() - before;

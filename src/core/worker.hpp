@@ -13,6 +13,7 @@
 #include "core/dispatcher.hpp"
 #include "core/endpoint.hpp"
 #include "core/guard.hpp"
+#include "core/sweeper.hpp"
 #include "core/worker_config.hpp"
 
 namespace weft::core {
@@ -64,6 +65,8 @@ class Worker final : public RegionUser {
   Connector& connector() { return *connector_; }  // until close()
   Dispatcher& dispatcher() { return dispatcher_; }
   Counters counters();
+  Statistics statistics();
+  std::uint64_t serial() const { return resources_.slots.serial(); }  // needs no Scope
   // These need no Scope.
   Endpoint& first_endpoint() { return first_endpoint_; }
   Context& context() { return *context_; }  // until close()
@@ -121,6 +124,8 @@ class Worker final : public RegionUser {
   Turn poll_while_waiting();
   std::size_t wait(Time deadline);
   void wait_for(const Operation& operation);
+  // The same, but the deadline, wake() and a signal end it too.
+  void wait_for(const Operation& operation, Time deadline);
   // True if the reactor's SleepState will make its descriptor readable on the next event.
   bool prepare_to_sleep();
 
@@ -140,13 +145,15 @@ class Worker final : public RegionUser {
   std::size_t dispatch();
   bool arm();
   void forbid_blocking(const char* call) const;
-  template <class Done>
+  template <bool interruptible, class Done>
   std::size_t drive(Done done, Time deadline);
   template <class Done>
-  std::size_t sleep_unless(Done done, Time deadline);
-  void for_each_endpoint(const std::function<void(Endpoint&)>& visit);
+  std::size_t sleep_unless(Done done, Time deadline, bool& signalled);
+  template <class F>
+  void for_each_endpoint(F visit);
+  void drop_due(const std::function<bool(const Operation&)>& chosen);
   void drop_handlers(Endpoint& endpoint);
-  void begin_closing(Endpoint& endpoint, const std::string& cause);
+  void begin_closing(Endpoint& endpoint, std::string_view cause);
   bool in_use() const { return resources_.operations.any_alive() || resources_.arrivals.any_alive(); }
 
   Guard guard_;
@@ -159,6 +166,7 @@ class Worker final : public RegionUser {
   Endpoint first_endpoint_;
   std::list<Endpoint> other_endpoints_;
   PeerTable peers_;
+  Sweeper sweeper_;
   std::optional<Connector> connector_;
   std::size_t unreported_ = 0;  // events that arm() has handled since the last progress call
   bool closing_ = false;

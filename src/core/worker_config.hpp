@@ -10,6 +10,8 @@ struct WorkerConfig {
   std::size_t user_area = 0;   // bytes that each request has for the front end
   bool conversations = false;  // it can request and accept them, with peers that say the same
   bool descriptor = false;     // it opens its fd() at once, so that asking for it cannot fail
+  bool screens = false;        // a dialler waits until an applicant handler has admitted it
+  bool warns_of_held = false;  // its user is told of messages that pile up unclaimed
 };
 
 }  // namespace weft

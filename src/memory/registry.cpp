@@ -1,6 +1,8 @@
 // Implements Registry.
 #include "memory/registry.hpp"
 
+#include <sys/resource.h>
+
 #include "base/fork.hpp"
 
 namespace weft {
@@ -8,6 +10,20 @@ namespace {
 
 // Far beyond any address space, and low enough that adding the preamble does not overflow.
 constexpr std::size_t max_allocation = std::size_t{1} << 62;
+
+// The regions of this process that hold a descriptor.
+std::atomic<std::uint64_t> region_files = 0;
+
+// Descriptors belong to the program first, and then to connections, which have no such easy alternative. A new one has
+// the lowest free number, so that number tells how many are in use.
+void check_descriptor_budget(int newest) {
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  if (region_files >= files.rlim_cur / 4 || static_cast<rlim_t>(newest) >= files.rlim_cur / 4 * 3) {
+    fail(Errc::out_of_resources, "regions have their share of the {} descriptors that `ulimit -n` allows",
+         files.rlim_cur);
+  }
+}
 
 }  // namespace
 
@@ -22,6 +38,7 @@ LocalRegion& Registry::allocate(std::size_t size, Rights rights, const Log& log)
   auto region = std::make_unique<LocalRegion>();
   try {
     SharedMemory shared("weft-region", region_preamble + size, (rights & may_write) != 0);
+    check_descriptor_budget(shared.fd.get());
     region->memory = std::move(shared.mapping);
     region->file = std::move(shared.fd);
   } catch (const Error& error) {
@@ -29,7 +46,31 @@ LocalRegion& Registry::allocate(std::size_t size, Rights rights, const Log& log)
     log.info("local peers will reach a region by frames, not by mapping it: {}", cause(error));
   }
   region->window = {reinterpret_cast<std::uintptr_t>(region->memory.data() + region_preamble), size, rights};
-  return *add(std::move(region), {});
+  LocalRegion& added = *add(std::move(region), {});
+  if (added.file) ++region_files;
+  return added;
+}
+
+LocalRegion& Registry::grant(LocalRegion& whole, Extent range, Rights rights, std::optional<Grantee> only_for) {
+  Registry& registry = *whole.registry;
+  if (registry.generation_ != fork_generation()) fail(Errc::unsupported, "this region belongs to the parent process");
+  const Errc error = whole.window.check({&range, 1}, rights & (may_read | may_write));
+  if (error == Errc::access_denied) fail(error, "grant: the region itself does not allow that access");
+  if (error != no_error) {
+    fail(error, "grant: {} bytes at {} do not lie in a region of {}", range.size, range.offset, whole.window.size);
+  }
+  const auto kept = static_cast<Rights>(rights | (whole.window.rights & no_atomics));
+  auto region =
+      std::make_unique<LocalRegion>(Window{whole.window.base + range.offset, range.size, kept}, whole.constant);
+  region->is_grant = true;
+  region->only_for = only_for;
+  region->relatives.self = region.get();
+  const std::lock_guard lock(registry.grants_mutex_);
+  if (whole.relatives.withdrawn) fail(Errc::access_denied, "grant: the region that this one was cut from has closed");
+  LocalRegion& added = *registry.add(std::move(region), {});
+  whole.has_had_grants = true;
+  whole.relatives.grants.push_back(added.relatives);
+  return added;
 }
 
 LocalRegion* Registry::add(std::unique_ptr<LocalRegion> region, std::optional<std::uint64_t> key) {
@@ -40,11 +81,14 @@ LocalRegion* Registry::add(std::unique_ptr<LocalRegion> region, std::optional<st
   do {
     region->key = key ? *key : random_value<std::uint64_t>();
   } while (entries_.contains(region->key));
-  entries_.reserve(entries_.size() + 1);  // so that only one of the two insertions can fail
-  LocalRegion* const added = region.get();
-  if (added->registrable) registrable_.emplace(added->window.base, added);
-  entries_.emplace(added->key, Entry{std::move(region)});
-  return added;
+  entries_.emplace(region->key, Entry{region.get()});
+  try {
+    if (region->registrable && !region->is_grant) registrable_.emplace(region->window.base, region.get());
+  } catch (const std::bad_alloc&) {
+    entries_.erase(region->key);
+    throw;
+  }
+  return region.release();
 }
 
 Registry::Entry Registry::remove(const LocalRegion& region) {
@@ -59,11 +103,25 @@ Registry::Entry Registry::remove(const LocalRegion& region) {
 void Registry::close(LocalRegion& region) noexcept {
   Registry& registry = *region.registry;
   if (registry.generation_ != fork_generation()) return;
-  // A peer that has not yet seen the flag writes into a file that nobody here will read again.
-  if (region.file) revoked(region.memory).store(true);
-  const Entry entry = registry.remove(region);
+  const std::unique_ptr<LocalRegion> owned(&region);  // it keeps the registry alive, and so outlives the lock
+  std::unique_lock lock(registry.grants_mutex_, std::defer_lock);
+  if (region.is_grant || region.has_had_grants) lock.lock();
+  if (region.file) {
+    // A peer that has not yet seen the flag writes into a file that nobody here will read again.
+    revoked(region.memory).store(true);
+    --region_files;
+  }
+  if (!region.relatives.withdrawn) registry.withdraw(region);
+}
+
+void Registry::withdraw(LocalRegion& region) {
+  HookList<void>& grants = region.relatives.grants;
+  while (!grants.empty()) withdraw(*static_cast<LocalRegion::Relatives&>(grants.front()).self);
+  region.relatives.unlink();
+  region.relatives.withdrawn = true;
+  const Entry entry = remove(region);
   for (const std::weak_ptr<RegionUser>& each : entry.users) {
-    if (const std::shared_ptr<RegionUser> user = each.lock()) user->withdraw(region, registry.serialized_);
+    if (const std::shared_ptr<RegionUser> user = each.lock()) user->withdraw(region, serialized_);
   }
 }
 
@@ -73,7 +131,7 @@ LocalRegion* Registry::find(std::uint64_t key, const std::weak_ptr<RegionUser>& 
   if (found == entries_.end()) return nullptr;
   std::erase_if(found->second.users, [](const std::weak_ptr<RegionUser>& each) { return each.expired(); });
   found->second.users.push_back(user);
-  return found->second.region.get();
+  return found->second.region;
 }
 
 std::optional<std::uint64_t> Registry::key_at(const std::byte* byte) const {

@@ -1,7 +1,7 @@
 // A set of regions and their keys: what verbs calls a protection domain. Several workers may serve one registry.
 //
 // Every member is safe from any thread. A worker looks a region up once, keeps it in a cache of its own, and is told
-// when it closes, so serving an access takes no lock. The registry's mutex is never held while a worker is called.
+// when it closes, so serving an access takes no lock. The lock on the keys is never held while a worker is called.
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>
@@ -37,7 +37,11 @@ class Registry : public std::enable_shared_from_this<Registry> {
   LocalRegion* expose(Window window, bool constant, std::optional<std::uint64_t> key = {});
   // Zeroed memory that peers on this host can map. Throws Error.
   LocalRegion& allocate(std::size_t size, Rights rights, const Log& log);
-  // On return nothing more lands in the region. The caller holds no worker's guard. In a forked child it does nothing.
+  // A key of its own for a range of `whole`, with no more rights. Peers never map it, since a mapping could not be
+  // confined to the range, nor taken back at once. Throws Error.
+  static LocalRegion& grant(LocalRegion& whole, Extent range, Rights rights, std::optional<Grantee> only_for);
+  // On return nothing more lands in the region, through its own key or a grant's. The caller holds no worker's guard.
+  // In a forked child it does nothing.
   static void close(LocalRegion& region) noexcept;
 
   // The result stays valid until `user` is told to withdraw it.
@@ -47,15 +51,18 @@ class Registry : public std::enable_shared_from_this<Registry> {
 
  private:
   struct Entry {
-    std::unique_ptr<LocalRegion> region;
+    LocalRegion* region;
     std::vector<std::weak_ptr<RegionUser>> users{};
   };
 
   LocalRegion* add(std::unique_ptr<LocalRegion> region, std::optional<std::uint64_t> key);
   Entry remove(const LocalRegion& region);
+  void withdraw(LocalRegion& region);
 
   const bool serialized_;
   const std::uint32_t generation_;  // of fork()
+  // Held while a grant, or a region that has had one, is made or withdrawn. It comes before a worker's guard.
+  std::mutex grants_mutex_;
   mutable std::mutex mutex_;
   boost::unordered_flat_map<std::uint64_t, Entry> entries_;
   std::set<std::pair<std::uintptr_t, const LocalRegion*>> registrable_;  // by base

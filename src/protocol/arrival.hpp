@@ -46,9 +46,10 @@ struct Arrival : Hook<> {
   bool open = false;  // its id is still in use
   Errc error = no_error;
   std::uint32_t id = 0;
-  std::uint64_t cost = 0;      // credit that it holds
-  std::uint64_t borrowed = 0;  // memory that it holds in place of credit
-  std::uint64_t age = 0;       // in its queue of unexpected messages
+  std::uint32_t held_since = 0;  // a HoldClock::Stamp, while it waits for a receive or a handler
+  std::uint64_t cost = 0;        // credit that it holds
+  std::uint64_t borrowed = 0;    // memory that it holds in place of credit
+  std::uint64_t age = 0;         // in its queue of unexpected messages
   std::byte* storage = nullptr;
   std::size_t storage_size = 0;
   Cursor cursor;  // where the stream lands

@@ -23,16 +23,26 @@ struct Arrival;
 struct CachedRegion;
 class Mailbox;
 class Matcher;
+struct Operation;
+
+// Stands for one of the operations that an any_of or an all_of waits for. It is in that operation's list of watchers.
+struct Watcher : Hook<> {
+  Operation* group = nullptr;
+  std::size_t index = 0;
+};
 
 // What few operations need. Keeping it apart keeps the common ones small and free of allocation.
 struct Extras {
   std::vector<iovec> pieces;
   std::vector<Extent> extents;
-  Buffer header;                      // of an active message that had to wait
+  Buffer header;                      // of an active message that had to wait; or the body of a notice
   Buffer operands;                    // of an atomic, if they do not fit in the operation
   std::unique_ptr<std::byte[]> copy;  // of the payload
   std::size_t copy_cost = 0;          // its share of `copy_limit`
+  std::uint64_t* copier = nullptr;    // the sum of those shares for its conversation
   std::optional<Notice> notice;
+  List<Watcher> watchers;        // the groups that wait for this
+  std::vector<Watcher> members;  // of a group
   std::optional<Timer> timeout;
 };
 
@@ -48,18 +58,23 @@ struct Operation : detail::Result, Hook<> {
     put,
     get,
     atomic,
+    batch,  // has a put or a get for each region as its parts
     reply,  // the stream that answers a peer's get
     flush,
     flush_all,  // has a `flush` for each conversation as its parts
     fence,
     close,
     writable,
+    quiescence,  // finishes when a peer that has gone can no longer touch this process's memory
     timer,
+    any_of,  // these two watch other operations; `size` is the index of the one that has decided the outcome
+    all_of,
     done_at_once,  // the record of an operation that needed none, made so that it can have a callback
     // Events, which carry news to an endpoint's handlers.
     active_message,
     peer_change,
     conversation_request,
+    applicant,
   };
 
   // Where it is, and so which list its hook is in.
@@ -123,8 +138,11 @@ struct Operation : detail::Result, Hook<> {
     return kind == Kind::receive || kind == Kind::receive_many || kind == Kind::portion || kind == Kind::watch;
   }
   bool is_event() const {
-    return kind == Kind::active_message || kind == Kind::peer_change || kind == Kind::conversation_request;
+    return kind == Kind::active_message || kind == Kind::peer_change || kind == Kind::conversation_request ||
+           kind == Kind::applicant;
   }
+  // For an outbound operation: the one that its poster knows.
+  const Operation& as_posted() const { return is_access() && whole != nullptr ? *whole : *this; }
 
   Extras& more() {
     if (!extras) extras = std::make_unique<Extras>();
@@ -170,8 +188,8 @@ struct Operation : detail::Result, Hook<> {
     Event event;       // is_event()
   };
   std::uint64_t barrier;  // outbound: how many flushes and fences its conversation had been given before it
-  Operation* whole;       // what a portion, or a flush, is part of; null for a flush that stands alone
-  std::size_t parts;      // receive_many, flush_all: those that have not finished
+  Operation* whole;       // what a portion, a flush or an access is part of; null for one that stands alone
+  std::size_t parts;      // receive_many, flush_all, batch, all_of: those that have not finished
 };
 // The front end's user area follows it, on a cache line of its own.
 static_assert(sizeof(Operation) == 256);

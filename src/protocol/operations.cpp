@@ -25,14 +25,18 @@ void Operations::destroy(Operation& operation) {
 }
 
 void Operations::finish_slowly(Operation& operation) {
+  List<Watcher> watchers;
   if (operation.extras) {
-    copy_room_ += static_cast<std::int64_t>(operation.extras->copy_cost);
+    if (operation.extras->copier != nullptr) *operation.extras->copier -= operation.extras->copy_cost;
+    copies_.refund(operation.extras->copy_cost);
+    watchers.swap(operation.extras->watchers);
     operation.extras.reset();
   }
-  const bool is_part = operation.kind == Kind::portion || operation.kind == Kind::flush;
+  const bool is_part = operation.kind == Kind::portion || operation.kind == Kind::flush || operation.is_access();
   Operation* const whole = is_part ? operation.whole : nullptr;
-  // A portion reports its own failure.
-  const Errc error = operation.kind == Kind::flush ? operation.error : no_error;
+  const Errc error = operation.error;
+  const Errc for_whole = operation.kind == Kind::portion ? no_error : error;  // a portion reports its own failure
+  const PeerRef peer = operation.peer;
   if (operation.callback != nullptr) {
     make_due(operation);
     publish(operation);
@@ -42,7 +46,44 @@ void Operations::finish_slowly(Operation& operation) {
   } else {
     destroy(operation);
   }
-  if (whole != nullptr) finish_part(*whole, error);
+  if (whole != nullptr) finish_part(*whole, for_whole);
+  // A group that finishes takes its other watchers out of this list.
+  while (!watchers.empty()) {
+    const Watcher& watcher = watchers.front();
+    watchers.pop_front();
+    member_finished(*watcher.group, watcher.index, error, peer);
+  }
+}
+
+void Operations::watch(Operation& group, std::span<Operation* const> members) {
+  const auto is_pending = [](const Operation* each) { return each != nullptr && !each->finished(); };
+  group.more().members.resize(members.size());
+  for (Operation* const member : members) {
+    if (is_pending(member)) member->more();
+  }
+  // Nothing throws from here on.
+  group.stage = Stage::waiting;
+  group.parts = members.size();
+  if (members.empty()) return finish(group, no_error);
+  for (std::size_t i = 0; i < members.size() && !group.finished(); ++i) {
+    Operation* const member = members[i];
+    if (!is_pending(member)) {
+      member != nullptr ? member_finished(group, i, member->error, member->peer) : member_finished(group, i, {}, {});
+      continue;
+    }
+    Watcher& watcher = group.extras->members[i];
+    watcher.group = &group;
+    watcher.index = i;
+    member->extras->watchers.push_back(watcher);
+  }
+}
+
+void Operations::member_finished(Operation& group, std::size_t index, Errc error, PeerRef peer) {
+  if (group.kind == Kind::any_of || (error != no_error && group.error == no_error)) {
+    group.size = index;
+    group.peer = peer;
+  }
+  group.kind == Kind::any_of ? finish(group, no_error) : finish_part(group, error);
 }
 
 void Operations::make_due(Operation& operation) {
@@ -56,8 +97,7 @@ void Operations::finish_part(Operation& whole, Errc error) {
   if (--whole.parts == 0 && whole.stage == Stage::waiting) finish(whole, whole.error);
 }
 
-void Operations::emit(Kind kind, Mailbox& mailbox, PeerRef peer, Errc error, Arrival* message) {
-  Operation& event = make(kind);
+void Operations::emit(Operation& event, Mailbox& mailbox, PeerRef peer, Errc error, Arrival* message) {
   event.held = false;
   event.peer = peer;
   event.event = {&mailbox, message};
@@ -66,15 +106,19 @@ void Operations::emit(Kind kind, Mailbox& mailbox, PeerRef peer, Errc error, Arr
   finish(event, error);
 }
 
-bool Operations::copy_payload(Operation& operation) {
-  const std::size_t size = operation.cursor.left();
+bool Operations::copy_payload(Operation& operation, std::uint64_t& copier) {
   Extras& extras = operation.more();
-  extras.copy.reset(new (std::nothrow) std::byte[size]);
-  if (!extras.copy) return false;
-  operation.cursor.copy_out(extras.copy.get(), size);
-  operation.cursor = Cursor(extras.copy.get(), size);
+  const std::size_t size = extras.copy ? operation.size : operation.cursor.left();
+  if (!extras.copy) {
+    extras.copy.reset(new (std::nothrow) std::byte[size]);
+    if (!extras.copy) return false;
+    operation.cursor.copy_out(extras.copy.get(), size);
+    operation.cursor = Cursor(extras.copy.get(), size);
+  }
   extras.copy_cost = size + sizeof operation + sizeof extras;
-  copy_room_ -= static_cast<std::int64_t>(extras.copy_cost);
+  extras.copier = &copier;
+  copier += extras.copy_cost;
+  copies_.charge(extras.copy_cost);
   return true;
 }
 
@@ -101,12 +145,6 @@ CompletionCallback Operations::release(Operation& operation) {
 void Operations::detach(Operation& operation) {
   operation.held = false;
   if (operation.stage == Stage::idle) destroy(operation);
-}
-
-std::vector<Operation*> Operations::all_due() {
-  std::vector<Operation*> all;
-  for (Operation& operation : due_) all.push_back(&operation);
-  return all;
 }
 
 CompletionCallback Operations::begin_call(Operation& operation) {

@@ -7,6 +7,7 @@
 
 #include "base/pool.hpp"
 #include "base/sleep_state.hpp"
+#include "protocol/copy_budget.hpp"
 #include "protocol/operation.hpp"
 
 namespace weft {
@@ -18,7 +19,7 @@ class Operations {
 
   // Each pooled operation is followed by `user_area` bytes for the front end.
   Operations(core::Worker* worker, SleepState& sleep, std::size_t user_area, std::uint64_t copy_limit)
-      : pool_(user_area), worker_(worker), sleep_(sleep), copy_room_(static_cast<std::int64_t>(copy_limit)) {}
+      : pool_(user_area), worker_(worker), sleep_(sleep), copies_(copy_limit) {}
 
   // The caller holds the result. It lies in `storage` if that is given.
   Operation& make(Kind kind, void* storage = nullptr);
@@ -26,6 +27,8 @@ class Operations {
   Operation* make_quickly(core::Worker* worker, Kind kind) {
     return pool_.has_spare() ? pool_.make_spare(worker, kind) : nullptr;
   }
+  // So many calls of make() or emit() will not throw.
+  void reserve(std::size_t count) { pool_.reserve(count); }
   // Ends an operation that nobody else knows of.
   void destroy(Operation& operation);
   bool any_alive() const { return pool_.live() != 0; }
@@ -54,7 +57,13 @@ class Operations {
   // One of the parts of `whole` has ended. The last one finishes it, with the first error, if it is `waiting`.
   void finish_part(Operation& whole, Errc error);
   // Makes an event due, for the handler that `mailbox` has when its turn comes.
-  void emit(Kind kind, Mailbox& mailbox, PeerRef peer, Errc error, Arrival* message = nullptr);
+  void emit(Kind kind, Mailbox& mailbox, PeerRef peer, Errc error, Arrival* message = nullptr) {
+    emit(make(kind), mailbox, peer, error, message);
+  }
+  // The same for one that was made beforehand.
+  void emit(Operation& event, Mailbox& mailbox, PeerRef peer, Errc error, Arrival* message = nullptr);
+  // Has a fresh any_of or all_of wait for `members`, of which a null one counts as having succeeded.
+  void watch(Operation& group, std::span<Operation* const> members);
 
   // A running count of the things that a waiting caller may care about.
   std::uint64_t events() const { return events_; }
@@ -62,9 +71,11 @@ class Operations {
 
   // ---- Copied payloads
 
-  bool may_copy(std::size_t size) const { return !std::cmp_greater(size, copy_room_); }
-  // Replaces what is left of the operation's buffers by a copy. False if there is no memory for it.
-  bool copy_payload(Operation& operation);
+  // `copier` counts what the operation's conversation holds of them.
+  bool may_copy(std::size_t size, std::uint64_t copier) const { return copies_.admits(size, copier); }
+  // Replaces what is left of the operation's buffers by a copy, unless they are one already. False if there is no
+  // memory for it.
+  bool copy_payload(Operation& operation, std::uint64_t& copier);
 
   // ---- The holder's side. A callback that these return will not run, and is to be dropped without the guard.
 
@@ -94,7 +105,8 @@ class Operations {
       pool_.recycle(&operation);
     }
   }
-  std::vector<Operation*> all_due();
+  // Its order may be changed, and begin_call() takes an operation out of it.
+  List<Operation>& due() { return due_; }
   Operation& first_due() { return due_.front(); }
   // The caller runs or drops the result, and then calls end_call().
   CompletionCallback begin_call(Operation& operation);
@@ -105,13 +117,14 @@ class Operations {
   static void publish(Operation& operation) { operation.done.store(true, std::memory_order_release); }
   void finish_slowly(Operation& operation);
   void make_due(Operation& operation);
+  void member_finished(Operation& group, std::size_t index, Errc error, PeerRef peer);
 
   Pool<Operation> pool_;
   std::uint64_t events_ = 0;
   List<Operation> due_;
   core::Worker* const worker_;
   SleepState& sleep_;
-  std::int64_t copy_room_;  // what is left of `copy_limit`
+  CopyBudget copies_;
 };
 
 }  // namespace weft

@@ -1,6 +1,7 @@
 // What a PeerRef points at. A worker's slots are used again and never freed, so a handle can always be checked.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <deque>
 
@@ -29,6 +30,9 @@ class PeerSlots {
  public:
   explicit PeerSlots(core::Worker* worker) : worker_(worker) {}
 
+  // Tells these slots from those of any other worker that this process has had.
+  std::uint64_t serial() const { return serial_; }
+
   // A slot with an id that the worker has never used.
   PeerSlot& take(Conversation& conversation) {
     if (free_ == nullptr) free_ = &slots_.emplace_back(PeerSlot{worker_});
@@ -49,7 +53,10 @@ class PeerSlots {
   }
 
  private:
+  static inline std::atomic<std::uint64_t> last_serial = 0;
+
   core::Worker* const worker_;
+  const std::uint64_t serial_ = ++last_serial;
   std::deque<PeerSlot> slots_;
   PeerSlot* free_ = nullptr;
   std::uint64_t last_id_ = 0;

@@ -5,6 +5,7 @@
 #include "base/reactor.hpp"
 #include "base/settings.hpp"
 #include "protocol/arrival.hpp"
+#include "protocol/hold_clock.hpp"
 #include "protocol/operations.hpp"
 #include "protocol/rma/region_cache.hpp"
 #include "protocol/session/credit.hpp"
@@ -20,7 +21,9 @@ struct Resources {
         log(settings.log()),
         eager_limit(settings.number("eager_limit")),
         peer_timeout(settings.duration("peer_timeout")),
+        peer_timeout_text(duration_text(peer_timeout)),
         reactor(its_reactor),
+        hold_clock(its_reactor),
         credit{.limit = settings.number("unexpected_limit")},
         slots(worker) {}
 
@@ -29,7 +32,9 @@ struct Resources {
   const Log log;
   const std::size_t eager_limit;
   const Duration peer_timeout;
+  const std::string peer_timeout_text;
   Reactor& reactor;
+  HoldClock hold_clock;
   CreditPool credit;
   Arrivals arrivals;
   PeerSlots slots;

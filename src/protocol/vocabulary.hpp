@@ -56,11 +56,12 @@ struct Selector {
   PeerRef from{};  // empty: any peer
 };
 
-// The empty message that tells the peer of a put or get that has succeeded.
+// The message that tells the peer of a put or get that has succeeded.
 struct Notice {
   Space space = Space::tagged;
   std::uint64_t tag = 0;
   std::optional<std::uint64_t> data{};
+  ConstSpan body{};  // its payload, of at most max_inline bytes; copied
 };
 
 // The remote side of an access. The extents are copied, and must add up to the size of the local buffers.
@@ -70,6 +71,12 @@ struct Target {
   bool mappable = false;  // the region may be one that the peer allocated
   const Notice* notice = nullptr;
   bool may_offload = false;  // an adapter may do it, so it may overtake other accesses and go uncounted by the target
+};
+
+// What one region has of a put or get over several.
+struct BatchPart {
+  Target target;  // with no notice
+  Pieces local;
 };
 
 // When a put may be reported as done. An unobserved failure shows in the next flush.

@@ -37,7 +37,9 @@ TEST_F(BarriersTest, ACancelledBarrierStillHoldsBackTheNext) {
   barriers.add(flush);
   barriers.add(second);
   barriers.cancel(flush);
-  EXPECT_EQ(barriers.pending(), std::vector{&second});
+  std::vector<Operation*> pending;
+  barriers.for_each_pending([&](Operation& each) { pending.push_back(&each); });
+  EXPECT_EQ(pending, std::vector{&second});
   EXPECT_FALSE(barriers.pass(keepalive));
   barriers.settle(earlier);
   EXPECT_EQ(barriers.pass(keepalive), std::optional<Operation*>(nullptr));

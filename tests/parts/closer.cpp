@@ -7,11 +7,11 @@ namespace weft::test {
 namespace {
 
 struct CloserTest : WithCompleter, Closer::Owner {
-  void end(Conversation& ending, Errc error, std::string cause) override {
-    ending.end(error, std::move(cause));
+  void end(Conversation& ending, Errc error, std::string_view cause) noexcept override {
+    ending.end(error, cause);
     closer.finish_requests(ending);
     completer.cancel_all(ending, [](const Operation&) { return true; }, error);
-    if (ending.number() != 0) numbered.count_end();
+    ending.Hook<Roster>::unlink();
   }
   Operation& close() {
     Operation& made = make(Kind::close);
@@ -20,7 +20,8 @@ struct CloserTest : WithCompleter, Closer::Owner {
   }
 
   ConversationTable numbered{resources, nullptr, outbox};
-  Closer closer{resources, outbox, keepalive, completer, numbered, *this};
+  Submitter submitter{resources, outbox, ids, keepalive, sender, initiator, completer, counters};
+  Closer closer{resources, outbox, keepalive, completer, submitter, numbered, *this};
 };
 
 TEST_F(CloserTest, SaysGoodbyeAfterThePongAndEndsAfterThePeers) {

@@ -73,7 +73,7 @@ TEST_F(ConversationTableTest, RefusesWrongNumbersLongDataAndEarlyAcceptance) {
   for (const ConversationNumber number : {0, 1, 2, 3}) EXPECT_THROW(offered(number), ProtocolError) << number;
   EXPECT_THROW(offered(5, Data(max_private_data + 1)), ProtocolError);
   EXPECT_THROW(table.on_accept(theirs, {}), ProtocolError);
-  EXPECT_EQ(table.live(), std::vector{&theirs});
+  EXPECT_EQ(addresses_in(table.live()), std::vector{&theirs});
 }
 
 }  // namespace

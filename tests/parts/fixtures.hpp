@@ -30,6 +30,13 @@ inline std::optional<Errc> outcome(const detail::Result& operation) {
   return operation.done ? std::optional(operation.error) : std::nullopt;
 }
 
+template <class Range>
+auto addresses_in(Range& list) {
+  std::vector<std::ranges::range_value_t<Range>*> all;
+  for (auto& each : list) all.push_back(&each);
+  return all;
+}
+
 // What a FakeChannel has been given. It outlives the channel.
 struct Wire {
   struct Frame : FrameHeader {
@@ -61,6 +68,7 @@ struct Wire {
   std::size_t capacity = unlimited;  // the channel is full while it holds this many frames
   RemoteAccess* adapter = nullptr;
   Fd* shared_file = nullptr;  // if set, descriptors travel through it
+  Headway headway;
   bool destroyed = false;
 };
 
@@ -81,6 +89,7 @@ class FakeChannel final : public Channel {
     wire_.frames.push_back(std::move(room_));
   }
   RemoteAccess* remote_access() override { return wire_.adapter; }
+  Headway headway() const noexcept override { return wire_.headway; }
   bool can_share_files() const override { return wire_.shared_file != nullptr; }
   bool share_file(int fd) override {
     if (can_share_files()) *wire_.shared_file = Fd([fd] { return dup(fd); });

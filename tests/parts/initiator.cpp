@@ -113,7 +113,7 @@ TEST_F(InitiatorTest, AccessesThatTheAdapterLosesAreRepeatedInOrderAheadOfTheQue
   conversation.enqueue(*all[2]);
   EXPECT_FALSE(initiator.end_offload(conversation, *all[0], false));
   EXPECT_FALSE(initiator.end_offload(conversation, *all[1], false));
-  EXPECT_EQ(conversation.operations(), all);
+  EXPECT_EQ(addresses_in(conversation.queue()), all);
   EXPECT_TRUE(start(*all[0]));
   EXPECT_EQ(wire.take_types(), Types{FrameType::put});
 }

@@ -36,5 +36,17 @@ TEST_F(KeepaliveTest, AnyInputStartsTheCountAgain) {
   }
 }
 
+TEST_F(KeepaliveTest, BytesAheadOfThePingCountAsLifeButThoseBehindItDoNot) {
+  wire.headway.written = 100;
+  for (; wire.headway.acknowledged < 100; ++wire.headway.acknowledged) ASSERT_TRUE(keepalive.tick(true));
+  unsigned ticks = 0;
+  for (; keepalive.tick(true); ++ticks) wire.headway.written = ++wire.headway.acknowledged;
+  EXPECT_EQ(ticks, Keepalive::ticks_per_timeout);
+}
+
+TEST_F(KeepaliveTest, HalfAFrameCountsAsLife) {
+  for (; wire.headway.received < 100; ++wire.headway.received) ASSERT_TRUE(keepalive.tick(true));
+}
+
 }  // namespace
 }  // namespace weft::test

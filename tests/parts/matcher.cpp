@@ -42,7 +42,9 @@ TEST(PostedQueueTest, AgreesWithAList) {
         std::vector<Operation*> expected;
         std::ranges::copy_if(model, std::back_inserter(expected), from_source);
         const PeerRef to{nullptr, 1 + (source % 4)};
-        ASSERT_EQ(queue.redirect(source, to), expected);
+        std::vector<Operation*> moved;
+        queue.redirect(source, to, moved);
+        ASSERT_EQ(moved, expected);
         for (const Operation* const each : expected) ASSERT_EQ(each->peer.id, to.id);
       } else if (!model.empty()) {
         Operation* const removed = model[random() % model.size()];

@@ -34,7 +34,7 @@ TEST_F(OperationsTest, CallbacksAreDueInOrderAndAReleaseTakesOneBack) {
   operations.finish(late, no_error);
   operations.finish(early, no_error);
   operations.set_callback(late, {&callback, &late});
-  EXPECT_EQ(operations.all_due(), (std::vector{&early, &late}));
+  EXPECT_EQ(addresses_in(operations.due()), (std::vector{&early, &late}));
   EXPECT_EQ(operations.release(late).context, &late);
 
   EXPECT_EQ(operations.begin_call(early).context, &early);
@@ -47,12 +47,36 @@ TEST_F(OperationsTest, ACopyCountsAgainstTheLimitUntilItsOperationFinishes) {
   const Data payload(3000);
   Operation& send = operations.make(Kind::send);
   send.set_buffers(one_piece(payload));
-  ASSERT_TRUE(operations.copy_payload(send));
-  EXPECT_FALSE(operations.may_copy(1000));
+  std::uint64_t held = 0;
+  ASSERT_TRUE(operations.copy_payload(send, held));
+  EXPECT_GT(held, 3000U);
+  EXPECT_FALSE(operations.may_copy(1000, held));
   operations.finish(send, Errc::cancelled);
-  EXPECT_TRUE(operations.may_copy(4000));
-  EXPECT_FALSE(operations.may_copy(4001));
+  EXPECT_EQ(held, 0U);
+  EXPECT_TRUE(operations.may_copy(4000, held));
+  EXPECT_FALSE(operations.may_copy(4001, held));
   operations.release(send);
+}
+
+TEST(CopyBudgetTest, HoardersStayWithinTheCapAndLeaveRoomForAPeerThatHoldsNothing) {
+  constexpr std::uint64_t limit = 1 << 20;
+  for (const std::size_t hoarders : {1, 2, 10, 100}) {
+    CopyBudget budget(limit);
+    std::vector<std::uint64_t> held(hoarders);
+    std::uint64_t total = 0;
+    for (bool grew = true; std::exchange(grew, false);) {
+      for (std::uint64_t& each : held) {
+        if (!budget.admits(64, each)) continue;
+        budget.charge(64);
+        each += 64;
+        total += 64;
+        grew = true;
+      }
+    }
+    EXPECT_GE(total, limit);
+    EXPECT_LE(total, limit + (limit / 4));
+    EXPECT_TRUE(budget.admits(limit / 4 / (hoarders + 1), 0)) << hoarders;
+  }
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 """The examples do what the guide says, and the guide's code is theirs."""
 
 import re
+import signal
 
 from support import BIN, SOURCE, ProgramTest, main
 
@@ -50,6 +51,31 @@ class Examples(ProgramTest):
             taker = self.start(BIN / "blocks")
             self.output(BIN / "blocks", self.line(taker), WEFT_LINKS=link)
             self.assertEqual(self.finish(taker), f"10000 blocks arrived intact over {link}\n")
+
+    def test_the_cache_reclaims_a_slot_only_when_its_client_can_no_longer_write(self) -> None:
+        cache = BIN / "kv_cache"
+        server = self.start(cache, "127.0.0.1:0", "serve")
+        address = f"127.0.0.1:{self.line(server)}"
+        for link, other in zip(LINKS, reversed(LINKS)):
+            self.assertEqual(self.output(cache, address, "store", link, WEFT_LINKS=link), "ok\n")
+            self.assertEqual(self.output(cache, address, "load", link, WEFT_LINKS=other), "ok\n")
+        self.assertEqual(self.output(cache, address, "load", "absent"), "refused\n")
+        stalled = {link: self.start(cache, address, "stall", "late", WEFT_LINKS=link) for link in LINKS}
+        for client in stalled.values():
+            self.assertEqual(self.line(client), "stalling")
+            client.send_signal(signal.SIGSTOP)
+        # Both leases run out. The client that has a mapping keeps its slot for as long as it is stopped.
+        self.assertEqual(self.line(server), "reclaimed 1")
+        self.assertEqual(self.output(cache, address, "store", "third"), "ok\n")
+        self.assertEqual(self.output(cache, address, "store", "fourth"), "refused\n")
+        stalled["shm"].kill()
+        self.assertEqual(self.line(server), "reclaimed 1")
+        self.assertEqual(self.output(cache, address, "store", "fourth"), "ok\n")
+        for name in (*LINKS, "third", "fourth"):
+            self.assertEqual(self.output(cache, address, "load", name), "ok\n")
+        stalled["tcp"].kill()
+        server.terminate()
+        self.assertIn(f"{3 * 256 * 1024} bytes written by frames", self.finish(server))
 
     def test_counter_over_both_links_at_once(self) -> None:
         host = self.start(BIN / "counter")

@@ -37,6 +37,8 @@ Contact Context::contact() const {
   return Contact::at(port.candidates.front());
 }
 
+std::uint16_t Context::port() const { return usable(*this)->port().bound; }
+
 Region Context::expose(const Window& window, bool constant) const {
   return Region(usable(*this)->registry()->expose(window, constant));
 }

@@ -1,5 +1,7 @@
 // Implements front::Endpoint of core/front.hpp, on core::Endpoint and its mailbox, under the worker's guard. Its fast
 // path is in fast_paths.hpp.
+#include <algorithm>
+
 #include "core/front.hpp"
 
 namespace weft::front {
@@ -30,6 +32,30 @@ Conversation* source_of(core::Worker& worker, const Selector& selector) {
   return selector.from.slot != nullptr ? &worker.peers().resolve(selector.from) : nullptr;
 }
 
+// So that no handler is called for a peer that it has not heard of, the arrivals go ahead of all that is due.
+void report_known_peers(core::Worker& worker, Mailbox& mailbox) {
+  Operations& operations = worker.operations();
+  const auto unreported = [&](const Conversation& each) {
+    return &each.mailbox() == &mailbox && each.arrivals() != 0 && !each.arrival_reported();
+  };
+  List<Conversation, Roster>& past = worker.peers().past();
+  operations.reserve(2 * (mailbox.conversations().size() + std::ranges::count_if(past, unreported)));
+  List<Operation> later;
+  later.swap(operations.due());
+  for (Conversation& each : past) {
+    if (!unreported(each)) continue;
+    each.report_arrival();
+    later.swap(operations.due());
+    each.report_end();
+    later.swap(operations.due());
+  }
+  for (Hook<Mailbox>& hook : mailbox.conversations()) {
+    auto& each = static_cast<Conversation&>(hook);
+    if (each.state() == Conversation::State::open) each.report_arrival();
+  }
+  operations.due().splice(operations.due().end(), later);
+}
+
 // `prepare` gives the fresh operation its buffers.
 template <class F>
 Posted post_receive(Endpoint handle, Operation::Kind kind, const Selector& selector, void* storage,
@@ -54,16 +80,18 @@ void Endpoint::set_sink(CompletionCallback sink) const {
   core::object(*this).set_sink(sink);
 }
 
-void Endpoint::on_message(std::uint16_t id, CompletionCallback handler) const {
+void Endpoint::on_message(std::optional<std::uint16_t> id, CompletionCallback handler) const {
   set_handler(*this, handler, [&](Mailbox& mailbox) { return mailbox.set_message_handler(id, handler); });
 }
 
 void Endpoint::on_peer(CompletionCallback handler) const {
   set_handler(*this, handler, [&](Mailbox& mailbox) {
     const CompletionCallback former = mailbox.set_peer_handler(handler);
-    for (const Hook<Mailbox>& hook : mailbox.conversations()) {
-      const auto& each = static_cast<const Conversation&>(hook);
-      if (each.state() == Conversation::State::open) mailbox.report(each.ref(), no_error);
+    try {
+      report_known_peers(core::object(*this).worker(), mailbox);
+    } catch (const std::bad_alloc&) {
+      mailbox.set_peer_handler(former);
+      throw;
     }
     return former;
   });
@@ -73,10 +101,14 @@ void Endpoint::on_request(CompletionCallback handler) const {
   set_handler(*this, handler, [&](Mailbox& mailbox) { return mailbox.set_request_handler(handler); });
 }
 
-Peer Endpoint::connect(const Contact& contact) const {
+void Endpoint::on_applicant(CompletionCallback handler) const {
+  set_handler(*this, handler, [&](Mailbox& mailbox) { return mailbox.set_applicant_handler(handler); });
+}
+
+Peer Endpoint::connect(const Contact& contact, Duration retry_for) const {
   core::Endpoint& endpoint = core::object(*this);
   const core::Worker::Scope scope(endpoint.worker());
-  Session& session = endpoint.worker().connector().connect(contact, endpoint.shared_mailbox());
+  Session& session = endpoint.worker().connector().connect(contact, endpoint.shared_mailbox(), retry_for);
   session.close_when_unused(false);
   return Peer(session.main().ref());
 }

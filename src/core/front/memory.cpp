@@ -28,6 +28,12 @@ std::uint64_t Region::changes() const noexcept {
   return region.changes.load(std::memory_order_acquire);
 }
 
+Region Region::grant(Extent range, Rights rights, Peer peer) const {
+  std::optional<Grantee> only_for;
+  if (peer) only_for = {peer.ref().slot->worker->serial(), peer.ref().id};
+  return Region(&weft::Registry::grant(core::object(*this), range, rights, only_for));
+}
+
 void Region::close() const noexcept { weft::Registry::close(core::object(*this)); }
 
 }  // namespace weft::front

@@ -44,6 +44,37 @@ bool sent_at_once(Conversation& conversation, const Envelope& envelope, ConstSpa
                                                   options.data ? &*options.data : nullptr, payload);
 }
 
+Posted post_batch(PeerRef peer, Operation::Kind kind, std::span<const BatchPart> parts, const Notice* notice) {
+  return post_to(peer, Operation::Kind::batch, nullptr, never_at_once, [&](Conversation& to, Operation& whole) {
+    to.session().submitter().batch(to, whole, kind, parts, notice);
+  });
+}
+
+// Copying more than this under the guard would keep the worker from answering its peers.
+constexpr std::size_t long_copy = 4 * 1024 * 1024;
+
+// A long payload is copied beforehand, if it is going to be accepted. `post` gets the payload, and a step that gives
+// the copy to the operation.
+template <class F>
+Posted with_early_copy(PeerRef peer, bool copied, Pieces payload, F post) {
+  if (!copied) return post(payload, [](Operation& /*operation*/) {});
+  Cursor source(payload);
+  const std::size_t size = source.left();
+  std::unique_ptr<std::byte[]> copy;
+  if (size > long_copy && !peer.slot->worker->inherited()) {
+    const bool fits = [&] {
+      const PeerScope scope(peer);
+      return scope->error() == no_error && peer.slot->worker->operations().may_copy(size, scope->copied());
+    }();
+    if (fits) copy.reset(new (std::nothrow) std::byte[size]);
+  }
+  const iovec piece{copy.get(), size};
+  if (copy) source.copy_out(copy.get(), size);
+  return post(copy ? Pieces(&piece, 1) : payload, [&](Operation& operation) {
+    if (copy) operation.more().copy = std::move(copy);
+  });
+}
+
 bool is_one_block(const Target& target, Pieces local) {
   return target.mappable && target.notice == nullptr && target.extents.size() == 1 && local.size() == 1 &&
          target.extents[0].size == local[0].iov_len;
@@ -59,20 +90,44 @@ bool Peer::send_without_queueing(const Envelope& envelope, ConstSpan payload) co
 }
 
 Posted Peer::send(const Envelope& envelope, Pieces payload, void* storage) const noexcept {
-  return post_to(
-      ref_, Operation::Kind::send, storage,
-      [&](Conversation& to) { return payload.size() == 1 && sent_at_once(to, envelope, span_of(payload[0])); },
-      [&](Conversation& to, Operation& send) { to.session().submitter().send(to, send, envelope, payload); });
+  return with_early_copy(ref_, envelope.options.copy, payload, [&](Pieces bytes, auto hand_over) {
+    return post_to(
+        ref_, Operation::Kind::send, storage,
+        [&](Conversation& to) { return bytes.size() == 1 && sent_at_once(to, envelope, span_of(bytes[0])); },
+        [&](Conversation& to, Operation& send) {
+          hand_over(send);
+          to.session().submitter().send(to, send, envelope, bytes);
+        });
+  });
 }
 
 Posted Peer::put(const Target& target, Pieces source, PutMode mode, void* storage) const noexcept {
-  return post_to(
-      ref_, Operation::Kind::put, storage,
-      [&](Conversation& to) {
-        return is_one_block(target, source) &&
-               to.session().initiator().put_mapped(to, target.key, target.extents[0].offset, span_of(source[0]));
-      },
-      [&](Conversation& to, Operation& put) { to.session().submitter().put(to, put, target, source, mode); });
+  const bool copied = mode == PutMode::copy || mode == PutMode::copy_delivered;
+  return with_early_copy(ref_, copied, source, [&](Pieces bytes, auto hand_over) {
+    return post_to(
+        ref_, Operation::Kind::put, storage,
+        [&](Conversation& to) {
+          return is_one_block(target, bytes) &&
+                 to.session().initiator().put_mapped(to, target.key, target.extents[0].offset, span_of(bytes[0]));
+        },
+        [&](Conversation& to, Operation& put) {
+          hand_over(put);
+          to.session().submitter().put(to, put, target, bytes, mode);
+        });
+  });
+}
+
+Posted Peer::put(std::span<const BatchPart> parts, const Notice* notice) const noexcept {
+  return post_batch(ref_, Operation::Kind::put, parts, notice);
+}
+
+Posted Peer::get(std::span<const BatchPart> parts, const Notice* notice) const noexcept {
+  return post_batch(ref_, Operation::Kind::get, parts, notice);
+}
+
+Posted Peer::quiescence() const noexcept {
+  return post_to(ref_, Operation::Kind::quiescence, nullptr, never_at_once,
+                 [](Conversation& to, Operation& request) { to.session().quiescence().await(request); });
 }
 
 Posted Peer::get(const Target& target, Pieces destination, void* storage) const noexcept {
@@ -140,6 +195,11 @@ void Peer::abort() const noexcept {
   peer.session().end(*peer, Errc::peer_closed, "it was aborted from this side");
 }
 
+std::size_t Peer::discard() const {
+  const PeerScope peer(ref_);
+  return peer.session().inbox().discard_held(*peer);
+}
+
 Request Peer::done(std::size_t size, std::uint64_t tag) const {
   const PeerScope peer(ref_);
   Operation& operation = peer->make(Operation::Kind::done_at_once);
@@ -190,7 +250,7 @@ PeerStatus Peer::status() const {
 std::string Peer::describe(Errc error) const {
   const PeerScope peer(ref_);
   return fmt::format("{}: {}", peer.session().profile().name,
-                     peer->error() == error ? peer->cause() : make_error_code(error).message());
+                     peer->error() == error ? std::string(peer->cause()) : make_error_code(error).message());
 }
 
 std::string Peer::explain() const {
@@ -209,5 +269,20 @@ std::string Peer::explain() const {
 }
 
 Counters Peer::counters() const { return PeerScope(ref_).session().counters(); }
+
+Statistics Peer::statistics() const {
+  Statistics sum;
+  PeerScope(ref_).session().add_to(sum);
+  return sum;
+}
+
+SocketAddress Peer::remote() const { return PeerScope(ref_).session().profile().remote; }
+
+void* Peer::user_data() const { return PeerScope(ref_)->user_data(); }
+
+void Peer::set_user_data(void* data) const {
+  const PeerScope peer(ref_);
+  if (find_conversation(ref_) != nullptr) peer->set_user_data(data);
+}
 
 }  // namespace weft::front

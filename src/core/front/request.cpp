@@ -17,6 +17,10 @@ std::string_view call_name(Kind kind) {
     case Kind::put: return "put to";
     case Kind::get: return "get from";
     case Kind::atomic: return "atomic at";
+    case Kind::batch: return "put or get with";
+    case Kind::quiescence: return "quiescence of";
+    case Kind::any_of:
+    case Kind::all_of: return "a group of requests with";
     case Kind::close: return "close of";
     case Kind::writable: return "writable for";
     default: return "flush of";
@@ -32,11 +36,13 @@ std::string explain_failure(const Operation& operation) {
   if (earlier) return "its timeout ran out, or an earlier operation that nobody observed has failed";
   switch (operation.error) {
     case Errc::truncated: return fmt::format("the message has {} bytes, more than the buffer", operation.size);
-    case Errc::access_denied: return "the key names no open region, or the region forbids this access";
+    case Errc::access_denied: return "the key names no open region, or the region forbids this access or this peer";
     case Errc::out_of_range: return "the range lies outside the region, or the word is not aligned";
     case Errc::too_large:
-      return fmt::format("a header holds at most {} bytes, and a list at most {} segments", max_inline, max_extents);
-    case Errc::out_of_resources: return "the memory for copied sends is used up (WEFT_COPY_LIMIT)";
+      return fmt::format("a header or a notification holds at most {} bytes, and a list at most {} segments",
+                         max_inline, max_extents);
+    case Errc::out_of_resources:
+      return "the memory for copied sends is used up (WEFT_COPY_LIMIT), or that of the process";
     case Errc::invalid_argument: return "the operation does not suit the word's type";
     default: return "the peer has gone";
   }
@@ -47,7 +53,7 @@ std::string explain_failure(const Operation& operation) {
 void throw_refusal(Errc error) {
   if (error == Errc::out_of_resources) throw std::bad_alloc();
   if (error == Errc::unsupported) core::Worker::fail_inherited();
-  if (error == Errc::invalid_argument) fail(error, "the receive names a peer of another worker");
+  if (error == Errc::invalid_argument) fail(error, "the call names a peer or a request of another worker");
   fail(error, "the link has no room");
 }
 
@@ -69,6 +75,8 @@ void Request::cancel_after(Duration limit) const {
 
 void Request::wait() const { object(*this).worker->wait_for(object(*this)); }
 
+void Request::wait(Time deadline) const { object(*this).worker->wait_for(object(*this), deadline); }
+
 std::string Request::explain() const {
   const Operation& operation = object(*this);
   core::Worker& worker = *operation.worker;
@@ -77,7 +85,7 @@ std::string Request::explain() const {
   const bool gone = peer != nullptr && peer->error() == operation.error;
   return fmt::format("{} {}: {}", call_name(operation.kind),
                      peer != nullptr ? peer->session().profile().name : "any peer",
-                     gone ? peer->cause() : explain_failure(operation));
+                     gone ? std::string(peer->cause()) : explain_failure(operation));
 }
 
 void Request::on_done(CompletionCallback callback) const {

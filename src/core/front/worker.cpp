@@ -3,6 +3,23 @@
 #include "core/front.hpp"
 
 namespace weft::front {
+namespace {
+
+Posted post_group(core::Worker& worker, Operation::Kind kind, std::span<const Request> members) noexcept {
+  return core::post(worker, [&](Operation*& made) {
+    std::vector<Operation*> operations;
+    operations.reserve(members.size());
+    for (const Request member : members) {
+      if (member && core::object(member).worker != &worker) return Posted{.error = Errc::invalid_argument};
+      operations.push_back(member ? &core::object(member) : nullptr);
+    }
+    made = &worker.operations().make(kind);
+    worker.operations().watch(*made, operations);
+    return core::hand_back(worker, *made, true);
+  });
+}
+
+}  // namespace
 
 Endpoint Worker::first_endpoint() const noexcept { return Endpoint(&core::object(*this).first_endpoint()); }
 
@@ -26,6 +43,13 @@ Counters Worker::counters() const {
   return core::object(*this).counters();
 }
 
+Statistics Worker::statistics() const {
+  const core::Worker::Scope scope(core::object(*this));
+  return core::object(*this).statistics();
+}
+
+std::uint16_t Worker::port() const { return core::object(*this).context().port().bound; }
+
 Peer Worker::find(std::uint64_t worker) const {
   core::Worker& self = core::object(*this);
   const core::Worker::Scope scope(self);
@@ -45,12 +69,35 @@ Posted Worker::flush(void* storage) const noexcept {
   });
 }
 
+Posted Worker::any_of(std::span<const Request> members) const noexcept {
+  return post_group(core::object(*this), Operation::Kind::any_of, members);
+}
+
+Posted Worker::all_of(std::span<const Request> members) const noexcept {
+  return post_group(core::object(*this), Operation::Kind::all_of, members);
+}
+
+std::optional<Applicant> Worker::next_applicant() const {
+  const core::Worker::Scope scope(core::object(*this));
+  return core::object(*this).connector().next_applicant();
+}
+
+void Worker::decide(std::uint64_t ticket, std::optional<std::string> refusal) const {
+  const core::Worker::Scope scope(core::object(*this));
+  core::object(*this).connector().decide(ticket, std::move(refusal));
+}
+
 Request Worker::timer(Duration limit) const {
   core::Worker& self = core::object(*this);
   const core::Worker::Scope scope(self);
   Operation& timer = self.operations().make(Operation::Kind::timer);
   timer.stage = Operation::Stage::waiting;
-  self.cancel_after(timer, limit);
+  try {
+    self.cancel_after(timer, limit);
+  } catch (const std::bad_alloc&) {
+    self.operations().destroy(timer);
+    throw;
+  }
   return Request(&timer);
 }
 
@@ -75,8 +122,8 @@ int Worker::fd() const noexcept {
   if (self.inherited()) return -1;
   try {
     return self.descriptor();
-  } catch (const Error& error) {
-    log().warn("a worker has no descriptor to sleep on: {}", cause(error));
+  } catch (const std::exception& error) {
+    log().warn("a worker has no descriptor to sleep on: {}", error.what());
     return -1;
   }
 }

@@ -31,6 +31,8 @@ Context::~Context() {
 
 Address Context::address() const { return Address(checked_context(context_).contact().str()); }
 
+std::uint16_t Context::port() const { return checked_context(context_).port(); }
+
 Region Context::expose(MutableBytes memory, Access access) {
   return Region(checked_context(context_).expose(window_of(memory, access), false).raw());
 }
@@ -43,6 +45,10 @@ Region Context::allocate(std::size_t size, Access access) {
   return Region(checked_context(context_).allocate(size, rights_for(access)).raw());
 }
 
-void* Context::open_worker() { return checked_context(context_).open_worker({.thread_safe = thread_safe_}).raw(); }
+void* Context::open_worker(bool screens) {
+  return checked_context(context_)
+      .open_worker({.thread_safe = thread_safe_, .screens = screens, .warns_of_held = true})
+      .raw();
+}
 
 }  // namespace weft

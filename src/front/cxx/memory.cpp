@@ -80,6 +80,45 @@ std::pair<detail::Result*, std::size_t> transfer(detail::PeerRef peer, PeerAcces
   return {transfer(checked(peer), access, key, extents, pieces, options), size};
 }
 
+Bytes local_of(const PutBlock& block) { return block.source; }
+Bytes local_of(const GetBlock& block) { return block.target; }
+
+Notice notice_of(const Notification& notification) {
+  const Tag* const tag = std::get_if<Tag>(&notification.to);
+  return {tag != nullptr ? Space::tagged : Space::active,
+          std::visit([](auto to) { return static_cast<std::uint64_t>(to); }, notification.to),
+          notification.data,
+          {notification.body.data(), notification.body.size()}};
+}
+
+// Each run of blocks in one region becomes one part. Returns the request, and the number of bytes in all.
+template <class Block>
+std::pair<detail::Result*, std::size_t> transfer_blocks(front::Peer peer, std::span<const Block> blocks,
+                                                        const std::optional<Notification>& notification) {
+  constexpr bool put = std::is_same_v<Block, PutBlock>;
+  if (blocks.size() > max_extents)
+    return {&peer.refused(put ? PeerAccess::put : PeerAccess::get, Errc::too_large).outcome(), 0};
+  std::vector<Extent> extents;
+  std::vector<iovec> pieces;
+  extents.reserve(blocks.size());
+  pieces.reserve(blocks.size());
+  std::size_t size = 0;
+  for (const Block& block : blocks) {
+    extents.push_back({block.offset, local_of(block).size()});
+    pieces.push_back(piece_of(local_of(block)));
+    size += extents.back().size;
+  }
+  std::vector<BatchPart> parts;
+  for (std::size_t first = 0, end = 0; first < blocks.size(); first = end) {
+    while (end < blocks.size() && fields_of(blocks[end].key).key == fields_of(blocks[first].key).key) ++end;
+    parts.push_back({target_of(blocks[first].key, std::span(extents).subspan(first, end - first)),
+                     std::span(pieces).subspan(first, end - first)});
+  }
+  const Notice notice = notification ? notice_of(*notification) : Notice();
+  const Notice* const sent = notification ? &notice : nullptr;
+  return {result_of(put ? peer.put(parts, sent) : peer.get(parts, sent)), size};
+}
+
 }  // namespace
 
 Region::Region(Region&& other) noexcept : region_(std::exchange(other.region_, nullptr)) {}
@@ -105,6 +144,13 @@ RemoteKey Region::key() const noexcept {
   return std::bit_cast<RemoteKey>(KeyFields{region.window().size, region.key(), region.mappable() ? mappable : 0, 0});
 }
 
+Region Region::grant(Peer peer, std::uint64_t offset, std::uint64_t size, std::optional<Access> access) const {
+  const front::Region whole(region_);
+  if (!whole) fail(Errc::invalid_argument, "this Region has been moved from");
+  const Rights rights = access ? rights_for(*access) : whole.window().rights;
+  return Region(whole.grant({offset, size}, rights, front::Peer(peer.ref_)).raw());
+}
+
 Request Peer::put(const RemoteKey& key, std::uint64_t offset, Bytes source, AccessOptions options) const {
   const front::Peer peer = checked(ref_);
   const bool done = !options.notify && peer.put_now(fields_of(key).key, offset, {source.data(), source.size()});
@@ -126,6 +172,16 @@ Request Peer::put(const RemoteKey& key, const Region& local, std::span<const Seg
 Request Peer::get(const RemoteKey& key, const Region& local, std::span<const Segment> segments,
                   AccessOptions options) const {
   const auto [result, size] = transfer(ref_, PeerAccess::get, key, front::Region(local.region_), segments, options);
+  return Request(result, ref_, size);
+}
+
+Request Peer::put(std::span<const PutBlock> blocks, const std::optional<Notification>& notification) const {
+  const auto [result, size] = transfer_blocks(checked(ref_), blocks, notification);
+  return Request(result, ref_, size);
+}
+
+Request Peer::get(std::span<const GetBlock> blocks, const std::optional<Notification>& notification) const {
+  const auto [result, size] = transfer_blocks(checked(ref_), blocks, notification);
   return Request(result, ref_, size);
 }
 

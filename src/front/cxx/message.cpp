@@ -34,6 +34,8 @@ Request Claim::receive(MutableBytes buffer) && {
 
 Peer Message::peer() const noexcept { return Peer(front::Message(message_).info().peer); }
 
+HandlerId Message::handler() const noexcept { return static_cast<HandlerId>(front::Message(message_).info().tag); }
+
 std::span<const std::byte> Message::header() const noexcept { return front::Message(message_).header(); }
 
 std::size_t Message::size() const noexcept { return front::Message(message_).info().size; }

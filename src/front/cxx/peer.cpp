@@ -67,6 +67,10 @@ void Peer::abort() const noexcept {
   if (ref_.slot != nullptr) front::Peer(ref_).abort();
 }
 
+Request Peer::quiesced() const { return Request(result_of(checked(ref_).quiescence()), ref_); }
+
+std::size_t Peer::discard() const { return checked(ref_).discard(); }
+
 std::uint64_t Peer::id() const noexcept { return usable(ref_) ? front::Peer(ref_).status().id : ref_.id; }
 
 std::error_code Peer::error() const noexcept {
@@ -78,5 +82,15 @@ std::string_view Peer::link() const noexcept { return usable(ref_) ? front::Peer
 std::string Peer::explain() const { return ref_.slot != nullptr ? front::Peer(ref_).explain() : "no peer"; }
 
 Counters Peer::counters() const { return checked(ref_).counters(); }
+
+void Peer::read_statistics(Statistics* to, std::size_t size) const {
+  copy_statistics(checked(ref_).statistics(), to, size);
+}
+
+std::string Peer::ip() const { return ref_.slot != nullptr ? ip_text(front::Peer(ref_).remote()) : ""; }
+
+void Peer::set_user_data(void* data) const { checked(ref_).set_user_data(data); }
+
+void* Peer::user_data() const { return checked(ref_).user_data(); }
 
 }  // namespace weft

@@ -19,6 +19,8 @@ void Request::abandon(detail::Result* result) noexcept { front::Request(result).
 
 void Request::drive(detail::Result* result) { front::Request(result).wait(); }
 
+void Request::drive_for(detail::Result* result, Duration limit) { front::Request(result).wait(deadline_after(limit)); }
+
 void Request::raise(detail::Result* result) { fail(result->error, "{}", front::Request(result).explain()); }
 
 void Request::cancel() noexcept {

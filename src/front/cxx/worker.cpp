@@ -27,13 +27,35 @@ Selector selector_for(Tag tag, std::uint64_t ignore, detail::PeerRef from) {
 }
 
 // A worker with a context of its own. It is the only user of that context's regions.
-void* open_lone_worker(const Options& options) {
+void* open_lone_worker(const Options& options, bool screens) {
   const front::Owned context(front::Context::open(options, *front::Owned(front::Registry::open(true))));
-  return context->open_worker({.thread_safe = options.thread_safe, .descriptor = true}).raw();
+  return context
+      ->open_worker({.thread_safe = options.thread_safe, .descriptor = true, .screens = screens, .warns_of_held = true})
+      .raw();
 }
 
 void call_handler(detail::Callback<const Message&>& handler, front::Outcome& event) {
   handler(Message(front::Request(&event).message().raw()));
+}
+
+struct Screening {
+  front::Worker worker;
+  Screen screen;
+};
+
+void call_screen(Screening& screening, front::Outcome& /*event*/) {
+  std::optional<Applicant> waiting = screening.worker.next_applicant();
+  if (!waiting) return;
+  std::optional<std::string> refusal;
+  try {
+    Newcomer newcomer{ip_text(waiting->remote), std::move(waiting->process), {}};
+    screening.screen(newcomer);
+    if (!newcomer.refusal.empty()) refusal = std::move(newcomer.refusal);
+  } catch (...) {
+    screening.worker.decide(waiting->ticket, "it failed here");  // short enough to need no memory
+    throw;
+  }
+  screening.worker.decide(waiting->ticket, std::move(refusal));
 }
 
 void call_peer_callback(detail::Callback<Peer, std::error_code>& callback, front::Outcome& event) {
@@ -47,10 +69,26 @@ std::string_view version() noexcept { return WEFT_VERSION; }
 Address::Address(std::string_view text) : text_(Contact::parse(text).str()) {}
 
 Worker::Worker(Options options)  // NOLINT(performance-unnecessary-value-param): the public signature
-    : worker_(open_lone_worker(options)), endpoint_(front::Worker(worker_).first_endpoint().raw()) {}
+    : Worker(options, Screen()) {}
 
-Worker::Worker(Context& context)
-    : worker_(context.open_worker()), endpoint_(front::Worker(worker_).first_endpoint().raw()) {}
+Worker::Worker(Context& context) : Worker(context, Screen()) {}
+
+Worker::Worker(const Options& options, Screen screen) : Worker(open_lone_worker(options, screen != nullptr)) {
+  set_screen(std::move(screen));
+}
+
+Worker::Worker(Context& context, Screen screen) : Worker(context.open_worker(screen != nullptr)) {
+  set_screen(std::move(screen));
+}
+
+Worker::Worker(void* worker) noexcept : worker_(worker), endpoint_(front::Worker(worker).first_endpoint().raw()) {}
+
+// Those who have dialled by now wait, since no callback has run.
+void Worker::set_screen(Screen screen) {
+  if (!screen) return;
+  auto screening = std::make_unique<Screening>(Screening{front::Worker(worker_), std::move(screen)});
+  front::Endpoint(endpoint_).on_applicant(callback_of<call_screen>(std::move(screening)));
+}
 
 Worker::Worker(Worker&& other) noexcept
     : worker_(std::exchange(other.worker_, nullptr)), endpoint_(std::exchange(other.endpoint_, nullptr)) {}
@@ -68,11 +106,17 @@ Worker::~Worker() {
 
 Address Worker::address() const { return Address(checked<front::Worker>(worker_).contact().str()); }
 
-Peer Worker::connect(const Address& address) { return connect(address.str()); }
+std::uint16_t Worker::port() const { return checked<front::Worker>(worker_).port(); }
 
-Peer Worker::connect(std::string_view address) {
+Peer Worker::connect(const Address& address) { return connect(address, {}); }
+
+Peer Worker::connect(std::string_view address) { return connect(address, {}); }
+
+Peer Worker::connect(const Address& address, const ConnectOptions& options) { return connect(address.str(), options); }
+
+Peer Worker::connect(std::string_view address, const ConnectOptions& options) {
   const Contact contact = Contact::parse(address);
-  return Peer(checked<front::Endpoint>(endpoint_).connect(contact).ref());
+  return Peer(checked<front::Endpoint>(endpoint_).connect(contact, options.retry_for).ref());
 }
 
 void Worker::stop_listening() { checked<front::Worker>(worker_).stop_listening(); }
@@ -87,6 +131,25 @@ void Worker::set_handler(HandlerId id, std::unique_ptr<detail::Callback<const Me
   checked<front::Endpoint>(endpoint_).on_message(static_cast<std::uint16_t>(id),
                                                  callback_of<call_handler>(std::move(handler)));
 }
+
+void Worker::set_default_handler(std::unique_ptr<detail::Callback<const Message&>> handler) {
+  checked<front::Endpoint>(endpoint_).on_message({}, callback_of<call_handler>(std::move(handler)));
+}
+
+Request Worker::group(bool all, std::span<const Request> requests) {
+  const auto worker = checked<front::Worker>(worker_);
+  std::vector<front::Request> members;
+  members.reserve(requests.size());
+  for (const Request& request : requests) members.emplace_back(request.result_);
+  return Request(result_of(all ? worker.all_of(members) : worker.any_of(members)));
+}
+
+Request Worker::any_of(std::span<const Request> requests) {
+  if (requests.empty()) fail(Errc::invalid_argument, "any_of: there are no requests, so it would wait for ever");
+  return group(false, requests);
+}
+
+Request Worker::all_of(std::span<const Request> requests) { return group(true, requests); }
 
 // A receive from any peer has a copy of the fast path of its own, which needs fewer registers.
 detail::Result* Worker::post_receive(Tag tag, MutableBytes buffer, const ReceiveOptions& options) {
@@ -141,9 +204,7 @@ Region Worker::allocate(std::size_t size, Access access) {
 
 std::size_t Worker::progress() { return checked<front::Worker>(worker_).progress(); }
 
-std::size_t Worker::wait(Duration limit) {
-  return checked<front::Worker>(worker_).wait(limit == forever ? never : after(limit));
-}
+std::size_t Worker::wait(Duration limit) { return checked<front::Worker>(worker_).wait(deadline_after(limit)); }
 
 void Worker::wake() noexcept {
   if (worker_ != nullptr) front::Worker(worker_).wake();
@@ -154,5 +215,9 @@ int Worker::fd() const noexcept { return worker_ != nullptr ? front::Worker(work
 bool Worker::prepare_to_sleep() { return checked<front::Worker>(worker_).prepare_to_sleep(); }
 
 Counters Worker::counters() const { return checked<front::Worker>(worker_).counters(); }
+
+void Worker::read_statistics(Statistics* to, std::size_t size) const {
+  copy_statistics(checked<front::Worker>(worker_).statistics(), to, size);
+}
 
 }  // namespace weft

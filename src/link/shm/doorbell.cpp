@@ -9,6 +9,7 @@
 namespace weft::shm {
 
 void Doorbell::start(Fd socket, std::function<void(std::uint32_t)> on_readable) {
+  files_.reserve(2);  // so that drain() never allocates
   socket_ = std::move(socket);
   watch_.emplace(reactor_, socket_.get(), EPOLLIN, std::move(on_readable));
 }
@@ -31,12 +32,19 @@ void Doorbell::ring() {
 
 bool Doorbell::send(std::span<const int> fds) { return send_with_fds(socket_.get(), bytes_of(std::byte{0}), fds) == 1; }
 
+// A descriptor for which there is no memory counts as one that the kernel has dropped.
+ssize_t Doorbell::receive(Span bytes) try {
+  return receive_with_fds(socket_.get(), bytes, files_);
+} catch (const std::bad_alloc&) {
+  errno = EMFILE;
+  return -1;
+}
+
 bool Doorbell::drain() {
   std::array<std::byte, 256> wake_ups;
-  const std::size_t files_before = files_.size();
-  const ssize_t got = receive_with_fds(socket_.get(), wake_ups, files_);
+  const ssize_t got = receive(wake_ups);
   // One descriptor is asked for at a time. The kernel dropped it if this process may open no more.
-  if (got < 0 && errno == EMFILE && files_.size() == files_before) files_.emplace_back();
+  if (got < 0 && errno == EMFILE && files_.empty()) files_.emplace_back();
   if (files_.size() > 1) files_.resize(1);
   return got > 0 || (got < 0 && (errno == EAGAIN || errno == EMFILE));
 }

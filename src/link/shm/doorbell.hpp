@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "base/bytes.hpp"
 #include "base/fd.hpp"
 #include "base/reactor.hpp"
 
@@ -34,6 +35,7 @@ class Doorbell {
 
  private:
   bool send(std::span<const int> fds);
+  ssize_t receive(Span bytes);
 
   Reactor& reactor_;
   Fd socket_;

@@ -22,6 +22,8 @@ struct RingControl {
   alignas(2 * line) std::atomic<std::uint64_t> consumed;  // by the reader, now and then
   alignas(2 * line) std::atomic<SleepFlag> reader;
   alignas(2 * line) std::atomic<SleepFlag> writer;  // asleep only while it waits for room
+  // By the writer, once: the reader must no longer touch the writer's regions.
+  alignas(2 * line) std::atomic<bool> revoked;
 };
 inline constexpr std::size_t control_size = 4096;
 static_assert(sizeof(RingControl) <= control_size);

@@ -11,6 +11,7 @@
 #include "base/list.hpp"
 #include "link/shm/chunks.hpp"
 #include "link/shm/doorbell.hpp"
+#include "link/shm/orphan.hpp"
 #include "link/shm/ring.hpp"
 #include "link/shm/sleep_flag.hpp"
 
@@ -72,8 +73,13 @@ class ShmChannel final : public Channel, public Hook<> {
   BulkResult write_bulk(StreamId stream, Cursor& source) override;
 
   bool can_share_files() const override { return true; }
-  bool share_file(int fd) override { return doorbell_.send_file(fd); }
+  bool share_file(int fd) override {
+    has_shared_ = true;
+    return doorbell_.send_file(fd);
+  }
   Fd take_file() override { return doorbell_.take_file(); }
+  const std::atomic<bool>* revoked() const override { return &in_.control().revoked; }
+  bool revoke() noexcept override;
 
   bool has_input() const { return in_.has_record(); }
   std::size_t deliver();
@@ -108,6 +114,11 @@ class ShmChannel final : public Channel, public Hook<> {
   Fd out_file_;
   Mapping their_chunks_;
   Doorbell doorbell_;
+  bool connected_ = false;        // it has started, and the peer has not hung up
+  bool has_shared_ = false;       // the peer may have mapped a region
+  bool owes_quiescence_ = false;  // revoke() has returned false
+  Sink* owner_ = nullptr;         // `sink_`, which stays
+  std::list<Orphan> orphan_;      // one, made beforehand, since the destructor cannot allocate
 };
 
 class ShmLink final : public Link {
@@ -158,36 +169,13 @@ class ShmLink final : public Link {
     move_to(active_, channel);
   }
 
-  // A peer that was cut off may still be reading chunks, which must not be filled for others until it has gone too.
-  void await_departure(RingWriter& ring, Fd socket) {
-    shutdown(socket.get(), SHUT_WR);
-    const auto place = orphans_.emplace(orphans_.end());
-    chunks.transfer_loans(ring, &place->ring);
-    place->ring = std::move(ring);
-    place->socket = std::move(socket);
-    try {
-      place->watch.emplace(reactor, place->socket.get(), EPOLLRDHUP, [this, place](std::uint32_t) {
-        chunks.transfer_loans(place->ring, nullptr);
-        orphans_.erase(place);
-      });
-    } catch (const Error&) {
-      place->socket = {};  // its chunks come back only if it reads them, which is safe
-    }
-  }
-
   Reactor& reactor;
   Chunks chunks;
   std::size_t channels = 0;
+  std::list<Orphan> orphans;
 
  private:
   using Iterator = List<ShmChannel>::iterator;
-
-  // What is left of a destroyed channel while its peer may still read chunks.
-  struct Orphan {
-    RingWriter ring;
-    Fd socket;
-    std::optional<Watch> watch;
-  };
 
   static void move_to(List<ShmChannel>& list, ShmChannel& channel) {
     channel.unlink();
@@ -276,20 +264,33 @@ class ShmLink final : public Link {
   bool drowsy_ = false;         // some flag may not be `awake`
   Time idle_counted_until_;
   RecheckTimer recheck_;
-  std::list<Orphan> orphans_;
 };
 
 ShmChannel::ShmChannel(ShmLink& link, std::size_t ring_size) : link_(link), doorbell_(link.reactor) {
   SharedMemory ring("weft-ring", control_size + ring_size, true);
   out_ = RingWriter(std::move(ring.mapping));
   out_file_ = std::move(ring.fd);
+  orphan_.emplace_back(link.reactor, link.chunks, link.orphans);
   ++link_.channels;
 }
 
 ShmChannel::~ShmChannel() {
   --link_.channels;
-  if (sink_ != nullptr && link_.chunks.any_lent(out_)) link_.await_departure(out_, doorbell_.release());
+  if (connected_ && (owes_quiescence_ || link_.chunks.any_lent(out_))) {
+    const auto orphan = orphan_.begin();
+    link_.orphans.splice(link_.orphans.end(), orphan_);
+    orphan->adopt(orphan, out_, doorbell_.release(), owes_quiescence_ ? owner_ : nullptr);
+    return;
+  }
   link_.chunks.transfer_loans(out_, nullptr);
+  if (owes_quiescence_) owner_->on_quiesced();
+}
+
+// The peer reads the flag before and after each piece that it copies, so at most one lands from here on.
+bool ShmChannel::revoke() noexcept {
+  out_.control().revoked.store(true);
+  owes_quiescence_ = connected_ && has_shared_;
+  return !owes_quiescence_;
 }
 
 Offer ShmChannel::offer() {
@@ -310,7 +311,8 @@ void ShmChannel::accept(Offer theirs) {
 
 void ShmChannel::start(Sink& sink, ControlSocket control) {
   doorbell_.start(std::move(control.socket), [this](std::uint32_t) { on_socket(); });
-  sink_ = &sink;
+  sink_ = owner_ = &sink;
+  connected_ = true;
   link_.activate(*this);
 }
 
@@ -411,6 +413,7 @@ bool ShmChannel::arm() {
 
 void ShmChannel::on_socket() {
   if (doorbell_.drain()) return link_.activate(*this);
+  connected_ = false;
   // The peer has gone, but what it sent before still counts. That is at most one ring's worth, whatever it writes
   // meanwhile.
   for (const std::uint64_t end = in_.position() + in_.size();

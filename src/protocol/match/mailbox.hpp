@@ -40,24 +40,36 @@ class Mailbox {
 
   // ---- Handlers. Each setter returns the one that it replaces.
 
-  // Active messages that were held for `id` become due.
-  CompletionCallback set_message_handler(std::uint16_t id, CompletionCallback handler);
+  // Active messages that were held for it become due. With no `id`, it gets those for which no other is set. If it
+  // throws, nothing has changed.
+  CompletionCallback set_message_handler(std::optional<std::uint16_t> id, CompletionCallback handler);
   CompletionCallback set_peer_handler(CompletionCallback handler) { return std::exchange(peer_handler_, handler); }
   CompletionCallback set_request_handler(CompletionCallback handler) {
     return std::exchange(request_handler_, handler);
   }
-  std::vector<CompletionCallback> remove_handlers();
+  CompletionCallback set_applicant_handler(CompletionCallback handler) {
+    return std::exchange(applicant_handler_, handler);
+  }
+  // Any one of them; empty if none is left.
+  CompletionCallback remove_a_handler();
+  bool has_message_handlers() const { return !message_handlers_.empty(); }
+  bool hears_of_peers() const { return peer_handler_ && !closed_; }
   // It may be empty by now.
   CompletionCallback handler_for(const Operation& event) const;
 
   // ---- News
 
-  // Takes over the caller's hold on an active message. False if it must wait for its handler to be set.
+  // Takes over the caller's hold on an active message, which leaves its list. False if it must wait for its handler to
+  // be set. If it throws, nothing has happened.
   bool deliver(Arrival& message);
-  // One of those that wait, or null. The caller holds it.
-  Arrival* take_unhandled();
-  // A conversation has opened, or with an error has ended. Returns whether a handler is going to hear of it.
-  bool report(PeerRef peer, Errc error);
+  // The same for a message that there was no memory to deliver. It waits for deliver_held().
+  void hold(Arrival& message);
+  bool holds_undelivered() const { return holds_undelivered_; }
+  // Those that wait, oldest first. Whoever takes one out holds it.
+  List<Arrival>& unhandled() { return unhandled_; }
+  // Delivers those of them that have a handler. If it throws, nothing has happened.
+  void deliver_held();
+  void report_applicant() { operations_.emit(Operation::Kind::applicant, *this, {}, no_error); }
   // A request's event stays when its requester gives up, so their number needs a bound of its own.
   bool takes_requests() const { return !closed_ && request_handler_ && requests_due_ < max_conversations; }
   void report_request(PeerRef peer);
@@ -65,14 +77,17 @@ class Mailbox {
 
  private:
   CompletionCallback message_handler(std::uint64_t id) const {
-    return id < message_handlers_.size() ? message_handlers_[id] : CompletionCallback();
+    return id < message_handlers_.size() && message_handlers_[id] ? message_handlers_[id] : default_handler_;
   }
 
   Operations& operations_;
   const std::shared_ptr<Matcher> matcher_;
   const std::shared_ptr<Registry> registry_;
   bool closed_ = false;
+  bool holds_undelivered_ = false;
   std::vector<CompletionCallback> message_handlers_;  // by id
+  CompletionCallback default_handler_;
+  CompletionCallback applicant_handler_;
   CompletionCallback peer_handler_;
   CompletionCallback request_handler_;
   std::size_t requests_due_ = 0;

@@ -52,10 +52,16 @@ bool Matcher::waits_for(std::uint64_t source) {
 
 std::vector<Operation*> Matcher::redirect(std::uint64_t source, PeerRef to) {
   std::vector<Operation*> moved;
-  for (PostedQueue* const queue : all_posted()) {
-    std::ranges::copy(queue->redirect(source, to), std::back_inserter(moved));
-  }
+  if (!waits_for(source)) return moved;
+  moved.reserve(count_posted());
+  for (PostedQueue* const queue : all_posted()) queue->redirect(source, to, moved);
   return moved;
+}
+
+std::size_t Matcher::count_posted() {
+  std::size_t count = 0;
+  for (const PostedQueue* const queue : all_posted()) count += queue->size();
+  return count;
 }
 
 void Matcher::keep(Arrival& message) {

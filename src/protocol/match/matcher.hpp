@@ -39,7 +39,8 @@ class Matcher {
   void cancel_from(std::uint64_t source, Errc reason);
   void cancel_all(Errc reason);
   bool waits_for(std::uint64_t source);
-  // As PostedQueue::redirect().
+  std::size_t count_posted();
+  // As PostedQueue::redirect(). Returns the receives, oldest first. If it throws, nothing has changed.
   std::vector<Operation*> redirect(std::uint64_t source, PeerRef to);
 
   // The receives whose payload is on its way.

@@ -50,24 +50,29 @@ Operation* PostedQueue::search(std::uint64_t tag, std::uint64_t source) {
   while (!unindexed_.empty()) {
     Operation& receive = unindexed_.front();
     if (pattern_of(receive).accepts(tag, source)) return &matched(receive);
-    index(receive);
+    if (!index(receive)) break;
   }
-  return nullptr;
+  // Without memory for the index, the rest is scanned.
+  next = std::ranges::find_if(unindexed_, [&](const Operation& each) { return pattern_of(each).accepts(tag, source); });
+  return next != unindexed_.end() ? &matched(*next) : nullptr;
 }
 
-void PostedQueue::index(Operation& receive) {
-  const Pattern pattern = pattern_of(receive);
-  const auto known = std::ranges::find(shapes_, Shape::of(pattern), &ShapeInUse::shape);
-  if (known == shapes_.end()) {
-    shapes_.push_back({Shape::of(pattern), 1});
-  } else {
-    ++known->receives;
+bool PostedQueue::index(Operation& receive) {
+  const Shape shape = Shape::of(pattern_of(receive));
+  auto known = std::ranges::find(shapes_, shape, &ShapeInUse::shape);
+  try {
+    if (known == shapes_.end()) known = shapes_.insert(known, {shape, 0});
+    add_to_index(index_, receive, key_chain);
+  } catch (const std::bad_alloc&) {
+    if (!shapes_.empty() && shapes_.back().receives == 0) shapes_.pop_back();
+    return false;
   }
-  add_to_index(index_, receive, key_chain);
+  ++known->receives;
   receive.indexed = true;
   receive.match.age = next_age_++;
   receive.unlink();
   indexed_.push_back(receive);
+  return true;
 }
 
 Operation* PostedQueue::first() {
@@ -75,11 +80,17 @@ Operation* PostedQueue::first() {
   return unindexed_.empty() ? nullptr : &unindexed_.front();
 }
 
-Operation* PostedQueue::first_from(std::uint64_t source) {
+Operation* PostedQueue::first_from(std::uint64_t source) noexcept try {
   file_new(indexed_);
   file_new(unindexed_);
   const auto found = by_source_.find(source);
   return found != by_source_.end() ? found->second : nullptr;
+} catch (const std::bad_alloc&) {
+  for (List<Operation>* const list : {&indexed_, &unindexed_}) {
+    const auto found = std::ranges::find(*list, source, [](const Operation& each) { return each.peer.id; });
+    if (found != list->end()) return &*found;
+  }
+  return nullptr;
 }
 
 void PostedQueue::file_new(List<Operation>& list) {
@@ -102,9 +113,8 @@ void PostedQueue::unfile(Operation& receive) {
 }
 
 // The source is part of both indexes. This is rare, so they are simply dropped, and built again when they are needed.
-std::vector<Operation*> PostedQueue::redirect(std::uint64_t source, PeerRef to) {
-  std::vector<Operation*> moved;
-  if (first_from(source) == nullptr) return moved;
+void PostedQueue::redirect(std::uint64_t source, PeerRef to, std::vector<Operation*>& moved) {
+  if (first_from(source) == nullptr) return;
   unindexed_.splice(unindexed_.begin(), indexed_);
   index_.clear();
   shapes_.clear();
@@ -115,7 +125,6 @@ std::vector<Operation*> PostedQueue::redirect(std::uint64_t source, PeerRef to) 
     receive.peer = to;
     moved.push_back(&receive);
   }
-  return moved;
 }
 
 }  // namespace weft

@@ -40,9 +40,10 @@ class PostedQueue {
   Operation* first();
   // The oldest that names this source, or null. Receives are indexed by source only when this is asked, and each one
   // once, so posting pays nothing for it and the cost does not grow with the receives for other peers.
-  Operation* first_from(std::uint64_t source);
-  // Makes the receives for one source wait for another, in the places that they have. Returns them, oldest first.
-  std::vector<Operation*> redirect(std::uint64_t source, PeerRef to);
+  Operation* first_from(std::uint64_t source) noexcept;
+  // Makes the receives for one source wait for another, in the places that they have. Appends them to `moved`.
+  void redirect(std::uint64_t source, PeerRef to, std::vector<Operation*>& moved);
+  std::size_t size() const { return indexed_.size() + unindexed_.size(); }  // it counts them
 
  private:
   struct ShapeInUse {
@@ -62,7 +63,7 @@ class PostedQueue {
   }
   Operation* search(std::uint64_t tag, std::uint64_t source);
   Operation* search_unindexed(std::uint64_t tag, std::uint64_t source);
-  void index(Operation& receive);
+  bool index(Operation& receive);  // false for lack of memory
   void unindex(Operation& receive);
   void unindex(Operation& receive, Index<Operation>::iterator entry, ShapeInUse& shape);
   void file_new(List<Operation>& list);

@@ -37,10 +37,17 @@ Arrival* UnexpectedQueue::search(const Pattern& pattern) {
   next = chosen.last == nullptr ? messages_.begin() : std::next(messages_.iterator_to(*chosen.last));
   for (; next != messages_.end(); ++next) {
     if (pattern.accepts(next->tag, next->peer.id)) return &*next;
-    add_to_index(chosen.index, *next, chain_in(slot));
+    try {
+      add_to_index(chosen.index, *next, chain_in(slot));
+    } catch (const std::bad_alloc&) {
+      break;
+    }
     chosen.last = &*next;
   }
-  return nullptr;
+  // Without memory for the index, the rest is scanned.
+  next =
+      std::find_if(next, messages_.end(), [&](const Arrival& each) { return pattern.accepts(each.tag, each.peer.id); });
+  return next != messages_.end() ? &*next : nullptr;
 }
 
 // With more shapes in use than indices, the least recently used starts again, and a search costs a scan.

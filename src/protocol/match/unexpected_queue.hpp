@@ -17,6 +17,8 @@ class UnexpectedQueue {
     messages_.push_back(message);
   }
   void remove(Arrival& message);
+  // Oldest first. Only remove() may take one out.
+  List<Arrival>& messages() { return messages_; }
 
   // The oldest message that `pattern` accepts. It stays in the queue.
   Arrival* find(const Pattern& pattern) { return messages_.empty() ? nullptr : search(pattern); }

@@ -42,8 +42,12 @@ bool partly_copied(const Operation& operation) {
   return operation.access.extents_copied != 0 || operation.access.bytes_copied != 0;
 }
 
+// What an extent costs in budget beyond its bytes, so that a long list of tiny ones does not pass for cheap.
+constexpr std::size_t extent_overhead = 64;
+
 // Waiting if the budget has run out first.
-Initiator::Issued access_mapped(Operation& operation, const Window& window, std::size_t& budget) {
+Initiator::Issued access_mapped(Operation& operation, const Window& window, const RemoteRegions& regions,
+                                std::size_t& budget) {
   Operation::Accessing& access = operation.access;
   if (operation.kind == Operation::Kind::atomic) {
     return {State::carried_out, window.apply(call_of(operation), access.extent.offset)};
@@ -54,11 +58,11 @@ Initiator::Issued access_mapped(Operation& operation, const Window& window, std:
     const Errc error = window.check(extents, put ? may_write : may_read);
     if (error != no_error) return {State::carried_out, error};
   }
-  while (access.extents_copied != extents.size() && budget != 0) {
+  while (access.extents_copied != extents.size() && budget != 0 && !regions.cut_off()) {
     const Extent& extent = extents[access.extents_copied];
     const Span piece(window.at(extent.offset + access.bytes_copied),
-                     std::min(extent.size - access.bytes_copied, budget));
-    if (operation.size >= streaming_threshold && piece.size() < streaming_threshold) {
+                     std::min({extent.size - access.bytes_copied, budget, Initiator::mapped_piece}));
+    if (operation.size >= streaming_threshold) {
       stream_extent(put, operation.cursor, piece);
     } else if (put) {
       operation.cursor.copy_out(piece.data(), piece.size());
@@ -67,7 +71,8 @@ Initiator::Issued access_mapped(Operation& operation, const Window& window, std:
     }
     budget -= piece.size();
     access.bytes_copied += piece.size();
-    if (access.bytes_copied != extent.size) break;
+    if (access.bytes_copied != extent.size) continue;
+    budget -= std::min(budget, extent_overhead);
     access.bytes_copied = 0;
     ++access.extents_copied;
   }
@@ -85,7 +90,13 @@ Errc Initiator::prepare_transfer(Operation& operation, const Target& target, Pie
   if (!adds_up(target.extents, operation.size)) return Errc::invalid_argument;
   if (target.extents.size() == 1) operation.access.extent = target.extents[0];
   if (target.extents.size() > 1) operation.more().extents.assign(target.extents.begin(), target.extents.end());
-  if (target.notice != nullptr) operation.more().notice = *target.notice;
+  return target.notice != nullptr ? keep_notice(operation, *target.notice) : no_error;
+}
+
+Errc Initiator::keep_notice(Operation& operation, const Notice& notice) {
+  if (notice.body.size() > max_inline) return Errc::too_large;
+  operation.more().header.assign(notice.body.begin(), notice.body.end());
+  operation.extras->notice = {notice.space, notice.tag, notice.data};
   return no_error;
 }
 
@@ -111,12 +122,14 @@ Errc Initiator::prepare_atomic(Operation& operation, const Target& target, const
 }
 
 Initiator::Issued Initiator::issue(Conversation& conversation, Operation& operation, std::size_t& budget) {
+  if (regions_.cut_off()) return {};
   const std::uint64_t key = operation.access.key;
   const bool has_adapter = outbox_.paths().adapter() != nullptr;
   const bool by_adapter = operation.access.may_offload && has_adapter;
   if (by_adapter || (operation.access.mappable && outbox_.paths().can_share_files())) {
     if (const Window* const window = regions_.mapped(key)) {
-      const Issued issued = access_mapped(operation, *window, budget);
+      const Issued issued = access_mapped(operation, *window, regions_, budget);
+      if (regions_.cut_off()) return {};
       if (issued.state == State::carried_out) ++counters_.direct_accesses;
       return issued;
     }

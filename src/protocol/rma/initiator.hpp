@@ -27,13 +27,19 @@ class Initiator {
         log_(resources.log),
         offload_(outbox.paths(), ids, resources.regions) {}
 
-  // ---- The fast paths: plain instructions, if the region is mapped and all is well. If not, nothing has happened.
+  // The most that is copied through a mapping between two looks at whether the peer still allows it.
+  static constexpr std::size_t mapped_piece = 256 * 1024;
+
+  // ---- The fast paths: plain instructions, if the region is mapped and all is well. If not, nothing has happened, or
+  // the peer has cut this end off, so that the same access as an operation will fail.
 
   bool put_mapped(const Conversation& conversation, std::uint64_t key, std::uint64_t offset, ConstSpan source) {
     const Window* const window = mapped(conversation, key);
     const Extent extent{offset, source.size()};
-    if (window == nullptr || window->check({&extent, 1}, may_write) != no_error) return false;
+    if (window == nullptr || extent.size > mapped_piece || window->check({&extent, 1}, may_write) != no_error)
+      return false;
     copy_bytes(window->at(offset), source.data(), source.size());
+    if (regions_.cut_off()) return false;
     ++counters_.puts;
     ++counters_.direct_accesses;
     counters_.bytes_put += source.size();
@@ -42,8 +48,10 @@ class Initiator {
   bool get_mapped(const Conversation& conversation, std::uint64_t key, std::uint64_t offset, Span destination) {
     const Window* const window = mapped(conversation, key);
     const Extent extent{offset, destination.size()};
-    if (window == nullptr || window->check({&extent, 1}, may_read) != no_error) return false;
+    if (window == nullptr || extent.size > mapped_piece || window->check({&extent, 1}, may_read) != no_error)
+      return false;
     copy_bytes(destination.data(), window->at(offset), destination.size());
+    if (regions_.cut_off()) return false;
     ++counters_.gets;
     ++counters_.direct_accesses;
     counters_.bytes_got += destination.size();
@@ -52,7 +60,8 @@ class Initiator {
   bool atomic_mapped(const Conversation& conversation, std::uint64_t key, std::uint64_t offset,
                      const AtomicCall& call) {
     const Window* const window = mapped(conversation, key);
-    if (window == nullptr || !call.valid() || window->apply(call, offset) != no_error) return false;
+    if (window == nullptr || !call.valid() || window->apply(call, offset) != no_error || regions_.cut_off())
+      return false;
     ++counters_.atomics;
     ++counters_.direct_accesses;
     return true;
@@ -67,6 +76,7 @@ class Initiator {
   // These fill a fresh operation in, and say what is wrong with the arguments.
   static Errc prepare_transfer(Operation& operation, const Target& target, Pieces local);
   static Errc prepare_atomic(Operation& operation, const Target& target, const AtomicCall& call);
+  static Errc keep_notice(Operation& operation, const Notice& notice);
   // A copy through a mapping spends `budget`, in bytes. If that runs out, a later call goes on with the copy.
   Issued issue(Conversation& conversation, Operation& operation, std::size_t& budget);
   // An operation that had not started is being cancelled.
@@ -85,7 +95,7 @@ class Initiator {
 
  private:
   const Window* mapped(const Conversation& conversation, std::uint64_t key) {
-    return conversation.direct() ? regions_.mapped(key) : nullptr;
+    return conversation.direct() && !regions_.cut_off() ? regions_.mapped(key) : nullptr;
   }
   bool issue_transfer(Conversation& conversation, Operation& operation);
   bool issue_atomic(Conversation& conversation, Operation& operation);

@@ -33,6 +33,7 @@ bool RemoteRegions::on_mapped(Paths& paths, const Log& log, const FrameHeader& h
     try {
       region.mapping = Mapping(file.get(), region_preamble + size, (header.flags & may_write) != 0);
       region.window = {reinterpret_cast<std::uintptr_t>(region.mapping.data() + region_preamble), size, header.flags};
+      if (const std::atomic<bool>* const flag = paths.revoked()) cut_off_ = flag;
     } catch (const Error& failure) {
       log.info("a local peer's region is reached by frames: {}", cause(failure));
     }

@@ -33,6 +33,13 @@ class RemoteRegions {
     }
     return find_mapped(key);
   }
+  // The peer has ended the session, and may have given the mapped memory to others. This is asked before and after
+  // each piece, and an access that finds it true waits for the session's end. It needs no fence: a piece that is
+  // under way may land in any case, and the peer learns by other means when none is.
+  bool cut_off() const {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    return cut_off_->load(std::memory_order_relaxed);
+  }
 
   // It does nothing while another question is open.
   void ask(Outbox& outbox, ConversationNumber number, std::uint64_t key);
@@ -43,7 +50,10 @@ class RemoteRegions {
  private:
   const Window* find_mapped(std::uint64_t key);
 
-  const RemoteRegion* last_ = nullptr;  // the one that was mapped() last
+  static inline const std::atomic<bool> never_cut_off = false;
+
+  const std::atomic<bool>* cut_off_ = &never_cut_off;  // the channel's, once a region is mapped
+  const RemoteRegion* last_ = nullptr;                 // the one that was mapped() last
   std::uint64_t last_key_ = 0;
   boost::unordered_flat_map<std::uint64_t, RemoteRegion> regions_;
   std::optional<std::uint64_t> asked_for_;

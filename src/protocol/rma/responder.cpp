@@ -1,6 +1,8 @@
 // Implements Responder.
 #include "protocol/rma/responder.hpp"
 
+#include <algorithm>
+
 namespace weft {
 namespace {
 
@@ -12,7 +14,11 @@ void count_one(std::atomic<std::uint64_t>& served) {
 }  // namespace
 
 CachedRegion* Responder::find_region(Conversation& conversation, std::uint64_t key) {
-  return conversation.ended() ? nullptr : resources_.regions.find(conversation.mailbox().registry(), key);
+  if (conversation.ended()) return nullptr;
+  CachedRegion* const cached = resources_.regions.find(conversation.mailbox().registry(), key);
+  if (cached == nullptr || !cached->region.only_for) return cached;
+  const Grantee& grantee = *cached->region.only_for;
+  return grantee.worker == resources_.slots.serial() && conversation.has_handle(grantee.peer) ? cached : nullptr;
 }
 
 // Adds the frame's extents to the staged ones, and returns the rest of `body`.
@@ -58,11 +64,11 @@ void Responder::serve_put(PeerRef from, const FrameHeader& header, ConstSpan bod
     for (std::size_t i = 0; error == no_error && i < staged_.size(); body = body.subspan(staged_[i++].size)) {
       copy_bytes(region->region.window.at(staged_[i].offset), body.data(), staged_[i].size);
     }
-    count(from, region, error, Effect::write);
+    count(from, region, error, Effect::write, size);
     return outbox_.answer(header.id, error, (header.flags & access_flag::no_hurry) == 0);
   }
   if (size == 0) protocol_error("a put with an empty stream");
-  InboundPut put{from, error == no_error ? region : nullptr, error, access_weight(staged_.size()), size};
+  InboundPut put{from, error == no_error ? region : nullptr, error, access_weight(staged_.size()), size, size};
   if (put.region != nullptr) {
     put.pieces = staged_pieces(*region);
     put.cursor = Cursor(put.pieces);  // the list stays where it is when the vector moves
@@ -77,12 +83,12 @@ void Responder::serve_get(Conversation& conversation, const FrameHeader& header,
                           std::uint64_t size) {
   const PeerRef from = conversation.ref();
   if (error != no_error || size == 0) {
-    count(from, region, error, Effect::read);
+    count(from, region, error, Effect::read, 0);
     return outbox_.answer(header.id, error);
   }
   if (staged_.size() == 1 && size <= max_inline) {
     outbox_.control({.type = FrameType::done, .id = header.id}, {region->region.window.at(staged_[0].offset), size});
-    return count(from, region, no_error, Effect::read);
+    return count(from, region, no_error, Effect::read, size);
   }
   auto extras = std::make_unique<Extras>();
   extras->pieces = staged_pieces(*region);
@@ -90,6 +96,7 @@ void Responder::serve_get(Conversation& conversation, const FrameHeader& header,
   reply.held = false;
   reply.peer = from;
   reply.id = header.id;
+  reply.size = size;
   reply.reply = {region, access_weight(staged_.size())};
   reply.cursor = Cursor(extras->pieces);
   reply.extras = std::move(extras);
@@ -117,16 +124,19 @@ void Responder::on_atomic(Conversation& conversation, const FrameHeader& header,
   CachedRegion* const region = find_region(conversation, header.value);
   const Errc error = region != nullptr ? region->region.window.apply(call, extent.offset) : Errc::access_denied;
   const Effect if_fetching = call.opcode == Opcode::load ? Effect::read : Effect::read_and_write;
-  count(conversation.ref(), region, error, fetches ? if_fetching : Effect::write);
+  count(conversation.ref(), region, error, fetches ? if_fetching : Effect::write, call.size());
   outbox_.control({.type = FrameType::done, .aux = static_cast<std::uint16_t>(error), .id = header.id},
                   ConstSpan(before).first(error == no_error && fetches ? call.size() : 0));
 }
 
-void Responder::count(PeerRef from, CachedRegion* region, Errc error, Effect effect) {
+void Responder::count(PeerRef from, CachedRegion* region, Errc error, Effect effect, std::uint64_t size) {
   if (error != no_error) {
     ++counters_.drops;
+    ++refused_;
     return;
   }
+  if (effect != Effect::read) bytes_written_ += size;
+  if (effect != Effect::write) bytes_read_ += size;
   ++counters_.accesses_served;
   resources_.operations.count_events();  // the program may be waiting for its memory to change
   if (effect != Effect::read && region->region.counted.load(std::memory_order_relaxed)) {
@@ -136,6 +146,12 @@ void Responder::count(PeerRef from, CachedRegion* region, Errc error, Effect eff
     ServedCounts& served = conversation->mailbox().served();
     count_one(effect == Effect::write ? served.writes : served.reads);
   }
+}
+
+void Responder::add_to(Statistics& sum) const {
+  sum.bytes_written += bytes_written_;
+  sum.bytes_read += bytes_read_;
+  sum.accesses_refused += refused_;
 }
 
 void Responder::on_map(Conversation& conversation, std::uint64_t key, PeerRef mapper) {
@@ -177,7 +193,7 @@ void Responder::on_bulk(std::uint32_t id, std::size_t size) {
   InboundPut& put = found->second;
   put.missing -= size;
   if (put.missing != 0) return;
-  count(put.from, put.region, put.error, Effect::write);
+  count(put.from, put.region, put.error, Effect::write, put.size);
   outbox_.answer(id, put.error);
   remove_put(id);
 }
@@ -192,7 +208,7 @@ void Responder::remove_put(std::uint32_t id) {
 void Responder::end_reply(Operation& reply, Errc error) {
   const std::uint32_t id = reply.id;
   outbox_.stop_stream(reply);
-  if (error != Errc::cancelled) count(reply.peer, reply.reply.region, error, Effect::read);
+  if (error != Errc::cancelled) count(reply.peer, reply.reply.region, error, Effect::read, reply.size);
   --reply.reply.region->streams;
   load_ -= reply.reply.weight;
   resources_.operations.destroy(reply);
@@ -206,11 +222,14 @@ void Responder::end_replies(Outbox::Lane& lane, const std::function<bool(const O
   }
 }
 
-// A copy of the list, since the outbox drops lanes that have become empty.
 void Responder::end_replies(const std::function<bool(const Operation&)>& chosen, Errc error) {
-  std::vector<Outbox::Lane*> lanes;
-  for (Outbox::Lane& lane : outbox_.lanes()) lanes.push_back(&lane);
-  for (Outbox::Lane* const lane : lanes) end_replies(*lane, chosen, error);
+  List<Outbox::Lane>& lanes = outbox_.lanes();
+  for (auto next = lanes.begin(); next != lanes.end();) {
+    Outbox::Lane& lane = *next;
+    // The outbox may drop empty lanes meanwhile, but not one that has a stream.
+    next = std::find_if(std::next(next), lanes.end(), [](const Outbox::Lane& each) { return !each.streams.empty(); });
+    end_replies(lane, chosen, error);
+  }
 }
 
 void Responder::abort_replies(Conversation& conversation) {

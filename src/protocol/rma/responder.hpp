@@ -34,6 +34,9 @@ class Responder {
   void on_abort(std::uint32_t id);
   bool has_open_ids() const { return !puts_.empty(); }
 
+  // Adds what it has served to `sum`.
+  void add_to(Statistics& sum) const;
+
   // The region is closing: the streams that use it end with access_denied.
   void withdraw(CachedRegion& region);
   // For a conversation that has ended.
@@ -48,6 +51,7 @@ class Responder {
     CachedRegion* region;  // null if its bytes go nowhere
     Errc error;
     std::uint32_t weight;  // its share of the access window
+    std::uint64_t size;
     std::uint64_t missing;
     std::vector<iovec> pieces{};
     Cursor cursor{};
@@ -64,7 +68,7 @@ class Responder {
   void remove_put(std::uint32_t id);
   void end_replies(Outbox::Lane& lane, const std::function<bool(const Operation&)>& chosen, Errc error);
   void end_replies(const std::function<bool(const Operation&)>& chosen, Errc error);
-  void count(PeerRef from, CachedRegion* region, Errc error, Effect effect);
+  void count(PeerRef from, CachedRegion* region, Errc error, Effect effect, std::uint64_t size);
 
   Resources& resources_;
   Outbox& outbox_;
@@ -72,6 +76,9 @@ class Responder {
   std::vector<Extent> staged_;  // of the put or get that is being read
   boost::unordered_flat_map<std::uint32_t, InboundPut> puts_;
   std::uint32_t load_ = 0;  // the shares of the access window that streams hold
+  std::uint64_t bytes_written_ = 0;
+  std::uint64_t bytes_read_ = 0;
+  std::uint64_t refused_ = 0;
 };
 
 }  // namespace weft

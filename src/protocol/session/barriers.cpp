@@ -21,14 +21,6 @@ void Barriers::add(Operation& barrier) {
   tail_ = {};
 }
 
-std::vector<Operation*> Barriers::pending() const {
-  std::vector<Operation*> all;
-  for (const Epoch& epoch : barriers_) {
-    if (epoch.operation != nullptr) all.push_back(epoch.operation);
-  }
-  return all;
-}
-
 bool Barriers::passes(Epoch& epoch, Keepalive& keepalive) {
   if (epoch.unsettled != 0) return false;
   if (!epoch.mark) epoch.mark = keepalive.written();

@@ -7,10 +7,10 @@
 // unsettled again.
 #pragma once
 
+#include <algorithm>
 #include <boost/container/deque.hpp>
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include "protocol/operation.hpp"
 #include "protocol/session/keepalive.hpp"
@@ -32,8 +32,16 @@ class Barriers {
   void add(Operation& barrier);
   // Its place stays, so that later barriers still wait for what it waited for.
   void cancel(const Operation& barrier) { barriers_[barrier.barrier - first_].operation = nullptr; }
-  // Those that have not been cancelled, oldest first.
-  std::vector<Operation*> pending() const;
+  // Visits those that have not been cancelled, oldest first. `visit` may cancel the one that it is given.
+  template <class F>
+  void for_each_pending(F visit) const {
+    for (const Epoch& epoch : barriers_) {
+      if (epoch.operation != nullptr) visit(*epoch.operation);
+    }
+  }
+  bool any_pending() const {
+    return std::ranges::any_of(barriers_, [](const Epoch& each) { return each.operation != nullptr; });
+  }
 
   // If the oldest barrier has passed, removes it and returns its operation, which is null if that was cancelled.
   std::optional<Operation*> pass(Keepalive& keepalive);

@@ -6,10 +6,10 @@
 // conversation's goodbye is the session's, and waits for the numbered ones to end.
 #pragma once
 
-#include <string>
+#include <string_view>
 
-#include "protocol/session/completer.hpp"
 #include "protocol/session/conversation_table.hpp"
+#include "protocol/session/submitter.hpp"
 
 namespace weft {
 
@@ -18,25 +18,29 @@ class Closer {
   class Owner {
    public:
     // Fails all that is unfinished in the conversation, at once.
-    virtual void end(Conversation& conversation, Errc error, std::string cause) = 0;
+    virtual void end(Conversation& conversation, Errc error, std::string_view cause) noexcept = 0;
 
    protected:
     ~Owner() = default;
   };
 
-  Closer(Resources& resources, Outbox& outbox, Keepalive& keepalive, Completer& completer, ConversationTable& numbered,
-         Owner& owner)
+  Closer(Resources& resources, Outbox& outbox, Keepalive& keepalive, Completer& completer, Submitter& submitter,
+         ConversationTable& numbered, Owner& owner)
       : resources_(resources),
         outbox_(outbox),
         keepalive_(keepalive),
         completer_(completer),
+        submitter_(submitter),
         numbered_(numbered),
         owner_(owner) {}
 
   // `operation` is fresh, and finishes when the conversation has ended.
   void close(Conversation& conversation, Operation& operation);
-  // From here on new operations are refused. Those that were accepted go on, for at most `peer_timeout`.
-  void begin(Conversation& conversation, const std::string& cause);
+  // From here on new operations are refused. Those that were accepted go on, until they have made no headway for
+  // `peer_timeout`.
+  void begin(Conversation& conversation, std::string_view cause) noexcept;
+  // Called with the keepalive's ticks. `inbound` rises with the messages and data that come from the peer.
+  void tick(Conversation& conversation, std::uint64_t inbound);
   void on_goodbye(Conversation& conversation);
   // The turn of a conversation that is closing. Returns how much it did.
   std::size_t advance(Conversation& conversation);
@@ -46,12 +50,16 @@ class Closer {
   void restart_deadline(Conversation& conversation) { set_deadline(conversation, resources_.peer_timeout); }
 
  private:
-  void set_deadline(Conversation& conversation, Duration limit);
+  void set_deadline(Conversation& conversation, Duration limit) noexcept;
+  void expire(Conversation& conversation);
+  std::uint64_t count_unfinished(Conversation& conversation);
+  void cancel_unmatched(Conversation& conversation);
 
   Resources& resources_;
   Outbox& outbox_;
   Keepalive& keepalive_;
   Completer& completer_;
+  Submitter& submitter_;
   ConversationTable& numbered_;
   Owner& owner_;
 };

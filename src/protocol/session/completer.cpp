@@ -82,22 +82,46 @@ void Completer::on_transferred(std::uint32_t id, bool done) {
 }
 
 void Completer::end_access(Conversation& conversation, Operation& operation, Errc error) {
-  if (error == no_error && operation.extras && operation.extras->notice) {
-    const Notice& text = *operation.extras->notice;
-    Operation& notice = conversation.make(Kind::notice);
-    Sender::prepare(notice, {text.space, text.tag, {.data = text.data}}, {});
-    notice.barrier = operation.barrier;
-    notice.held = false;
-    notice.reported = true;
-    if (!conversation.direct() || outbox_.has_backlog() || !sender_.issue(conversation, notice)) {
-      // It belongs to its access, so it goes ahead of all that was posted since, and of any fence.
-      conversation.enqueue_before(notice, [](const Operation& each) { return each.kind != Kind::notice; });
-    }
+  const bool is_part = operation.is_access() && operation.whole != nullptr;
+  Operation& posted = is_part ? *operation.whole : operation;
+  const bool succeeds = error == no_error && (!is_part || (posted.parts == 1 && posted.error == no_error));
+  if (succeeds && posted.extras && posted.extras->notice && !send_notice(conversation, posted, operation.barrier)) {
+    error = Errc::out_of_resources;
   }
   conversation.conclude(operation, error);
 }
 
-void Completer::cancel(Operation& operation, Errc reason) {
+Operation& Completer::make_notice(Conversation& conversation, Operation& access) {
+  const Notice& text = *access.extras->notice;
+  Buffer& body = access.extras->header;
+  const iovec piece{body.data(), body.size()};
+  std::unique_ptr<Extras> extras = body.empty() ? nullptr : std::make_unique<Extras>();
+  Operation& notice = conversation.make(Kind::notice);
+  Sender::prepare(notice, {text.space, text.tag, {.data = text.data}}, {&piece, 1});
+  if (extras) extras->header = std::move(body);  // its bytes stay where they are
+  notice.extras = std::move(extras);
+  notice.held = false;
+  notice.reported = true;
+  return notice;
+}
+
+// False for lack of memory.
+bool Completer::send_notice(Conversation& conversation, Operation& access, std::uint64_t barrier) {
+  Operation* notice = nullptr;
+  try {
+    notice = &make_notice(conversation, access);
+    notice->barrier = barrier;
+    if (conversation.direct() && !outbox_.holds_back() && sender_.issue(conversation, *notice)) return true;
+  } catch (const std::bad_alloc&) {
+    if (notice != nullptr) conversation.conclude(*notice, Errc::cancelled);
+    return false;
+  }
+  // It belongs to its access, so it goes ahead of all that was posted since, and of any fence.
+  conversation.enqueue_before(*notice, [](const Operation& each) { return each.kind != Kind::notice; });
+  return true;
+}
+
+void Completer::cancel(Operation& operation, Errc reason) noexcept {
   Conversation& conversation = conversation_of(operation);
   if (operation.kind == Kind::flush || operation.kind == Kind::fence) {
     conversation.barriers().cancel(operation);
@@ -133,14 +157,6 @@ void Completer::withdraw(Operation& operation) {
       return operation.kind == Kind::send || operation.kind == Kind::get ? abort() : ids_.orphan(operation.id);
     default: return;
   }
-}
-
-void Completer::cancel_all(Conversation& conversation, const std::function<bool(const Operation&)>& chosen,
-                           Errc reason) {
-  // Chosen first, since cancelling one part may destroy the whole that another is compared with.
-  std::vector<Operation*> doomed = conversation.operations();
-  std::erase_if(doomed, [&](const Operation* each) { return !chosen(*each); });
-  for (Operation* const operation : doomed) cancel(*operation, reason);
 }
 
 }  // namespace weft

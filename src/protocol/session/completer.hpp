@@ -2,7 +2,7 @@
 // It frees their ids, and has their conversations finish them. Every call needs the worker's guard.
 #pragma once
 
-#include <functional>
+#include <utility>
 
 #include "protocol/rma/initiator.hpp"
 #include "protocol/rma/responder.hpp"
@@ -37,12 +37,21 @@ class Completer {
   // Finishes an operation whose outcome is known, after sending its notice if it has one.
   void end_access(Conversation& conversation, Operation& operation, Errc error);
 
+  // The message for the notice that `access` holds. Nobody holds it, and it is still fresh.
+  static Operation& make_notice(Conversation& conversation, Operation& access);
+
   // Finishes it now. Its buffers are not touched again.
-  void cancel(Operation& operation, Errc reason);
-  void cancel_all(Conversation& conversation, const std::function<bool(const Operation&)>& chosen, Errc reason);
+  void cancel(Operation& operation, Errc reason) noexcept;
+  template <class Chosen>
+  void cancel_all(Conversation& conversation, Chosen chosen, Errc reason) noexcept {
+    conversation.for_each_operation([&](Operation& each) {
+      if (chosen(std::as_const(each))) cancel(each, reason);
+    });
+  }
 
  private:
   void stream_ended(Operation& operation);
+  bool send_notice(Conversation& conversation, Operation& access, std::uint64_t barrier);
   void free_id(std::uint32_t id);
   void withdraw(Operation& operation);
 

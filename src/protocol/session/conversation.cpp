@@ -38,7 +38,14 @@ void Conversation::move_to(Session* session, Outbox& outbox, ConversationNumber 
   if (has_work()) schedule();
 }
 
+bool Conversation::has_handle(std::uint64_t id) const {
+  const PeerSlot* slot = slots_;
+  while (slot != nullptr && slot->id != id) slot = slot->next;
+  return slot != nullptr;
+}
+
 void Conversation::take_handles(Conversation& duplicate) {
+  if (user_data_ == nullptr) user_data_ = duplicate.user_data_;
   while (PeerSlot* const slot = duplicate.slots_) {
     duplicate.slots_ = std::exchange(slot->next, slots_);
     slot->conversation = this;
@@ -52,19 +59,53 @@ void Conversation::set_state(State state) {
   if (has_work()) schedule();
 }
 
-void Conversation::refuse_new_operations(Errc error, std::string cause) {
-  error_ = error;
-  cause_ = std::move(cause);
-  direct_ = false;
+std::string_view Conversation::cause() const {
+  return cause_.empty() ? std::string_view("this process had no memory left in which to note why") : cause_;
 }
 
-void Conversation::end(Errc error, std::string cause) {
-  refuse_new_operations(error, std::move(cause));
+void Conversation::refuse_new_operations(Errc error, std::string_view cause) noexcept {
+  error_ = error;
+  direct_ = false;
+  try {
+    cause_ = cause;
+  } catch (const std::bad_alloc&) {
+    cause_.clear();
+  }
+}
+
+void Conversation::end(Errc error, std::string_view cause) noexcept {
+  refuse_new_operations(error, cause);
   state_ = State::ended;
   closing_.deadline.reset();
   Hook<Outbox>::unlink();
   leave_mailbox();
   for (Account& each : accounts_) each.shrink(resources_.credit);
+}
+
+void Conversation::report_arrival() {
+  Operations& operations = resources_.operations;
+  operations.count_events();
+  if (!mailbox_->hears_of_peers()) return;
+  operations.reserve(2);
+  if (departure_ == nullptr) departure_ = &operations.make(Operation::Kind::peer_change);
+  arrival_reported_ = true;
+  operations.emit(Operation::Kind::peer_change, *mailbox_, ref_, no_error);
+}
+
+void Conversation::report_end() noexcept {
+  Operations& operations = resources_.operations;
+  Operation* event = std::exchange(departure_, nullptr);
+  if (!mailbox_->hears_of_peers()) {
+    if (event != nullptr) operations.destroy(*event);
+    return;
+  }
+  try {
+    if (event == nullptr) event = &operations.make(Operation::Kind::peer_change);
+  } catch (const std::bad_alloc&) {
+    return resources_.log.warn("there is no memory left to report that a connection has failed: {}", cause());
+  }
+  operations.emit(*event, *mailbox_, ref_, error_);
+  end_unheard_ = true;
 }
 
 void Conversation::replenish(Space space) {
@@ -136,8 +177,27 @@ void Conversation::await(Operation& operation, Operation::Stage stage) {
 void Conversation::conclude(Operation& operation, Errc error) {
   operation.unlink();
   if (barriers_.settle(operation) && has_work()) schedule();
-  if (!operation.held) keep_if_unobserved(operation, error);
+  if (error != no_error) [[unlikely]] {
+    count_failure(operation, error);
+    if (!operation.as_posted().held) keep_if_unobserved(operation.as_posted(), error);
+  }
   resources_.operations.finish(operation, error);
+}
+
+void Conversation::count_failure(const Operation& operation, Errc error) {
+  const bool moves_data = operation.is_message() || operation.is_access() || operation.kind == Operation::Kind::batch;
+  const bool counted = &operation.as_posted() != &operation && operation.as_posted().error != no_error;
+  if (moves_data && !counted && error != Errc::cancelled && error != Errc::would_block) ++failures_;
+}
+
+void Conversation::add_to(Statistics& sum) {
+  for_each_operation([&](const Operation& each) {
+    if (!each.is_message() && !each.is_access()) return;
+    ++(each.stage == Operation::Stage::queued ? sum.queued_operations : sum.started_operations);
+  });
+  sum.failed_operations += failures_;
+  sum.copied_bytes += copied_;
+  sum.held_messages += arrivals_;
 }
 
 void Conversation::keep_if_unobserved(const Operation& operation, Errc error) {
@@ -162,21 +222,6 @@ void Conversation::add_writer(Operation& operation) {
   outbox_->paths().connect();
 }
 
-std::vector<Operation*> Conversation::operations() {
-  std::vector<Operation*> all;
-  const auto add = [&](List<Operation>& list) {
-    for (Operation& operation : list) {
-      if (operation.kind != Operation::Kind::reply) all.push_back(&operation);
-    }
-  };
-  for (List<Operation>* const list : {&unanswered_, &lane_.streams, &queue_, &writers_}) add(*list);
-  for (Operation* const barrier : barriers_.pending()) {
-    if (barrier->kind == Operation::Kind::flush) all.push_back(barrier);  // a fence is in the queue too
-  }
-  add(closing_.requests);
-  return all;
-}
-
 bool Conversation::has_work() const {
   return !ended() && (!queue_.empty() || !writers_.empty() || !barriers_.empty() || error_ != no_error);
 }
@@ -195,12 +240,15 @@ void Conversation::schedule() {
   outbox_->paths().schedule();
 }
 
-void Conversation::take_operations(Conversation& duplicate) {
+// The caller has had the session dial, so only the list of barriers can allocate.
+bool Conversation::take_operations(Conversation& duplicate) noexcept {
+  copied_ += std::exchange(duplicate.copied_, 0);
   const auto adopt = [this](Operation& operation) -> Operation& {
     operation.unlink();
     operation.unsettled = false;
     operation.peer = ref_;
     operation.barrier = barriers_.next();
+    if (operation.extras && operation.extras->copier != nullptr) operation.extras->copier = &copied_;
     return operation;
   };
   // Moves the operations that were posted before the duplicate's barrier with that number.
@@ -210,16 +258,22 @@ void Conversation::take_operations(Conversation& duplicate) {
       enqueue(adopt(queue.front()));
     }
   };
-  for (Operation* const barrier : duplicate.barriers_.pending()) {
-    move_until(barrier->barrier);
-    add_barrier(adopt(*barrier));
-  }
+  bool whole = true;
+  duplicate.barriers_.for_each_pending([&](Operation& barrier) {
+    move_until(barrier.barrier);
+    try {
+      add_barrier(adopt(barrier));
+    } catch (const std::bad_alloc&) {
+      conclude(barrier, Errc::out_of_resources);
+      whole = false;
+    }
+  });
   move_until(duplicate.barriers_.next());
   duplicate.barriers_ = Barriers();
   while (!duplicate.writers_.empty()) add_writer(adopt(duplicate.writers_.front()));
   while (!duplicate.closing_.requests.empty()) closing_.requests.push_back(adopt(duplicate.closing_.requests.front()));
-  outbox_->paths().connect();
   schedule();
+  return whole;
 }
 
 }  // namespace weft

@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "base/timeout.hpp"
 #include "protocol/match/mailbox.hpp"
 #include "protocol/resources.hpp"
 #include "protocol/session/barriers.hpp"
@@ -22,7 +23,10 @@ namespace weft {
 
 class Session;
 
-class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
+// The list of its session's live numbered conversations, and then that of its worker's ended ones.
+struct Roster;
+
+class Conversation : public Hook<Outbox>, public Hook<Mailbox>, public Hook<Roster> {
  public:
   enum class State : std::uint8_t {
     unconnected,  // its session has no channel yet
@@ -35,10 +39,19 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
 
   // How far an orderly close has come. Closer drives it.
   struct Closing {
+    // It starts afresh whenever the close makes headway. The counts are those of the last tick.
+    struct Deadline {
+      Timeout timeout;
+      std::uint64_t unfinished = 0;
+      std::uint64_t inbound = 0;
+      std::uint64_t acknowledged = 0;
+      std::uint64_t last_written = 0;  // where the last of its own bytes lies in the channel
+    };
+
     List<Operation> requests;  // of close
     bool said_goodbye = false;
     bool heard_goodbye = false;
-    std::unique_ptr<Timer> deadline;
+    std::unique_ptr<Deadline> deadline;
   };
 
   // It keeps `session` for its users, and never calls it.
@@ -48,6 +61,7 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   Conversation& operator=(const Conversation&) = delete;
   ~Conversation() {
     leave_mailbox();
+    if (departure_ != nullptr) resources_.operations.destroy(*departure_);
     resources_.slots.give_back(slots_);
   }
 
@@ -65,6 +79,10 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   void move_to(Session* session, Outbox& outbox, ConversationNumber number);
   // The handles of `duplicate` lead here from now on.
   void take_handles(Conversation& duplicate);
+  bool has_handle(std::uint64_t id) const;
+  // For the front end.
+  void* user_data() const { return user_data_; }
+  void set_user_data(void* data) { user_data_ = data; }
   // Gives the placeholder for forgotten peers the caller's stale handle, so that outcomes name that handle.
   void stand_for(PeerRef forgotten) { ref_ = forgotten; }
 
@@ -74,14 +92,21 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   void set_state(State state);
   bool ended() const { return state_ == State::ended; }
   Errc error() const { return error_; }  // what new operations end with
-  const std::string& cause() const { return cause_; }
-  void refuse_new_operations(Errc error, std::string cause);
+  std::string_view cause() const;
+  void refuse_new_operations(Errc error, std::string_view cause) noexcept;
   // Marks it as ended. Its operations are the caller's to cancel.
-  void end(Errc error, std::string cause);
+  void end(Errc error, std::string_view cause) noexcept;
   Closing& closing() { return closing_; }
-  // A handler has yet to hear that it has ended, and may then ask why.
+
+  // ---- News for its endpoint's peer handler, if there is one
+
+  // It takes up to two operations. If it throws, nothing has happened.
+  void report_arrival();
+  void report_end() noexcept;
+  bool arrival_reported() const { return arrival_reported_; }
+  // The handler has yet to hear that it has ended, and may then ask why.
   bool end_unheard() const { return end_unheard_; }
-  void set_end_unheard(bool unheard) { end_unheard_ = unheard; }
+  void end_heard() { end_unheard_ = false; }
 
   // ---- Credit
 
@@ -115,6 +140,7 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   void enqueue(Operation& operation);
   // Puts it before the first one in the queue that `later` picks.
   void enqueue_before(Operation& operation, const std::function<bool(const Operation&)>& later);
+  List<Operation>& queue() { return queue_; }
   Operation* first_queued() { return queue_.empty() ? nullptr : &queue_.front(); }
   void start_stream(Operation& operation);
   // Its streams, and those that answer the peer's gets.
@@ -127,6 +153,11 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   void keep_if_unobserved(const Operation& operation, Errc error);
   Errc take_unobserved() { return std::exchange(unobserved_, no_error); }
   Errc unobserved() const { return unobserved_; }
+  void count_failure(const Operation& operation, Errc error);
+  // What its copied payloads hold of `copy_limit`.
+  std::uint64_t& copied() { return copied_; }
+  // Adds its share to `sum`. It counts its operations.
+  void add_to(Statistics& sum);
 
   Barriers& barriers() { return barriers_; }
   void add_barrier(Operation& operation);
@@ -136,16 +167,19 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   void note_refusal(Space space, std::uint64_t cost) { refused_ = {space, cost}; }
   bool has_credit_for_refused_send() { return refused_.cost <= credit(refused_.space); }
 
-  // All that are unfinished, roughly oldest first, so that their callbacks run in the order of posting.
-  std::vector<Operation*> operations();
+  // Visits all that are unfinished, roughly oldest first, so that their callbacks run in the order of posting. `visit`
+  // may finish the one that it is given.
+  template <class F>
+  void for_each_operation(F visit);
   // Whether it needs its session's turns.
   bool has_work() const;
   // Whether anything here waits for the peer.
   bool waits();
   // Gives it a turn.
   void schedule();
-  // Moves all operations of a conversation that was never connected here, in their order.
-  void take_operations(Conversation& duplicate);
+  // Moves all operations of a conversation that was never connected here, in their order. False if a barrier among them
+  // has failed for lack of memory.
+  bool take_operations(Conversation& duplicate) noexcept;
 
  private:
   struct Refusal {
@@ -160,6 +194,7 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   PeerRef ref_;
   bool direct_ = false;
   State state_ = State::unconnected;
+  bool arrival_reported_ = false;
   bool end_unheard_ = false;
   ConversationNumber number_;
   Session* session_;
@@ -174,6 +209,10 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   Errc error_ = no_error;
   Errc unobserved_ = no_error;
   std::string cause_;
+  Operation* departure_ = nullptr;  // the event for its end, made with that for its arrival so that it cannot be lost
+  void* user_data_ = nullptr;
+  std::uint64_t copied_ = 0;
+  std::uint64_t failures_ = 0;
 
   List<Arrival> active_;
   std::size_t arrivals_ = 0;
@@ -187,9 +226,23 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox> {
   Closing closing_;
 };
 
+template <class F>
+void Conversation::for_each_operation(F visit) {
+  const auto visit_list = [&](List<Operation>& list) {
+    for (auto next = list.begin(); next != list.end();) {
+      if (Operation& operation = *next++; operation.kind != Operation::Kind::reply) visit(operation);
+    }
+  };
+  for (List<Operation>* const list : {&unanswered_, &lane_.streams, &queue_, &writers_}) visit_list(*list);
+  barriers_.for_each_pending([&](Operation& barrier) {
+    if (barrier.kind == Operation::Kind::flush) visit(barrier);  // a fence is in the queue too
+  });
+  visit_list(closing_.requests);
+}
+
 // Whether the next flush must report this end of an operation that nobody holds.
 inline bool is_unobserved_failure(const Operation& operation, Errc error) {
-  const bool moves_data = operation.is_message() || operation.is_access();
+  const bool moves_data = operation.is_message() || operation.is_access() || operation.kind == Operation::Kind::batch;
   return moves_data && operation.callback == nullptr && error != no_error && error != Errc::cancelled;
 }
 

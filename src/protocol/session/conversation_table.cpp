@@ -27,7 +27,7 @@ ConversationNumber ConversationTable::free_number() {
 ConversationTable::Entry& ConversationTable::insert(Entry entry) {
   const ConversationNumber number = entry.conversation->number();
   Entry& added = entries_[number] = std::move(entry);
-  ++live_;
+  live_.push_back(*added.conversation);
   ++(requested_by_peer(number) ? requested_by_peer_ : requested_here_);
   return added;
 }
@@ -108,13 +108,9 @@ ConstSpan ConversationTable::private_data(const Conversation& conversation) cons
   return found != entries_.end() ? ConstSpan(found->second.peers_data) : ConstSpan();
 }
 
-std::vector<Conversation*> ConversationTable::live() const {
-  std::vector<Conversation*> all;
-  for (const auto& [number, entry] : entries_) {
-    if (!entry.conversation->ended()) all.push_back(entry.conversation.get());
-  }
-  std::ranges::sort(all, {}, [](const Conversation* each) { return each->ref().id; });
-  return all;
+void ConversationTable::add_to(Statistics& sum) const {
+  sum.failed_operations += past_failures_;
+  for (const auto& [number, entry] : entries_) entry.conversation->add_to(sum);
 }
 
 std::uint64_t ConversationTable::unexpected_bytes() const {
@@ -127,19 +123,22 @@ bool ConversationTable::remove(Conversation& conversation) {
   const auto found = entries_.find(conversation.number());
   if (conversation.arrivals() != 0 || conversation.end_unheard()) return false;
   if (found->second.known_to_peer && outbox_.paths().is_open()) return false;
+  Statistics last;
+  conversation.add_to(last);
+  past_failures_ += last.failed_operations;
   entries_.erase(found);
   return true;
 }
 
 void ConversationTable::take_all(ConversationTable& duplicate) {
-  for (Conversation* const conversation : duplicate.live()) {
-    const auto entry = duplicate.entries_.find(conversation->number());
+  duplicate.for_each_live([&](Conversation& conversation) {
+    const auto entry = duplicate.entries_.find(conversation.number());
     Entry moved = std::move(entry->second);
     duplicate.entries_.erase(entry);
-    duplicate.count_end();
-    conversation->move_to(session_, outbox_, free_number());
+    conversation.Hook<Roster>::unlink();
+    conversation.move_to(session_, outbox_, free_number());
     insert(std::move(moved));
-  }
+  });
 }
 
 }  // namespace weft

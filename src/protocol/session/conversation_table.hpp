@@ -45,16 +45,21 @@ class ConversationTable {
 
   // What the peer sent with its request, until that is accepted; or with its answer to this end's.
   ConstSpan private_data(const Conversation& conversation) const;
-  // Those that have not ended, oldest first.
-  std::vector<Conversation*> live() const;
-  bool any_live() const { return live_ != 0; }
-  // To be called once for each that ends.
-  void count_end() { --live_; }
+  // Those that have not ended, oldest first. Whoever ends one takes it out.
+  List<Conversation, Roster>& live() { return live_; }
+  bool any_live() const { return !live_.empty(); }
+  // `visit` may end the one that it is given.
+  template <class F>
+  void for_each_live(F visit) {
+    for (auto next = live_.begin(); next != live_.end();) visit(*next++);
+  }
   bool empty() const { return entries_.empty(); }
   std::uint64_t unexpected_bytes() const;
+  void add_to(Statistics& sum) const;
   // Destroys one that has ended, unless frames, messages or an event may still refer to it. Returns whether it did.
   bool remove(Conversation& conversation);
-  // Moves the conversations of a session that never had a channel here.
+  // Moves the conversations of a session that never had a channel here. After make_room_for() that cannot fail.
+  void make_room_for(ConversationTable& duplicate) { entries_.reserve(entries_.size() + duplicate.entries_.size()); }
   void take_all(ConversationTable& duplicate);
 
  private:
@@ -73,7 +78,8 @@ class ConversationTable {
   Session* const session_;
   Outbox& outbox_;
   boost::unordered_flat_map<ConversationNumber, Entry> entries_;
-  std::uint32_t live_ = 0;
+  List<Conversation, Roster> live_;
+  std::uint64_t past_failures_ = 0;      // of the operations of those that have been removed
   std::uint32_t requested_by_peer_ = 0;  // of those that are known to it
   std::uint32_t requested_here_ = 0;     // the same, and those that are yet to be requested
   ConversationNumber last_number_ = 0;

@@ -11,28 +11,28 @@ namespace weft {
 
 class IdTable {
  public:
-  bool has_free() const { return !free_.empty() || entries_.size() < max_ids; }
-  std::size_t free_count() const { return free_.size() + max_ids - entries_.size(); }
+  bool has_free() const { return in_use_ < max_ids; }
+  std::size_t free_count() const { return max_ids - in_use_; }
   bool has_room_for_access(std::uint32_t weight) const { return load_ + weight <= access_window && has_free(); }
 
   // `weight` is its share of the access window; 0 for a message.
   std::uint32_t take(Operation& operation, std::uint32_t weight) {
-    if (free_.empty()) {
+    if (in_use_ == entries_.size()) {
       entries_.emplace_back();
-      operation.id = static_cast<std::uint32_t>(entries_.size() - 1);
+      operation.id = in_use_;
     } else {
-      operation.id = free_.back();
-      free_.pop_back();
+      operation.id = std::exchange(first_free_, entries_[first_free_].next_free);
     }
-    entries_[operation.id] = {&operation, weight, true};
+    entries_[operation.id] = {&operation, 0, static_cast<std::uint16_t>(weight), true};
+    ++in_use_;
     load_ += weight;
     return operation.id;
   }
   // A cancelled operation leaves its id in use until the peer has answered, so that no other can be taken for it.
   void orphan(std::uint32_t id) { entries_[id].operation = nullptr; }
-  void free(std::uint32_t id) {
-    load_ -= std::exchange(entries_[id], {}).weight;
-    free_.push_back(id);
+  void free(std::uint32_t id) noexcept {
+    load_ -= std::exchange(entries_[id], {.next_free = std::exchange(first_free_, id)}).weight;
+    --in_use_;
   }
 
   // These two take any number that a peer may send.
@@ -42,12 +42,14 @@ class IdTable {
  private:
   struct Entry {
     Operation* operation = nullptr;
-    std::uint32_t weight = 0;
+    std::uint32_t next_free = 0;
+    std::uint16_t weight = 0;
     bool used = false;
   };
 
   std::vector<Entry> entries_;
-  std::vector<std::uint32_t> free_;
+  std::uint32_t in_use_ = 0;
+  std::uint32_t first_free_ = 0;  // the latest to be freed, if any entry is free
   std::uint32_t load_ = 0;
 };
 

@@ -202,6 +202,7 @@ void Inbox::enqueue(Arrival& message) {
     return deliver_active(conversation);
   }
   ++counters_.unexpected_messages;
+  message.held_since = resources_.hold_clock.stamp();
   conversation.mailbox().closed() ? discard(message) : conversation.matcher().keep(message);
 }
 
@@ -209,12 +210,23 @@ void Inbox::deliver_active(Conversation& conversation) {
   List<Arrival>& active = conversation.active_messages();
   while (!active.empty() && active.front().payload != Payload::flowing) {
     Arrival& message = active.front();
-    active.pop_front();
     if (conversation.mailbox().closed()) {
+      active.pop_front();
       discard(message);
     } else if (!conversation.mailbox().deliver(message)) {
+      message.held_since = resources_.hold_clock.stamp();
       ++counters_.unexpected_messages;
     }
+  }
+}
+
+void Inbox::deliver_the_rest(Conversation& conversation) noexcept try {
+  deliver_active(conversation);
+} catch (const std::bad_alloc&) {
+  List<Arrival>& active = conversation.active_messages();
+  while (!active.empty() && active.front().payload != Payload::flowing) {
+    active.front().held_since = resources_.hold_clock.stamp();
+    conversation.mailbox().hold(active.front());
   }
 }
 
@@ -259,7 +271,7 @@ void Inbox::take(Arrival& message, Operation& receive) {
     resources_.operations.finish(receive, message.payload == Payload::lost ? message.error : receive.error);
   }
   unref(message);
-  // Last, since it may allocate: if that fails, the session's end finds the receive. Its open id keeps the message.
+  // Its open id keeps the message.
   if (fetches) send_cts(message, buffer);
 }
 
@@ -270,11 +282,14 @@ void Inbox::send_cts(const Arrival& message, const Cursor& buffer) {
   RemoteAccess* const adapter = outbox_.paths().adapter();
   const bool suits =
       adapter != nullptr && buffer.left() >= adapter->worth_pinning() && buffer.run().size() == buffer.left();
-  std::shared_ptr<Registration> registration =
-      suits ? adapter->register_memory(buffer.run(), false, true, false) : nullptr;
-  if (!registration) return outbox_.control(header);
-  outbox_.control(header, bytes_of(registration->key()));
-  registered_.emplace(message.id, std::move(registration));
+  try {
+    if (const auto registration = suits ? adapter->register_memory(buffer.run(), false, true, false) : nullptr) {
+      registered_.emplace(message.id, registration);
+      return outbox_.control(header, bytes_of(registration->key()));
+    }
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the payload comes as a stream instead
+  }
+  outbox_.control(header);
 }
 
 void Inbox::unref(Arrival& message) {
@@ -292,6 +307,25 @@ void Inbox::unref(Arrival& message) {
 void Inbox::discard(Arrival& message) {
   ++counters_.drops;
   unref(message);
+}
+
+std::size_t Inbox::discard_held(Conversation& conversation) {
+  std::size_t count = 0;
+  const auto discard_from = [&](List<Arrival>& list, auto remove) {
+    for (auto next = list.begin(); next != list.end() && conversation.arrivals() != 0;) {
+      Arrival& message = *next++;
+      if (&message.conversation != &conversation) continue;
+      remove(message);
+      discard(message);
+      ++count;
+    }
+  };
+  for (const Space space : {Space::tagged, Space::untagged}) {
+    UnexpectedQueue& unexpected = conversation.matcher().unexpected(space);
+    discard_from(unexpected.messages(), [&](Arrival& message) { unexpected.remove(message); });
+  }
+  discard_from(conversation.mailbox().unhandled(), [](Arrival& message) { message.unlink(); });
+  return count;
 }
 
 void Inbox::cancel_landing(Operation& receive, Errc reason) {
@@ -341,7 +375,9 @@ void Inbox::stream_arrived(Arrival& message) {
 void Inbox::on_abort(Arrival& message) {
   if (message.unexpected) message.payload = Payload::lost;  // withdrawn even if it is whole, since nobody has taken it
   outbox_.answer(message.id, Errc::cancelled);
-  abort_inbound(message, message.conversation.ended() ? message.conversation.error() : Errc::cancelled);
+  Conversation& conversation = message.conversation;
+  abort_inbound(message, conversation.ended() ? conversation.error() : Errc::cancelled);
+  deliver_active(conversation);
 }
 
 // Closes an open id early. A message that is not whole is withdrawn from its queue, or fails its receive.
@@ -359,14 +395,16 @@ void Inbox::abort_inbound(Arrival& message, Errc error) {
   } else {
     destroy_if_unused(message);
   }
-  deliver_active(conversation);
 }
 
-void Inbox::abort_all(Errc error) {
+void Inbox::abort_all(Errc error) noexcept {
   // Those that are only announced go first. Ending one that flows lets the active messages behind it through.
   for (const bool flowing : {false, true}) {
     for (Arrival* const message : by_id_) {
-      if (message != nullptr && (message->payload == Payload::flowing) == flowing) abort_inbound(*message, error);
+      if (message == nullptr || (message->payload == Payload::flowing) != flowing) continue;
+      Conversation& conversation = message->conversation;
+      abort_inbound(*message, error);
+      deliver_the_rest(conversation);
     }
   }
   by_id_ = std::vector<Arrival*>();

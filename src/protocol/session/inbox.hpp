@@ -43,6 +43,8 @@ class Inbox {
   void unref(Arrival& message);
   // The same, counted as a drop.
   void discard(Arrival& message);
+  // Discards all that wait in the conversation's endpoint for a receive or a handler, and returns how many.
+  std::size_t discard_held(Conversation& conversation);
   // The message of a landing receive is lost: the rest of its stream goes nowhere.
   void cancel_landing(Operation& receive, Errc reason);
 
@@ -50,7 +52,9 @@ class Inbox {
 
   bool has_open_ids() const { return open_ids_ != 0; }
   // Ends all that has not arrived whole, and frees the tables.
-  void abort_all(Errc error);
+  void abort_all(Errc error) noexcept;
+  // For a conversation that has ended: passes on the active messages that are whole.
+  void deliver_the_rest(Conversation& conversation) noexcept;
 
  private:
   Arrival& record(Conversation& conversation, const FrameHeader& header, std::uint64_t data, std::size_t size);

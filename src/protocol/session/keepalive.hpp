@@ -44,9 +44,20 @@ class Keepalive {
   bool tick(bool waiting) {
     if (std::exchange(heard_, false) || !waiting) {
       silent_ticks_ = 0;
-    } else if (++silent_ticks_ == 1) {
+      return true;
+    }
+    // On a slow path the ping waits behind what was written before it, and the answer behind half a frame. A stopped
+    // peer's host acknowledges too, but only until all that was ahead of the ping has reached it.
+    const Headway now = outbox_.paths().headway();
+    const bool moving =
+        now.received != received_ || (now.acknowledged != acknowledged_ && acknowledged_ < before_ping_);
+    received_ = now.received;
+    acknowledged_ = now.acknowledged;
+    if (silent_ticks_ == 0) {
+      before_ping_ = now.written;
       ping();
     }
+    silent_ticks_ = moving ? 1 : silent_ticks_ + 1;
     return silent_ticks_ <= ticks_per_timeout;
   }
 
@@ -58,6 +69,10 @@ class Keepalive {
   std::uint64_t streams_written_ = 0;
   std::uint64_t pinged_ = 0;
   std::uint64_t confirmed_ = 0;
+  // The channel's headway at the last silent tick, and what it had written at the first.
+  std::uint64_t received_ = 0;
+  std::uint64_t acknowledged_ = 0;
+  std::uint64_t before_ping_ = 0;
 };
 
 }  // namespace weft

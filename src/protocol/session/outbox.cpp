@@ -8,6 +8,8 @@ namespace {
 constexpr std::size_t stream_budget = 256 * 1024;
 // What one stream may send before it goes behind the others. Large, since streams that share evenly all end late.
 constexpr std::size_t stream_turn = 4 * 1024 * 1024;
+// What frames may send ahead of waiting streams, before those go first.
+constexpr std::size_t frames_turn = 64 * 1024;
 constexpr std::size_t least_bulk_stream = 24 * 1024;
 // More answers than a peer within its windows can be owed: it asks without reading.
 constexpr std::size_t backlog_limit = (access_window * max_frame) + (std::size_t{max_ids} * 64);
@@ -19,8 +21,8 @@ void write_frame(std::byte* to, const FrameHeader& header, ConstSpan body) {
 
 }  // namespace
 
-void Outbox::control(ConversationNumber number, const FrameHeader& header, ConstSpan body, bool hurry) {
-  if (!paths_.is_open()) return;
+void Outbox::control(ConversationNumber number, const FrameHeader& header, ConstSpan body, bool hurry) noexcept {
+  if (!paths_.is_open() || lost_a_frame_) return;
   const std::size_t size = sizeof header + body.size();
   if (std::byte* const frame = backlog_.empty() ? reserve(number, size) : nullptr) {
     write_frame(frame, header, body);
@@ -28,25 +30,33 @@ void Outbox::control(ConversationNumber number, const FrameHeader& header, Const
   }
   const std::size_t at = backlog_.size();
   const auto whole = static_cast<std::uint32_t>(prefix_size(number) + size);
-  backlog_.resize(at + sizeof whole + whole);
+  holds_back_ = true;
+  try {
+    backlog_.resize(at + sizeof whole + whole);
+  } catch (const std::bad_alloc&) {
+    lost_a_frame_ = true;
+    return paths_.schedule();
+  }
   store(&backlog_[at], whole);
   write_frame(after_prefix(number, &backlog_[at + sizeof whole]), header, body);
 }
 
 std::size_t Outbox::drain_backlog() {
+  if (lost_a_frame_) throw std::bad_alloc();
   std::size_t sent = 0;
   for (; backlog_sent_ < backlog_.size(); ++sent) {
     const auto size = load<std::uint32_t>(&backlog_[backlog_sent_]);
     std::byte* const frame = paths_.reserve(size);
     if (frame == nullptr) break;
     std::memcpy(frame, &backlog_[backlog_sent_ + sizeof size], size);
-    paths_.commit(size);
+    commit(0, size);
     backlog_sent_ += sizeof size + size;
   }
   if (backlog_.size() - backlog_sent_ > backlog_limit) protocol_error("it asks for more answers than it reads");
   if (backlog_sent_ > backlog_.size() / 2) {
     backlog_.erase(backlog_.begin(), backlog_.begin() + static_cast<std::ptrdiff_t>(std::exchange(backlog_sent_, 0)));
   }
+  refresh();
   return sent;
 }
 
@@ -57,8 +67,17 @@ bool Outbox::is_short(const Operation& stream) {
 void Outbox::start_stream(Lane& lane, Operation& operation) {
   operation.unlink();
   operation.stage = Operation::Stage::streaming;
+  if (next_stream() == nullptr) framed_ = 0;
   lane.streams.push_back(operation);
   if (!lane.is_linked()) lanes_.push_back(lane);
+}
+
+bool Outbox::begin_turn() {
+  const std::size_t owed = owed_to_streams_ + std::exchange(framed_, 0);
+  owed_to_streams_ = next_stream() != nullptr ? static_cast<std::uint32_t>(std::min(owed, stream_budget)) : 0;
+  streams_first_ = owed_to_streams_ >= (streams_first_ ? 1 : frames_turn);
+  refresh();
+  return streams_first_;
 }
 
 Operation* Outbox::next_stream() {
@@ -68,19 +87,24 @@ Operation* Outbox::next_stream() {
 
 std::size_t Outbox::pump_streams(const std::function<void(Operation&)>& on_end) {
   std::size_t fragments = 0;
-  for (std::size_t total = 0; total < stream_budget && next_stream() != nullptr; ++fragments) {
+  for (std::size_t total = 0; total < stream_budget && !lost_a_frame_ && next_stream() != nullptr; ++fragments) {
     Lane& lane = lanes_.front();
     Operation& operation = lane.streams.front();
     const std::size_t moved = write_fragment(operation);
     if (moved == 0) break;
     total += moved;
     sent_in_turn_ += moved;
+    owed_to_streams_ -= static_cast<std::uint32_t>(std::min<std::size_t>(owed_to_streams_, moved));
     const bool ended = operation.cursor.left() == 0;
     if (!ended && (sent_in_turn_ < stream_turn || paths_.owes_bulk())) continue;
     sent_in_turn_ = 0;
     lane.unlink();
     lanes_.push_back(lane);
     ended ? on_end(operation) : start_stream(lane, operation);
+  }
+  if (streams_first_ && (owed_to_streams_ == 0 || next_stream() == nullptr)) {
+    streams_first_ = false;
+    refresh();
   }
   return fragments;
 }

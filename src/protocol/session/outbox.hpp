@@ -3,7 +3,8 @@
 //
 // Output leaves in three classes: answers and other control frames first, then operations in the order they were
 // posted (which their conversations queue), then streams, a fragment at a time. Conversations take turns at that, so
-// one's backlog of streams delays another's by one turn at most.
+// one's backlog of streams delays another's by one turn at most. So that frames cannot starve streams on a full
+// channel, streams go first once frames have had a share of it, until they have had as much.
 #pragma once
 
 #include <functional>
@@ -38,29 +39,39 @@ class Outbox {
   std::byte* try_reserve(ConversationNumber number, std::size_t size) {
     return after_prefix(number, paths_.try_reserve(prefix_size(number) + size));
   }
-  void commit(ConversationNumber number, std::size_t size) { paths_.commit(prefix_size(number) + size); }
+  void commit(ConversationNumber number, std::size_t size) {
+    framed_ += size;
+    paths_.commit(prefix_size(number) + size);
+  }
   void commit(ConversationNumber number, std::size_t size, Push push) {
+    framed_ += size;
     paths_.commit(prefix_size(number) + size, push);
   }
 
-  // ---- Control frames, which need no credit and are never refused. They are dropped unless the paths are open.
+  // While this is true, no operation may start. The session gets turns until it is false.
+  bool holds_back() const { return holds_back_; }
+
+  // ---- Control frames, which need no credit and are never refused. They are dropped unless the paths are open. If
+  // there is no memory for one, nothing more is written, and the session's next turn fails.
 
   // Without `hurry` it may wait to travel with the next frame.
-  void control(ConversationNumber number, const FrameHeader& header, ConstSpan body = {}, bool hurry = true);
+  void control(ConversationNumber number, const FrameHeader& header, ConstSpan body = {}, bool hurry = true) noexcept;
   // One that belongs to the whole session.
   void control(const FrameHeader& header, ConstSpan body = {}) { control(0, header, body); }
   void answer(std::uint32_t id, Errc error, bool hurry = true) {
     control(0, {.type = FrameType::done, .aux = static_cast<std::uint16_t>(error), .id = id}, {}, hurry);
   }
-  // While there is one, no operation may start.
-  bool has_backlog() const { return !backlog_.empty(); }
-  // Returns how many frames left. Throws ProtocolError if the peer is owed more than it may have asked for.
+  bool has_backlog() const { return !backlog_.empty() || lost_a_frame_; }
+  // Returns how many frames left. Throws ProtocolError if the peer is owed more than it may have asked for, and
+  // std::bad_alloc if a frame has been lost.
   std::size_t drain_backlog();
 
   // ---- Streams
 
   // The operation has an id. It leaves the list that it was in.
   void start_stream(Lane& lane, Operation& operation);
+  // To be called as the session's turn begins. Returns whether streams go first in it.
+  bool begin_turn();
   // Writes fragments, up to a bound, and returns how many. `on_end` gets each stream whose last byte has left, and
   // must take it out of the list.
   std::size_t pump_streams(const std::function<void(Operation&)>& on_end);
@@ -84,8 +95,14 @@ class Outbox {
     return frame + sizeof(NumberPrefix);
   }
   std::size_t write_fragment(Operation& operation);
+  void refresh() { holds_back_ = has_backlog() || streams_first_; }
 
   Paths& paths_;
+  std::size_t framed_ = 0;  // bytes of frames that have overtaken streams since the last turn began
+  bool holds_back_ = false;
+  bool lost_a_frame_ = false;
+  bool streams_first_ = false;
+  std::uint32_t owed_to_streams_ = 0;
   Buffer backlog_;  // each frame after its 32-bit size
   std::size_t backlog_sent_ = 0;
   HookList<Outbox> waiting_;

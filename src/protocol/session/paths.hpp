@@ -15,7 +15,8 @@ class Paths {
 
   class Owner : public Scheduler::Task {
    public:
-    // A channel is needed. The paths must be opened or closed later, but not inside this call.
+    // A channel is needed. The paths must be opened or closed later, but not inside this call. If it throws,
+    // nothing has happened.
     virtual void dial() = 0;
 
    protected:
@@ -29,8 +30,8 @@ class Paths {
   // Has the owner dial, unless that has happened.
   void connect() {
     if (state_ != State::idle) return;
-    state_ = State::dialling;
     owner_.dial();
+    state_ = State::dialling;
   }
   // Throws Error.
   void open(std::unique_ptr<Channel> channel, Sink& sink, ControlSocket control) {
@@ -40,13 +41,20 @@ class Paths {
     state_ = State::open;
     schedule();
   }
-  // On return no adapter touches the session's buffers.
-  void close() {
-    state_ = State::closed;
+  // On return no adapter touches the session's buffers. Returns false if the peer may still be using a mapping; the
+  // sink then hears when it has stopped.
+  bool close() noexcept {
+    const bool was_open = std::exchange(state_, State::closed) == State::open;
     owner_.unlink();
+    if (!was_open) return true;
     if (remote_ != nullptr) std::exchange(remote_, nullptr)->close();
-    if (channel_) scheduler_.retire(std::move(channel_));
+    retransmissions_ = channel_->headway().retransmissions;
+    const bool quiesced = channel_->revoke();
+    // Its link may be in the middle of a delivery, so inside a step the channel lives until that is over.
+    stepping() ? scheduler_.run_last(reaper_) : channel_.reset();
+    return quiesced;
   }
+  std::uint64_t retransmissions() const { return is_open() ? channel_->headway().retransmissions : retransmissions_; }
 
   // Gives the owner a turn at the end of this progress step, or of the next.
   void schedule() {
@@ -89,16 +97,30 @@ class Paths {
   bool can_share_files() const { return channel_->can_share_files(); }
   bool share_file(int fd) { return channel_->share_file(fd); }
   Fd take_file() { return channel_->take_file(); }
+  const std::atomic<bool>* revoked() const { return channel_->revoked(); }
+  Headway headway() const { return channel_->headway(); }
+  std::string explain_silence() const { return channel_->explain_silence(); }
   // Null on a link with no adapter, and once the paths are closed.
   RemoteAccess* adapter() const { return remote_; }
 
  private:
+  struct Reaper final : Scheduler::Task {
+    explicit Reaper(std::unique_ptr<Channel>& its_channel) : channel(its_channel) {}
+    Turn pump() override {
+      channel.reset();
+      return {0, false};
+    }
+    std::unique_ptr<Channel>& channel;
+  };
+
   std::unique_ptr<Channel> channel_;
   State state_ = State::idle;
   bool blocked_ = false;
   RemoteAccess* remote_ = nullptr;
   Scheduler& scheduler_;
   Owner& owner_;
+  std::uint64_t retransmissions_ = 0;  // as of closing
+  Reaper reaper_{channel_};
 };
 
 }  // namespace weft

@@ -26,6 +26,7 @@ PeerTable::PeerTable(Resources& resources, std::shared_ptr<Mailbox> mailbox)
       forgotten_(resources, *this, mailbox_),
       tick_(resources.reactor, [this] { tick(); }) {
   forgotten_.paths().close();
+  forgotten_.quiescence().reach();
   forgotten_.main().end(Errc::peer_failed, "it left so long ago that the worker has forgotten how");
   forgotten_.profile().name = "a former peer";
 }
@@ -45,10 +46,16 @@ Conversation& PeerTable::forgotten(PeerRef peer) {
 }
 
 Session* PeerTable::former(std::uint64_t worker) const {
-  const auto found = std::ranges::find_if(past_, [worker](const Conversation* each) {
-    return each->number() == 0 && each->arrivals() != 0 && each->session().profile().worker == worker;
+  const auto found = std::ranges::find_if(past_, [worker](const Conversation& each) {
+    return each.number() == 0 && each.arrivals() != 0 && each.session().profile().worker == worker;
   });
-  return found != past_.end() ? &(*found)->session() : nullptr;
+  return found != past_.end() ? &found->session() : nullptr;
+}
+
+Statistics PeerTable::statistics() const {
+  Statistics sum = forgotten_statistics_;
+  for (const auto& [session, entry] : sessions_) entry->session.add_to(sum);
+  return sum;
 }
 
 Counters PeerTable::counters() const {
@@ -58,10 +65,11 @@ Counters PeerTable::counters() const {
 }
 
 // Of the sessions that are dialling or open. `visit` may end the conversation that it is given.
-void PeerTable::for_each_conversation(const std::function<void(Conversation&)>& visit) {
+template <class F>
+void PeerTable::for_each_conversation(F visit) {
   for (auto next = live_.begin(); next != live_.end();) {
     Session& session = (next++)->session;
-    for (Conversation* const conversation : session.numbered().live()) visit(*conversation);
+    session.numbered().for_each_live(visit);
     visit(session.main());
   }
 }
@@ -69,14 +77,21 @@ void PeerTable::for_each_conversation(const std::function<void(Conversation&)>& 
 void PeerTable::flush_all(Operation& whole) {
   whole.stage = Operation::Stage::waiting;
   whole.parts = 1;  // so that it does not finish before all parts are there
-  for_each_conversation([&](Conversation& conversation) {
-    if (conversation.state() == Conversation::State::offered) return;
-    Operation& part = conversation.make(Operation::Kind::flush);
-    part.held = false;
-    part.whole = &whole;
-    conversation.add_barrier(part);
-    ++whole.parts;
-  });
+  Operation* part = nullptr;
+  try {
+    for_each_conversation([&](Conversation& conversation) {
+      if (conversation.state() == Conversation::State::offered) return;
+      part = &conversation.make(Operation::Kind::flush);
+      part->held = false;
+      part->whole = &whole;
+      conversation.add_barrier(*part);
+      part = nullptr;
+      ++whole.parts;
+    });
+  } catch (const std::bad_alloc&) {
+    if (part != nullptr) resources_.operations.destroy(*part);
+    return resources_.operations.finish_part(whole, Errc::out_of_resources);
+  }
   resources_.operations.finish_part(whole, std::exchange(unobserved_, no_error));
 }
 
@@ -109,8 +124,11 @@ void PeerTable::withdraw(CachedRegion& region) {
 }
 
 // Those that were never used too: a callback that is dropped may still post to one.
-void PeerTable::end_all(const std::string& cause) {
-  for (const auto& [session, entry] : sessions_) entry->session.end(Errc::peer_closed, cause);
+void PeerTable::end_all(std::string_view cause) {
+  for (const auto& [session, entry] : sessions_) {
+    entry->session.end(Errc::peer_closed, cause);
+    entry->session.quiescence().finish_all(Errc::cancelled);
+  }
 }
 
 void PeerTable::activate(Session& session) {
@@ -120,8 +138,8 @@ void PeerTable::activate(Session& session) {
 }
 
 void PeerTable::dial(Session& session) {
-  activate(session);
   connector_->dial(session);
+  activate(session);
 }
 
 void PeerTable::opened(Session& session) {
@@ -145,8 +163,9 @@ void PeerTable::ended(Conversation& conversation) {
   } else if (conversation.error() == Errc::unreachable) {
     connector_->forget_places(conversation.session());
   }
-  past_.push_back(&conversation);
-  if (past_.size() <= remembered_peers) return;
+  past_.push_back(conversation);
+  if (conversation.arrivals() != 0 && on_orphans_) on_orphans_();
+  if (++past_count_ <= remembered_peers) return;
   // More than one, so that a peer whose messages still wait to be received does not hold up those behind it.
   tries_to_forget_ += 3;
   resources_.scheduler.schedule(*this);
@@ -154,10 +173,14 @@ void PeerTable::ended(Conversation& conversation) {
 
 // Between steps, and at the end of one, no link is delivering to a session, so it is safe to destroy one.
 Scheduler::Task::Turn PeerTable::pump() {
-  for (; tries_to_forget_ != 0 && past_.size() > remembered_peers; --tries_to_forget_) {
-    Conversation* const oldest = past_.front();
+  for (; tries_to_forget_ != 0 && past_count_ > remembered_peers; --tries_to_forget_) {
+    Conversation& oldest = past_.front();
     past_.pop_front();
-    if (!forget(*oldest)) past_.push_back(oldest);
+    if (forget(oldest)) {
+      --past_count_;
+    } else {
+      past_.push_back(oldest);
+    }
   }
   tries_to_forget_ = 0;
   return {0, false};
@@ -166,7 +189,11 @@ Scheduler::Task::Turn PeerTable::pump() {
 bool PeerTable::forget(Conversation& conversation) {
   Session& session = conversation.session();
   if (conversation.number() != 0) return session.numbered().remove(conversation);
-  if (conversation.arrivals() != 0 || !session.numbered().empty()) return false;
+  if (conversation.arrivals() != 0 || conversation.end_unheard() || !session.numbered().empty() ||
+      !session.quiescence().reached()) {
+    return false;
+  }
+  session.add_to(forgotten_statistics_);
   add_counters(forgotten_counters_, session.counters());
   sessions_.erase(&session);
   return true;

@@ -4,7 +4,6 @@
 
 #include <atomic>
 #include <boost/unordered/unordered_flat_map.hpp>
-#include <deque>
 #include <memory>
 
 #include "protocol/session/session.hpp"
@@ -44,6 +43,11 @@ class PeerTable final : public Session::Observer, public Scheduler::Task {
   // A session with that worker that has ended, and some of whose messages are still held; or null.
   Session* former(std::uint64_t worker) const;
   Counters counters() const;
+  Statistics statistics() const;
+  // The conversations that have ended and are still remembered, oldest first.
+  List<Conversation, Roster>& past() { return past_; }
+  // It is called when a conversation has ended while messages of its peer's are held.
+  void on_orphans(std::function<void()> callback) { on_orphans_ = std::move(callback); }
 
   // `whole` is a fresh flush_all.
   void flush_all(Operation& whole);
@@ -54,7 +58,7 @@ class PeerTable final : public Session::Observer, public Scheduler::Task {
   void withdraw(CachedRegion& region);
 
   // Ends every session at once.
-  void end_all(const std::string& cause);
+  void end_all(std::string_view cause);
   // No session is dialling or open. Any thread.
   bool all_ended() const { return all_ended_; }
 
@@ -75,7 +79,8 @@ class PeerTable final : public Session::Observer, public Scheduler::Task {
 
   Conversation& forgotten(PeerRef peer);
   void activate(Session& session);
-  void for_each_conversation(const std::function<void(Conversation&)>& visit);
+  template <class F>
+  void for_each_conversation(F visit);
   bool forget(Conversation& conversation);
   void tick();
 
@@ -85,10 +90,13 @@ class PeerTable final : public Session::Observer, public Scheduler::Task {
   boost::unordered_flat_map<const Session*, std::unique_ptr<Entry>> sessions_;
   List<Entry> live_;  // dialling or open, oldest first
   std::atomic<bool> all_ended_ = true;
-  std::deque<Conversation*> past_;  // ended, oldest first
+  List<Conversation, Roster> past_;
+  std::size_t past_count_ = 0;
+  std::function<void()> on_orphans_;
   std::size_t tries_to_forget_ = 0;
   Session forgotten_;  // for every forgotten peer
   Counters forgotten_counters_;
+  Statistics forgotten_statistics_;
   Errc unobserved_ = no_error;  // of peers that have gone
   Timer tick_;
 };

@@ -1,13 +1,9 @@
-// Gives the sessions that have output their turn at the end of each progress step, and destroys channels when no link
-// is using them. One for each worker. Every call needs the worker's guard.
+// Gives the sessions that have output their turn at the end of each progress step. One for each worker. Every call
+// needs the worker's guard.
 #pragma once
-
-#include <memory>
-#include <vector>
 
 #include "base/list.hpp"
 #include "base/sleep_state.hpp"
-#include "link/link.hpp"
 
 namespace weft {
 
@@ -41,20 +37,16 @@ class Scheduler {
     if (!task.is_linked()) tasks_.push_back(task);
     if (!stepping_) sleep_.work_posted();
   }
-  // Its link may be in the middle of a delivery, so inside a step the channel lives until that is over.
-  void retire(std::unique_ptr<Channel> channel) {
-    if (!stepping_) return;
-    retired_.channels.push_back(std::move(channel));
-    schedule(retired_);
+  // Inside a step: the task runs when every other has, so that no link is in the middle of a delivery.
+  void run_last(Task& task) {
+    last_.push_back(task);
+    schedule(placeholder_);
   }
 
  private:
-  struct Retired final : Task {
-    Turn pump() override {
-      channels.clear();
-      return {0, false};
-    }
-    std::vector<std::unique_ptr<Channel>> channels;
+  // Makes end_step() look at `last_`.
+  struct Placeholder final : Task {
+    Turn pump() override { return {0, false}; }
   };
 
   [[gnu::noinline]] std::size_t pump_all() {
@@ -68,14 +60,19 @@ class Scheduler {
       if (turn.again) tasks_.push_back(task);
       work += turn.work;
     }
-    retired_.pump();  // for those that the tasks have just retired
+    while (!last_.empty()) {
+      Task& task = last_.front();
+      last_.pop_front();
+      task.pump();
+    }
     return work;
   }
 
   bool stepping_ = false;
   List<Task, Scheduler> tasks_;
   SleepState& sleep_;
-  Retired retired_;
+  List<Task, Scheduler> last_;
+  Placeholder placeholder_;
 };
 
 }  // namespace weft

@@ -22,8 +22,7 @@ class Sender {
                                        std::uint64_t tag, const std::uint64_t* data, ConstSpan payload) {
     const std::uint64_t cost = message_overhead + payload.size();
     std::uint64_t& credit = conversation.credit(Space::tagged);
-    if (!conversation.direct() || outbox_.has_backlog() || payload.size() > direct_limit_ || cost > credit)
-      return false;
+    if (!conversation.direct() || outbox_.holds_back() || payload.size() > direct_limit_ || cost > credit) return false;
     const std::size_t before_payload = sizeof(FrameHeader) + (data != nullptr ? sizeof *data : 0);
     std::byte* const frame = outbox_.try_reserve(number, before_payload + payload.size());
     if (frame == nullptr) return false;
@@ -42,6 +41,8 @@ class Sender {
   static void prepare(Operation& operation, const Envelope& envelope, Pieces payload);
   // Starts a message, or returns false if it must wait for credit, an id or room.
   bool issue(Conversation& conversation, Operation& operation);
+  // Whether a message that must wait for its receive could get no id.
+  bool lacks_id(Conversation& conversation) const { return !ids_.has_free() || hoards_ids(conversation); }
   // Has `pack` write an active message straight into the channel. The caller has seen to credit for the largest.
   // Returns would_block if there is no room.
   Errc send_packed(Conversation& conversation, std::uint16_t handler, Packer pack, void* context);

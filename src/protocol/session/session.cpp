@@ -21,13 +21,27 @@ Session::Session(Resources& resources, Observer& observer, std::shared_ptr<Mailb
       completer_(outbox_, ids_, keepalive_, sender_, initiator_, responder_),
       submitter_(resources, outbox_, ids_, keepalive_, sender_, initiator_, completer_, counters_),
       numbered_(resources, this, outbox_),
-      closer_(resources, outbox_, keepalive_, completer_, numbered_, *this) {}
+      closer_(resources, outbox_, keepalive_, completer_, submitter_, numbered_, *this),
+      quiescence_(resources.operations) {}
 
 Counters Session::counters() const {
   Counters now = counters_;
   now.messages_sent = now.eager_sends + now.rendezvous_sends;
   now.unexpected_bytes = main_.unexpected_bytes() + numbered_.unexpected_bytes();
   return now;
+}
+
+void Session::add_to(Statistics& sum) {
+  main_.add_to(sum);
+  numbered_.add_to(sum);
+  responder_.add_to(sum);
+  sum.retransmissions += paths_.retransmissions();
+  if (!has_opened_) return;
+  if (!main_.ended()) {
+    ++sum.peers;
+  } else {
+    ++(main_.error() == Errc::peer_closed ? sum.peers_closed : sum.peers_failed);
+  }
 }
 
 // ---- Life
@@ -37,13 +51,14 @@ void Session::open(std::unique_ptr<Channel> channel, ControlSocket control) {
   main_.set_state(Conversation::State::open);
   resources_.log.info("{}: connected over {}", profile_.name, profile_.link);
   observer_.opened(*this);
-  main_.mailbox().report(main_.ref(), no_error);
+  main_.report_arrival();
+  has_opened_ = true;
   request_unconnected();
 }
 
 Conversation& Session::request(std::shared_ptr<Mailbox> mailbox, ConstSpan data) {
-  Conversation& conversation = numbered_.add(std::move(mailbox), data);
   paths_.connect();
+  Conversation& conversation = numbered_.add(std::move(mailbox), data);
   if (paths_.is_open() && (profile_.features & feature_conversations) != 0) {
     numbered_.request(conversation);
   } else {
@@ -54,14 +69,14 @@ Conversation& Session::request(std::shared_ptr<Mailbox> mailbox, ConstSpan data)
 
 void Session::request_unconnected() {
   if (!paths_.is_open()) return;
-  for (Conversation* const conversation : numbered_.live()) {
-    if (conversation->state() != Conversation::State::unconnected) continue;
+  numbered_.for_each_live([this](Conversation& conversation) {
+    if (conversation.state() != Conversation::State::unconnected) return;
     if ((profile_.features & feature_conversations) != 0) {
-      numbered_.request(*conversation);
+      numbered_.request(conversation);
     } else {
-      end(*conversation, Errc::unsupported, "it takes only one connection from each worker");
+      end(conversation, Errc::unsupported, "it takes only one connection from each worker");
     }
-  }
+  });
 }
 
 void Session::reject(Conversation& conversation, ConstSpan data) {
@@ -74,31 +89,32 @@ void Session::turn_away(Conversation& conversation) {
   end(conversation, Errc::peer_closed, "nobody here takes requests");
 }
 
-void Session::end(Conversation& conversation, Errc error, std::string cause) {
+void Session::end(Conversation& conversation, Errc error, std::string_view cause) noexcept {
   if (conversation.ended()) return;
   if (&conversation != &main_) {
     // First, so that the peer knows why the aborts come that follow.
     numbered_.send_end(conversation, conversation.closing().said_goodbye ? Errc::peer_closed : Errc::peer_failed);
     responder_.abort_replies(conversation);
-    return wind_up(conversation, error, std::move(cause));
+    return wind_up(conversation, error, cause);
   }
-  paths_.close();
+  const bool quiesced = paths_.close();
   responder_.abort_all();
   inbox_.abort_all(error);
-  for (Conversation* const other : numbered_.live()) end(*other, error, cause);
-  wind_up(main_, error, std::move(cause));
+  numbered_.for_each_live([&](Conversation& other) { end(other, error, cause); });
+  wind_up(main_, error, cause);
+  if (quiesced) quiescence_.reach();
   // An ended session may be remembered for long, so it keeps no storage.
   outbox_.release_memory();
   initiator_.release_memory();
   ids_ = IdTable();
 }
 
-void Session::wind_up(Conversation& conversation, Errc error, std::string cause) {
+void Session::wind_up(Conversation& conversation, Errc error, std::string_view cause) {
   // Nobody was told of a default conversation that never opened, nor owns one that is only offered.
   const bool is_main = &conversation == &main_;
-  const bool known = is_main ? conversation.state() == Conversation::State::open
-                             : conversation.state() != Conversation::State::offered;
-  conversation.end(error, std::move(cause));
+  const bool known = is_main ? has_opened_ : conversation.state() != Conversation::State::offered;
+  conversation.end(error, cause);
+  inbox_.deliver_the_rest(conversation);
   closer_.finish_requests(conversation);
   std::size_t lost = 0;
   const auto all = [&lost](const Operation& operation) {
@@ -114,9 +130,9 @@ void Session::wind_up(Conversation& conversation, Errc error, std::string cause)
     resources_.log.info("{}: {}", profile_.name, conversation.cause());
   }
   resources_.operations.count_events();
-  if (known) conversation.set_end_unheard(conversation.mailbox().report(conversation.ref(), error));
+  if (known) conversation.report_end();
   if (!is_main) {
-    numbered_.count_end();
+    conversation.Hook<Roster>::unlink();
     outbox_.wake_waiting();  // the default conversation's goodbye may have waited for this
   }
   observer_.ended(conversation);
@@ -125,7 +141,7 @@ void Session::wind_up(Conversation& conversation, Errc error, std::string cause)
 void Session::end_as_the_peer_did(Conversation& conversation, Errc error, std::string_view why) {
   const Conversation::Closing& closing = conversation.closing();
   if (closing.said_goodbye || closing.heard_goodbye) return end(conversation, Errc::peer_closed, conversation.cause());
-  end(conversation, error, std::string(why));
+  end(conversation, error, why);
 }
 
 void Session::on_closed(std::string_view why) { end_as_the_peer_did(main_, Errc::peer_failed, why); }
@@ -136,31 +152,41 @@ void Session::tick() {
                        inbox_.has_open_ids() || responder_.has_open_ids() ||
                        std::ranges::any_of(numbered_.live(), &Conversation::waits);
   if (!keepalive_.tick(waiting)) {
-    return end(
-        Errc::peer_failed,
-        fmt::format("it was silent for {} (WEFT_PEER_TIMEOUT): it is stopped, or its host or the path to it is down",
-                    duration_text(resources_.peer_timeout)));
+    const std::string hint = paths_.explain_silence();
+    return end(Errc::peer_failed,
+               try_format("it was silent for {} (WEFT_PEER_TIMEOUT): it is stopped, or its host or the path to it is "
+                          "down{}{}",
+                          resources_.peer_timeout_text, hint.empty() ? "" : "; ", hint));
   }
+  const std::uint64_t inbound = counters_.messages_received + counters_.accesses_served + bulk_received_;
+  closer_.tick(main_, inbound);
+  for (Conversation& other : numbered_.live()) closer_.tick(other, inbound);
   const bool unused = closes_when_unused_ && !numbered_.any_live();
   if (std::exchange(was_unused_, unused) && unused) closer_.begin(main_, "its last connection had ended");
 }
 
 void Session::absorb(Session& duplicate) {
   Conversation& theirs = duplicate.main_;
+  paths_.connect();
+  numbered_.make_room_for(duplicate.numbered_);
   const std::vector<Operation*> receives = theirs.matcher().redirect(theirs.ref().id, main_.ref());
-  for (Operation* const receive : receives) take_unexpected(resources_.operations, *receive);
-  main_.take_operations(theirs);
+  bool whole = main_.take_operations(theirs);
   main_.take_handles(theirs);
+  quiescence_.take_all(duplicate.quiescence_);
   numbered_.take_all(duplicate.numbered_);
-  for (Conversation* const other : numbered_.live()) {
-    if (other->state() == Conversation::State::unconnected && other->error() != no_error) {
-      closer_.restart_deadline(*other);
-    }
-  }
+  numbered_.for_each_live([this](Conversation& other) {
+    if (other.state() == Conversation::State::unconnected && other.error() != no_error) closer_.restart_deadline(other);
+  });
   closes_when_unused_ = closes_when_unused_ && duplicate.closes_when_unused_;
+  try {
+    for (Operation* const receive : receives) take_unexpected(resources_.operations, *receive);
+  } catch (const std::bad_alloc&) {
+    whole = false;
+  }
   request_unconnected();
   if (theirs.error() != no_error) closer_.begin(main_, theirs.cause());
-  duplicate.end(Errc::peer_closed, "it is " + profile_.name);
+  if (!whole) end(Errc::out_of_resources, "this process had no memory left to join its two handles");
+  duplicate.end(Errc::peer_closed, try_format("it is {}", profile_.name));
 }
 
 // ---- Input
@@ -172,7 +198,7 @@ template <class F>
     return step();
   } catch (const ProtocolError& error) {
     resources_.log.warn("{} broke the protocol: {}", profile_.name, error.what);
-    end(Errc::peer_failed, fmt::format("it broke the protocol: {}", error.what));
+    end(Errc::peer_failed, try_format("it broke the protocol: {}", error.what));
   } catch (const std::bad_alloc&) {
     end(Errc::out_of_resources,
         "this process has no memory left for what it sent (is WEFT_UNEXPECTED_LIMIT too high?)");
@@ -216,7 +242,7 @@ bool Session::dispatch_numbered(ConstSpan frame) {
   }
   Conversation& conversation = numbered_.at(number);
   if (header.type == FrameType::accept) {
-    if (numbered_.on_accept(conversation, body)) conversation.mailbox().report(conversation.ref(), no_error);
+    if (numbered_.on_accept(conversation, body)) conversation.report_arrival();
   } else if (header.type == FrameType::end) {
     on_end(conversation, error_in(header), body);
   } else if (conversation.ended() && (header.type == FrameType::message || header.type == FrameType::rts)) {
@@ -295,6 +321,7 @@ Cursor& Session::bulk_target(StreamId stream) {
 
 bool Session::on_bulk(StreamId stream, std::size_t size) {
   keepalive_.heard();
+  bulk_received_ += size;
   return paths_.is_open() && failing_the_peer([&] {
            if ((stream & reply_stream) != 0) {
              if (!ids_.in_use(stream & ~reply_stream)) protocol_error("data for no get");
@@ -314,13 +341,14 @@ Scheduler::Task::Turn Session::pump() {
     work = take_turn();
     return true;
   });
-  return {work, paths_.is_open() && (work != 0 || paths_.blocked())};
+  return {work, paths_.is_open() && (work != 0 || paths_.blocked() || outbox_.holds_back())};
 }
 
 std::size_t Session::take_turn() {
   const bool was_blocked = paths_.take_blocked();
   HookList<Outbox>& waiting = outbox_.waiting();
-  std::size_t work = outbox_.drain_backlog();
+  std::size_t work = outbox_.begin_turn() ? completer_.pump_streams() : 0;
+  work += outbox_.drain_backlog();
   for (Hook<Outbox>& each : waiting) work += submitter_.issue_queued(static_cast<Conversation&>(each));
   work += completer_.pump_streams();
   // Room has come, so the peer is reading, though its answer to a ping may be far behind on a slow path.

@@ -12,6 +12,7 @@
 
 #include "protocol/session/closer.hpp"
 #include "protocol/session/inbox.hpp"
+#include "protocol/session/quiescence.hpp"
 #include "protocol/session/submitter.hpp"
 
 namespace weft {
@@ -22,7 +23,7 @@ struct Profile {
   std::string name;
   std::string_view link;
   std::string history;
-  Features features = 0;  // those that both ends name
+  Features features = 0;   // those that both ends name
   SocketAddress remote{};  // where the handshake came from, or went to; AF_UNSPEC over a Unix socket
 };
 
@@ -61,19 +62,25 @@ class Session final : public Sink, public Paths::Owner, public Closer::Owner {
   Submitter& submitter() { return submitter_; }
   Completer& completer() { return completer_; }
   Closer& closer() { return closer_; }
+  Inbox& inbox() { return inbox_; }
+  Quiescence& quiescence() { return quiescence_; }
   Profile& profile() { return profile_; }
   Counters counters() const;
+  // Adds its share to `sum`.
+  void add_to(Statistics& sum);
 
   // ---- Life
 
-  // Throws Error.
+  bool has_opened() const { return has_opened_; }
+  // Throws Error or std::bad_alloc, after which the caller must end it.
   void open(std::unique_ptr<Channel> channel, ControlSocket control);
   // Fails all that is unfinished. Messages that have arrived whole stay. Ending the default conversation ends them all.
-  void end(Conversation& conversation, Errc error, std::string cause) override;
-  void end(Errc error, std::string cause) { end(main_, error, std::move(cause)); }
+  void end(Conversation& conversation, Errc error, std::string_view cause) noexcept override;
+  void end(Errc error, std::string_view cause) noexcept { end(main_, error, cause); }
   // Called Keepalive::ticks_per_timeout times in each `peer_timeout`.
   void tick();
-  // Takes over all that was posted to a session that never had a channel, and ends that one.
+  // Takes over all that was posted to a session that never had a channel, and ends that one. If it throws, nothing
+  // has moved.
   void absorb(Session& duplicate);
 
   // Requests a numbered conversation, which ends as `unsupported` if the peer knows of none. Throws Error.
@@ -92,6 +99,7 @@ class Session final : public Sink, public Paths::Owner, public Closer::Owner {
   bool on_bulk(StreamId stream, std::size_t size) override;
   void on_closed(std::string_view why) override;
   void on_transferred(std::uint32_t id, bool done) override { completer_.on_transferred(id, done); }
+  void on_quiesced() override { quiescence_.reach(); }
   Turn pump() override;
   void dial() override { observer_.dial(*this); }
 
@@ -107,7 +115,7 @@ class Session final : public Sink, public Paths::Owner, public Closer::Owner {
   void end_as_the_peer_did(Conversation& conversation, Errc error, std::string_view why);
   std::size_t take_turn();
   void request_unconnected();
-  void wind_up(Conversation& conversation, Errc error, std::string cause);
+  void wind_up(Conversation& conversation, Errc error, std::string_view cause);
 
   // What the small-message paths touch comes first.
   Paths paths_;
@@ -127,10 +135,13 @@ class Session final : public Sink, public Paths::Owner, public Closer::Owner {
   Submitter submitter_;
   ConversationTable numbered_;
   Closer closer_;
+  Quiescence quiescence_;
   Profile profile_;
+  std::uint64_t bulk_received_ = 0;
   Cursor nowhere_;  // empty: the target of streams that nobody wants
   bool closes_when_unused_ = false;
   bool was_unused_ = false;  // at the last tick
+  bool has_opened_ = false;
   bool warned_of_ids_ = false;
 };
 

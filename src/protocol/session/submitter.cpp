@@ -4,8 +4,8 @@
 namespace weft {
 namespace {
 
-// What a conversation may copy through mappings in one turn, which the keeper may be giving it on behalf of all
-// workers.
+// What a conversation may copy through mappings in one posting call or one turn. Meanwhile nobody answers this worker's
+// peers, nor if the keeper gives the turn those of its other workers.
 constexpr std::size_t copy_budget = 4 * 1024 * 1024;
 
 }  // namespace
@@ -13,15 +13,17 @@ constexpr std::size_t copy_budget = 4 * 1024 * 1024;
 // Fails the operation if its conversation takes no more, or else with `error` if that is one.
 bool Submitter::refused(Conversation& conversation, Operation& operation, Errc error) {
   if (conversation.error() != no_error) error = conversation.error();
-  if (error != no_error) operations_.finish(operation, error);
-  return error != no_error;
+  if (error == no_error) return false;
+  conversation.count_failure(operation, error);
+  operations_.finish(operation, error);
+  return true;
 }
 
 void Submitter::send(Conversation& conversation, Operation& operation, const Envelope& envelope, Pieces payload) {
   const SendOptions& options = envelope.options;
   Sender::prepare(operation, envelope, payload);
   Errc error = no_error;
-  if (options.copy && !operations_.may_copy(operation.size)) error = Errc::out_of_resources;
+  if (options.copy && !operations_.may_copy(operation.size, conversation.copied())) error = Errc::out_of_resources;
   if (envelope.header.size() > max_inline || operation.size > max_message) error = Errc::too_large;
   // Room comes whatever the peer's program does. Credit may not, so the lack of that means a copy and no refusal.
   if (envelope.inject && outbox_.paths().blocked()) error = Errc::would_block;
@@ -35,7 +37,7 @@ void Submitter::send(Conversation& conversation, Operation& operation, const Env
     operation.more().header.assign(envelope.header.begin(), envelope.header.end());
     operation.message.header = operation.extras->header.data();
   }
-  if (options.copy) free_buffers(operation);
+  if (options.copy) free_buffers(conversation, operation);
 }
 
 void Submitter::try_send(Conversation& conversation, Operation& operation, const Envelope& envelope,
@@ -46,11 +48,13 @@ void Submitter::try_send(Conversation& conversation, Operation& operation, const
   Sender::prepare(operation, envelope, {&piece, 1});
   operation.reported = true;
   const std::uint64_t cost = message_overhead + envelope.header.size() + payload.size();
-  if (!may_start(conversation) || cost > conversation.credit(envelope.space) || !issue_now(conversation, operation)) {
+  std::size_t budget = copy_budget;
+  if (!may_start(conversation) || cost > conversation.credit(envelope.space) ||
+      !issue_now(conversation, operation, budget)) {
     return operations_.finish(operation, would_block(conversation, envelope.space, cost));
   }
   conversation.note_refusal(envelope.space, 0);
-  free_buffers(operation);  // a message of several frames may only have been started
+  free_buffers(conversation, operation);  // a message of several frames may only have been started
 }
 
 Errc Submitter::try_pack(Conversation& conversation, std::uint16_t handler, Packer pack, void* context) {
@@ -89,14 +93,15 @@ void Submitter::put(Conversation& conversation, Operation& operation, const Targ
   const bool copy = mode == PutMode::copy || mode == PutMode::copy_delivered;
   const bool early = mode == PutMode::copy || mode == PutMode::buffer_free;
   Errc error = Initiator::prepare_transfer(operation, target, source);
-  if (error == no_error && copy && !operations_.may_copy(operation.size)) error = Errc::out_of_resources;
+  if (error == no_error && copy && !operations_.may_copy(operation.size, conversation.copied()))
+    error = Errc::out_of_resources;
   if (refused(conversation, operation, error)) return;
   if (early && target.notice == nullptr) operation.flags = access_flag::no_hurry;
   ++counters_.puts;
   counters_.bytes_put += operation.size;
   submit(conversation, operation);
   operation.reported = early && (copy || operation.stage == Operation::Stage::awaiting);
-  if (copy) free_buffers(operation);
+  if (copy) free_buffers(conversation, operation);
 }
 
 void Submitter::get(Conversation& conversation, Operation& operation, const Target& target, Pieces destination) {
@@ -104,6 +109,50 @@ void Submitter::get(Conversation& conversation, Operation& operation, const Targ
   ++counters_.gets;
   counters_.bytes_got += operation.size;
   submit(conversation, operation);
+}
+
+void Submitter::batch(Conversation& conversation, Operation& whole, Operation::Kind kind,
+                      std::span<const BatchPart> parts, const Notice* notice) {
+  Errc error = notice != nullptr ? Initiator::keep_notice(whole, *notice) : no_error;
+  List<Operation> made;
+  const auto destroy_made = [&] { made.clear_and_dispose([this](Operation* part) { operations_.destroy(*part); }); };
+  try {
+    for (std::size_t i = 0; i < parts.size() && error == no_error; ++i) {
+      Operation& part = conversation.make(kind);
+      made.push_back(part);
+      part.held = false;
+      part.whole = &whole;
+      error = Initiator::prepare_transfer(part, parts[i].target, parts[i].local);
+      whole.size += part.size;
+    }
+  } catch (const std::bad_alloc&) {
+    destroy_made();
+    throw;
+  }
+  if (refused(conversation, whole, error)) return destroy_made();
+  if (parts.empty() && notice != nullptr) made.push_back(Completer::make_notice(conversation, whole));
+  const bool put = kind == Operation::Kind::put;
+  ++(put ? counters_.puts : counters_.gets);
+  (put ? counters_.bytes_put : counters_.bytes_got) += whole.size;
+  whole.stage = Operation::Stage::waiting;
+  whole.parts = parts.size();
+  for (std::size_t budget = copy_budget; !made.empty();) {
+    Operation& part = made.front();
+    made.pop_front();
+    try {
+      submit(conversation, part, budget);
+    } catch (const std::bad_alloc&) {
+      if (parts.empty()) whole.error = Errc::out_of_resources;
+      completer_.cancel(part, Errc::out_of_resources);
+    }
+  }
+  if (parts.empty()) operations_.finish(whole, whole.error);
+}
+
+void Submitter::cancel_batch(Conversation& conversation, Operation& whole, Errc reason) {
+  ++whole.parts;  // so that it outlives the search for its parts
+  completer_.cancel_all(conversation, [&](const Operation& each) { return &each.as_posted() == &whole; }, reason);
+  operations_.finish_part(whole, reason);
 }
 
 void Submitter::atomic(Conversation& conversation, Operation& operation, const Target& target, const AtomicCall& call) {
@@ -126,13 +175,24 @@ void Submitter::fence(Conversation& conversation) {
   if (conversation.error() != no_error || quiet(conversation)) return;
   Operation& operation = conversation.make(Operation::Kind::fence);
   operation.held = false;
-  conversation.add_barrier(operation);
+  try {
+    conversation.add_barrier(operation);
+  } catch (const std::bad_alloc&) {
+    if (operation.stage == Operation::Stage::fresh) operations_.destroy(operation);
+    throw;
+  }
 }
 
 void Submitter::submit(Conversation& conversation, Operation& operation) {
-  if (may_start(conversation) && issue_now(conversation, operation)) return;
-  if (outbox_.paths().is_open()) ++counters_.stalls;
+  std::size_t budget = copy_budget;
+  submit(conversation, operation, budget);
+}
+
+void Submitter::submit(Conversation& conversation, Operation& operation, std::size_t& budget) {
+  if (budget != 0 && may_start(conversation) && issue_now(conversation, operation, budget)) return;
+  if (outbox_.paths().is_open() && budget != 0) ++counters_.stalls;
   conversation.enqueue(operation);
+  if (budget == 0) conversation.schedule();
 }
 
 // Starts an operation, or returns false if it must wait. Whatever it waits for gives the session a turn.
@@ -146,10 +206,11 @@ bool Submitter::issue(Conversation& conversation, Operation& operation, std::siz
 }
 
 // The same inside a posting call, where no turn follows to send the stream.
-bool Submitter::issue_now(Conversation& conversation, Operation& operation) {
-  std::size_t unbounded = SIZE_MAX;
-  if (!issue(conversation, operation, unbounded)) return false;
-  if (operation.stage == Operation::Stage::streaming) {
+bool Submitter::issue_now(Conversation& conversation, Operation& operation, std::size_t& budget) {
+  if (!issue(conversation, operation, budget)) return false;
+  // One that nobody holds is gone if it has finished, so it is recognised by its place.
+  const List<Operation>& streams = conversation.lane().streams;
+  if (!streams.empty() && &streams.back() == &operation) {
     const bool merges = Outbox::is_short(operation) && &operation == outbox_.next_stream();
     completer_.pump_streams();
     const bool more = outbox_.next_stream() != nullptr;
@@ -160,15 +221,15 @@ bool Submitter::issue_now(Conversation& conversation, Operation& operation) {
 }
 
 // Copies whatever has not left yet.
-void Submitter::free_buffers(Operation& operation) {
+void Submitter::free_buffers(Conversation& conversation, Operation& operation) {
   if (operation.finished() || operation.stage == Operation::Stage::awaiting) return;
-  if (!operations_.copy_payload(operation)) completer_.cancel(operation, Errc::out_of_resources);
+  if (!operations_.copy_payload(operation, conversation.copied())) completer_.cancel(operation, Errc::out_of_resources);
 }
 
 std::size_t Submitter::issue_queued(Conversation& conversation) {
   std::size_t started = 0;
   std::size_t budget = copy_budget;
-  while (budget != 0 && conversation.state() == Conversation::State::open && !outbox_.has_backlog()) {
+  while (budget != 0 && conversation.state() == Conversation::State::open && !outbox_.holds_back()) {
     Operation* const first = conversation.first_queued();
     if (first == nullptr || !issue(conversation, *first, budget)) break;
     ++started;
@@ -176,14 +237,36 @@ std::size_t Submitter::issue_queued(Conversation& conversation) {
   return budget != 0 ? started : started + 1;  // a part of a copy is work too, and so brings another turn
 }
 
-std::size_t Submitter::finish_waiting(Conversation& conversation) {
-  if (conversation.state() != Conversation::State::open) return 0;
+bool Submitter::waits_for_receives(Conversation& conversation) {
+  return conversation.first_queued() != nullptr && sender_.lacks_id(conversation) &&
+         keepalive_.confirm(keepalive_.written());
+}
+
+std::size_t Submitter::pass_barriers(Conversation& conversation) {
   std::size_t finished = 0;
   for (; const std::optional<Operation*> passed = conversation.barriers().pass(keepalive_); ++finished) {
     if (Operation* const barrier = *passed) {
       conversation.conclude(*barrier,
                             barrier->kind == Operation::Kind::flush ? conversation.take_unobserved() : no_error);
     }
+  }
+  return finished;
+}
+
+std::size_t Submitter::finish_waiting(Conversation& conversation) {
+  if (conversation.state() != Conversation::State::open) return 0;
+  Barriers& barriers = conversation.barriers();
+  std::size_t finished = pass_barriers(conversation);
+  // A barrier waits for no send that needs a receive, and so not for those that cannot even be announced until then.
+  if (!barriers.empty() && waits_for_receives(conversation)) {
+    const auto for_each_send = [&](auto visit) {
+      for (Operation& each : conversation.queue()) {
+        if (each.kind == Operation::Kind::send && each.space != Space::active && !each.reported) visit(each);
+      }
+    };
+    for_each_send([&](Operation& send) { barriers.settle(send); });
+    finished += pass_barriers(conversation);
+    for_each_send([&](Operation& send) { barriers.unsettle(send); });
   }
   conversation.refresh_direct();
   // One a turn, so that the writers of different peers alternate.

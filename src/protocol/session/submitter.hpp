@@ -32,6 +32,10 @@ class Submitter {
 
   void put(Conversation& conversation, Operation& operation, const Target& target, Pieces source, PutMode mode);
   void get(Conversation& conversation, Operation& operation, const Target& target, Pieces destination);
+  // A put or get over several regions. If an argument is wrong, none of it starts.
+  void batch(Conversation& conversation, Operation& whole, Operation::Kind kind, std::span<const BatchPart> parts,
+             const Notice* notice);
+  void cancel_batch(Conversation& conversation, Operation& whole, Errc reason);
   // The target has one extent, of which only the offset counts. The operands are copied; `call.before` must stay.
   void atomic(Conversation& conversation, Operation& operation, const Target& target, const AtomicCall& call);
 
@@ -42,6 +46,10 @@ class Submitter {
     return conversation.barriers().settled() && keepalive_.all_confirmed();
   }
 
+  // Whether its queue waits only for the peer to receive: the ids are all taken by messages that the peer has seen and
+  // not matched. If a ping is needed to know that, it is sent.
+  bool waits_for_receives(Conversation& conversation);
+
   // ---- A conversation's turn. Each returns how much it did.
 
   std::size_t issue_queued(Conversation& conversation);
@@ -49,12 +57,14 @@ class Submitter {
   std::size_t finish_waiting(Conversation& conversation);
 
  private:
-  bool may_start(Conversation& conversation) const { return conversation.refresh_direct() && !outbox_.has_backlog(); }
+  bool may_start(Conversation& conversation) const { return conversation.refresh_direct() && !outbox_.holds_back(); }
   bool refused(Conversation& conversation, Operation& operation, Errc error);
   void submit(Conversation& conversation, Operation& operation);
+  void submit(Conversation& conversation, Operation& operation, std::size_t& budget);
   bool issue(Conversation& conversation, Operation& operation, std::size_t& budget);
-  bool issue_now(Conversation& conversation, Operation& operation);
-  void free_buffers(Operation& operation);
+  bool issue_now(Conversation& conversation, Operation& operation, std::size_t& budget);
+  void free_buffers(Conversation& conversation, Operation& operation);
+  std::size_t pass_barriers(Conversation& conversation);
   Errc would_block(Conversation& conversation, Space space, std::uint64_t cost);
   bool is_writable(Conversation& conversation);
 
