@@ -244,7 +244,9 @@ CompletionCallback Worker::release(Operation& operation) {
 }
 
 void Worker::detach(Operation& operation) {
-  if (operation.stage == Operation::Stage::idle) peers_.keep_if_unobserved(operation);
+  // A batch has the error of a part that has failed, though others may still run.
+  const bool has_outcome = operation.stage == Operation::Stage::idle || operation.kind == Operation::Kind::batch;
+  if (has_outcome) peers_.keep_if_unobserved(operation);
   resources_.operations.detach(operation);
 }
 
