@@ -143,6 +143,109 @@ TEST(Reliability, ALostFarewellIsRepeatedWhenThePeerSpeaks) {
   }
 }
 
+bool is_reset(const Buffer& packet) { return load<Header>(packet.data()).kind == datagram::Kind::reset; }
+
+void send_a_byte(Duo& duo) {
+  *duo.near.channel->reserve(1) = {};
+  duo.near.channel->commit(1, Push::first);
+  duo.a.busy = true;
+}
+
+TEST(Reliability, ALostResetIsRepeatedToASilentPeerUntilItAnswers) {
+  for (const bool encrypt : {false, true}) {
+    Duo duo(1, {}, {1, 5}, {2, 5}, encrypt);
+    ASSERT_TRUE(duo.finish());
+    duo.run(1s);
+    std::size_t resets = 0;
+    duo.tap = [&](std::size_t from, const Buffer& packet) { return from != 0 || !is_reset(packet) || ++resets > 5; };
+    duo.near.channel.reset();
+    ASSERT_TRUE(duo.run(peer_timeout / 10, [&] { return duo.far.closed.has_value(); }));
+    duo.far.channel.reset();
+    duo.run(peer_timeout);
+    EXPECT_EQ(resets, 6U);
+    EXPECT_EQ(duo.a.owner.drops + duo.b.owner.drops, 0U);
+  }
+}
+
+TEST(Reliability, ALinkThatIsDestroyedSendsAnUnansweredResetSeveralTimes) {
+  Duo duo(1, {}, {1, 5}, {2, 5});
+  ASSERT_TRUE(duo.finish());
+  duo.run(1s);
+  std::size_t resets = 0;
+  duo.tap = [&](std::size_t, const Buffer& packet) { return !is_reset(packet) || ++resets > 4; };
+  duo.near.channel.reset();
+  duo.a.link.reset();
+  duo.a.stopped = true;
+  EXPECT_TRUE(duo.run(1ms, [&] { return duo.far.closed.has_value(); }));
+  EXPECT_EQ(duo.b.owner.drops, 0U);
+}
+
+TEST(Reliability, AStopOfEitherEndIsNotTakenForTheRoundTrip) {
+  for (const bool own : {true, false}) {
+    for (const std::size_t in_flight : {1, 12}) {
+      Duo duo(1, {}, {}, {});
+      for (std::size_t i = 0; i < in_flight; ++i) {
+        send_a_byte(duo);
+        duo.a.link->poll();
+      }
+      (own ? duo.a : duo.b).stopped = true;
+      duo.run(own ? 3 * peer_timeout : peer_timeout / 2);
+      duo.a.stopped = duo.b.stopped = false;
+      duo.run(1s);
+      duo.a.mute = true;
+      send_a_byte(duo);
+      duo.run(10ms);
+      duo.a.mute = false;
+      EXPECT_TRUE(duo.run(500ms, [&] { return duo.far.heard == in_flight + 1; })) << own << " " << in_flight;
+      EXPECT_FALSE(duo.near.closed);
+    }
+  }
+}
+
+TEST(Reliability, APathThatSlowsKeepsItsPacketSizeAndShowsHeadway) {
+  Duo duo(1, {.mtu = 9000}, {}, {1, endless});
+  duo.run(1ms);
+  duo.conditions.bytes_per_second = 100e3;
+  duo.conditions.queue_bytes = 100 * kib;
+  std::size_t longest = 0;
+  duo.tap = [&](std::size_t, const Buffer& packet) {
+    longest = std::max(longest, packet.size());
+    return true;
+  };
+  for (int round = 0; round < 10; ++round) {
+    const Headway before = duo.far.channel->headway();
+    longest = 0;
+    duo.run(peer_timeout / 2);
+    const Headway now = duo.far.channel->headway();
+    EXPECT_GT(now.acknowledged, before.acknowledged);
+    EXPECT_LE(now.acknowledged, duo.near.channel->headway().received);
+    EXPECT_GT(now.written, duo.near.channel->headway().received);
+    EXPECT_EQ(longest, 9000U);
+  }
+  EXPECT_GT(duo.far.channel->headway().retransmissions, 0U);
+  EXPECT_FALSE(duo.near.closed || duo.far.closed);
+}
+
+TEST(Reliability, PacketsShrinkUntilTheyPassABlackHole) {
+  for (const std::size_t passes : {8000, 1400, 1300, 600}) {
+    Duo duo(passes, {.loss = 0.02, .mtu = 9000}, {1, 300}, {2, 300}, passes == 1300);
+    duo.run(300us);
+    duo.tap = [&](std::size_t, const Buffer& packet) { return packet.size() <= passes; };
+    EXPECT_TRUE(duo.run(peer_timeout / 10, [&] { return duo.delivered(); })) << passes;
+    EXPECT_EQ(duo.wrong(), "");
+  }
+}
+
+TEST(Reliability, OnlyAPathThatCarriesSmallPacketsIsBlamedOnItsMtu) {
+  for (const std::size_t passes : {0, 300}) {
+    Duo duo(1, {}, {1, 300}, {});
+    duo.tap = [&](std::size_t, const Buffer& packet) { return packet.size() <= passes; };
+    ASSERT_TRUE(duo.run(2 * peer_timeout, [&] { return duo.near.closed.has_value(); }));
+    EXPECT_EQ(duo.near.closed->find("MTU") != std::string::npos, passes != 0) << *duo.near.closed;
+    EXPECT_EQ(duo.near.channel->explain_silence().empty(), passes == 0);
+  }
+}
+
 TEST(Reliability, FramesWaitForTheStartAndALostWindowUpdateIsAskedFor) {
   Simulation net(1, {.capacity = 0});
   Simulation::Node& a = net.add_node();

@@ -68,14 +68,17 @@ Simulation::Node::Node(Simulation& in, const Options& options)
 void Simulation::Node::restart() {
   mute = true;
   for (Talker& talker : talkers) talker.channel.reset();
-  mute = false;
   link =
       std::make_unique<datagram::Mux>(owner.context, std::make_unique<Wire>(*this), [this] { return simulation.now; });
+  mute = false;
 }
 
 Simulation::~Simulation() {
   tap = nullptr;
-  for (Node& node : nodes_) node.talkers.clear();
+  for (Node& node : nodes_) {
+    node.talkers.clear();
+    node.link.reset();
+  }
 }
 
 std::pair<Talker&, Talker&> Simulation::join(Node& from, const Script& forth, Node& to, const Script& back,
@@ -115,6 +118,7 @@ bool Simulation::run(Duration limit, const std::function<bool()>& done) {
   for (const Time end = now + limit; !done();) {
     Time next = end;
     for (Node& node : nodes_) {
+      if (node.stopped) continue;
       if (node.busy || !node.arrived.empty() || node.link->deadline() <= now) {
         node.busy = node.link->poll() != 0;
         for (Talker& talker : node.talkers) {

@@ -35,8 +35,9 @@ class Simulation {
     std::deque<std::pair<std::size_t, Buffer>> arrived;  // with their origins
     std::unique_ptr<datagram::Mux> link;
     std::deque<Talker> talkers;
-    bool mute = false;  // what it sends vanishes
-    bool busy = true;   // its last poll did something
+    bool mute = false;     // what it sends vanishes
+    bool stopped = false;  // it is not polled
+    bool busy = true;      // its last poll did something
   };
 
   Simulation(std::uint64_t seed, const Conditions& initial) : conditions(initial), random(seed) {}

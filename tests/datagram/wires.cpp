@@ -126,6 +126,22 @@ TEST(Udp, AClosedPortEndsTheChannel) {
   EXPECT_EQ(near.closed, "nothing listens at its address any more");
 }
 
+std::uint16_t offered_port(Link& link) {
+  const Buffer offer = link.open(on_loopback())->offer().bytes;
+  return load<std::uint16_t>(&offer[12]);
+}
+
+TEST(Udp, BindsInsideTheRangeOfPorts) {
+  SKIP_WITHOUT_HOSTS();
+  Reactor reactor;
+  const Owner owner(reactor, {.settings = {{"ports", "7410-7411"}}});
+  const std::unique_ptr<Link> links[] = {make_udp_link(owner.context), make_udp_link(owner.context),
+                                         make_udp_link(owner.context)};
+  EXPECT_EQ(offered_port(*links[0]), 7410);
+  EXPECT_EQ(offered_port(*links[1]), 7411);
+  EXPECT_REFUSAL(offered_port(*links[2]), "WEFT_PORTS");
+}
+
 TEST(Udp, RandomDatagramsAreDroppedAndCounted) {
   const std::uint16_t port = free_port();
   Linked linked(make_udp_link, {1, 2000}, {{"listen", "127.0.0.1:" + std::to_string(port)}});

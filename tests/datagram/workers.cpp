@@ -75,7 +75,7 @@ TEST_P(Loss, APeerThatLeftUnheardCanComeBack) {
           near.linger();
           drop_arriving_udp(stage->hosts->far, 100, 64);
           near.peer.abort();
-          near.linger();
+          drive_for(*near.worker, stretched(1s));  // until the reset is no longer repeated
           run_command(stage->hosts->far, "nft flush ruleset");
           near.peer = near.worker->connect(near.other_address);
           near.peer.send(tag, {}, {.until = Until::matched}).get();
@@ -84,7 +84,7 @@ TEST_P(Loss, APeerThatLeftUnheardCanComeBack) {
           const Peer old = std::exchange(far.peer, far.worker->receive(tag, {}).get().peer);
           EXPECT_EQ(old.error(), Errc::peer_failed);
         },
-        {.settings = {{"encrypt", encrypt}}});
+        {.settings = {{"encrypt", encrypt}, {"keepalive", "inf"}}, .timeout = stretched(2s)});
   }
 }
 

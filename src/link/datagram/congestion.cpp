@@ -13,6 +13,8 @@ namespace {
 constexpr Duration min_margin = 200us;
 // Batching at the two ends can cause a round trip this long, so a shorter one is no sign of queueing.
 constexpr Duration uncongested_rtt = 300us;
+// A round trip is an outlier if it is longer than this, and than four timeouts.
+constexpr Duration min_outlier = 50ms;
 
 constexpr double min_cwnd = 2;
 constexpr double max_cut = 0.3;
@@ -20,7 +22,17 @@ constexpr double loss_memory = 8;  // the loss rate is averaged over this many w
 
 }  // namespace
 
-void RttEstimator::sample(Duration measured) {
+// When either process was stopped, every packet in flight seems to have taken that long. So an outlier is cut down, and
+// counts once for its whole flight. A path that has really slowed shows it again in the next round trip.
+void RttEstimator::sample(Time sent, Time now) {
+  Duration measured = now - sent;
+  if (measured > min_outlier) [[unlikely]] {
+    if (sent < last_outlier_) return;
+    if (const Duration most = std::max(min_outlier, 4 * timeout()); measured > most) {
+      measured = most;
+      last_outlier_ = now;
+    }
+  }
   if (!std::exchange(measured_, true)) {
     smoothed_ = measured;
     variation_ = measured / 2;

@@ -1,6 +1,7 @@
 // A sender's round-trip estimate and congestion window. Arithmetic only: no clock and no I/O.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -11,10 +12,13 @@ namespace weft::datagram {
 // How long a receiver delays an ack, in the hope of piggybacking it on data.
 inline constexpr Duration ack_delay = 50us;
 
+// Where repeated timeouts stop doubling, so that at least 32 attempts fit within the peer timeout.
+inline Duration longest_backoff(Duration peer_timeout) { return std::min<Duration>(1s, peer_timeout / 32); }
+
 // Smoothed as in RFC 6298.
 class RttEstimator {
  public:
-  void sample(Duration measured);
+  void sample(Time sent, Time now);
 
   Duration timeout() const;
   // The age at which a packet counts as lost if a later one has been acknowledged (RFC 9002, 6.1.2).
@@ -26,6 +30,7 @@ class RttEstimator {
   Duration smoothed_ = 2ms;
   Duration variation_ = 1ms;
   Duration latest_{};
+  Time last_outlier_{};
   bool measured_ = false;
 };
 

@@ -39,9 +39,11 @@ Connection::Connection(Mux& mux, std::unique_ptr<Route> route, const HandshakeIn
 Connection::~Connection() {
   if (!accepted_) return;
   mux_.remove(id_);
+  // An acceptor that has heard nothing does not know that its route leads to the peer.
+  if (!dialled_ && replays_.empty() && next_number_ == 1 && sink_ == nullptr) return;
   transmit(mux_.now(), false);
   if (const ConstSpan reset = make_control(Kind::reset); !reset.empty()) {
-    mux_.enter_time_wait(id_, std::move(route_), reset);
+    mux_.enter_time_wait(id_, std::move(route_), reset, !peer_gone_ && !replays_.empty());
   }
 }
 
@@ -50,7 +52,7 @@ std::size_t Connection::window() const {
 }
 
 std::size_t Connection::max_body() const {
-  return (std::min(route_->mtu(), PacketBatch::max_bytes) - overhead()) / alignment * alignment;
+  return (std::min({route_->mtu(), sender_.mtu(), PacketBatch::max_bytes}) - overhead()) / alignment * alignment;
 }
 
 Offer Connection::offer() {
@@ -74,22 +76,41 @@ void Connection::accept(Offer theirs) {
   if (!accepted_) fail(Errc::peer_failed, "its connection id is in use");
 }
 
-// The ping has the full packet size, so that a path which drops large packets fails the probe.
+// Only a ping of the full packet size counts, so that a path which drops large packets fails the probe.
 bool Connection::probe() {
+  if (peer_gone_)
+    fail(Errc::unreachable, "its packets are refused: a proxy, a port mapping or a firewall is in the way");
   if (!close_reason_.empty()) fail(Errc::unreachable, "{}", close_reason_);
-  if (sender_.has_ack()) return true;
-  if (const Time now = mux_.now(); now >= next_probe_ && send_control(Kind::ping, max_body())) {
-    next_probe_ = now + probe_interval;
-  }
+  const SizeProbe::Verdict verdict = size_probe_.judge(sender_.largest_acked());
+  if (verdict == SizeProbe::Verdict::passes) return true;
+  if (verdict == SizeProbe::Verdict::black_hole) fail(Errc::unreachable, "{}", black_hole_text);
+  const Time now = mux_.now();
+  if (now < next_probe_) return false;
+  const auto ping = [this](bool large) {
+    next_number_ = SizeProbe::number_for(large, next_number_);
+    return send_control(Kind::ping, large ? max_body() : 0);
+  };
+  if (size_probe_.begin_round()) ping(false);
+  if (ping(true)) next_probe_ = now + probe_interval;
   return false;
 }
 
 void Connection::start(Sink& sink, ControlSocket /*closed on return*/) {
   sink_ = &sink;
+  mux_.keep_alive(*this);
   mux_.schedule(*this);
 }
 
-std::byte* Connection::reserve(std::size_t size) { return sender_.reserve(size); }
+std::byte* Connection::reserve(std::size_t size) {
+  std::byte* const room = sender_.reserve(size);
+  if (room == nullptr) on_full();
+  return room;
+}
+
+// An empty sender lacks room only if it got no memory, and then no acknowledgement will come to make some.
+void Connection::on_full() {
+  if (sender_.empty()) close(no_memory);
+}
 
 void Connection::commit(std::size_t size, Push push) {
   sender_.commit(size);
@@ -97,7 +118,10 @@ void Connection::commit(std::size_t size, Push push) {
 }
 
 BulkResult Connection::write_bulk(StreamId stream, Cursor& source) {
-  if (!sender_.write_bulk(stream, source)) return BulkResult::blocked;
+  if (!sender_.write_bulk(stream, source)) {
+    on_full();
+    return BulkResult::blocked;
+  }
   after_commit(Push::flushed);
   return BulkResult::moved;
 }
@@ -122,14 +146,45 @@ void Connection::flush() {
   if (sender_.unsent() != 0) mux_.reactor().sleep().output_held();
 }
 
+Headway Connection::headway() const noexcept {
+  Headway headway = sender_.headway();
+  headway.received = receiver_.received();
+  return headway;
+}
+
+std::string Connection::explain_silence() const noexcept {
+  return sender_.suspects_black_hole() ? try_format("{}", black_hole_text) : std::string();
+}
+
+// No answer is demanded, since a stopped peer gives none. One that has gone is reported by a reset or by ICMP.
+void Connection::on_sweep() {
+  if (std::exchange(number_at_sweep_, next_number_) == next_number_ && close_reason_.empty()) send_control(Kind::ping);
+}
+
 void Connection::close(std::string_view why) {
   if (close_reason_.empty()) close_reason_ = why;
   mux_.schedule(*this);
+  if (!mux_.polling()) mux_.reactor().sleep().output_held();
 }
 
-// Anyone on the path can forge ICMP, so an encrypted connection ignores it and relies on its timeout.
+// Anyone on the path can forge ICMP, and a NAT sends it for a mapping that it has forgotten. So on an encrypted or a
+// translated connection it only makes the peer prove that it lives.
 void Connection::on_refused() {
-  if (!ciphers_) close("nothing listens at its address any more");
+  if (!ciphers_ && !route_->translated()) {
+    peer_gone_ = true;
+    close("nothing listens at its address any more");
+  } else if (sink_ != nullptr) {
+    sender_.demand_ack(mux_.now());
+    mux_.schedule(*this);
+  }
+}
+
+void Connection::on_timeout(Time now) {
+  const Sender::TimeoutAction action = sender_.on_timeout(now, next_number_, overhead());
+  ping_due_ = action == Sender::TimeoutAction::ping;
+  if (action != Sender::TimeoutAction::give_up) return;
+  close(sender_.suspects_black_hole() ? black_hole_text
+                                      : "it has acknowledged nothing for the length of WEFT_PEER_TIMEOUT");
 }
 
 // A sink that asked for a pause gets input again in the next poll.
@@ -143,12 +198,16 @@ bool Connection::receive(Span bytes, Time now) try {
     bytes = bytes.first(bytes.size() - PacketCipher::tag_size);
   }
   const std::optional<Packet> packet = parse_packet(bytes);
-  if (!packet || !close_reason_.empty() || !replays_.admit(packet->header.number)) return false;
-  if (packet->header.kind == Kind::reset) {
+  if (!packet) return false;
+  if (packet->header.kind == Kind::reset) {  // it may come several times
+    peer_gone_ = true;
     close("it has closed the connection");
     return true;
   }
+  if (!close_reason_.empty() || !replays_.admit(packet->header.number)) return false;
   if (!sender_.on_ack(*packet, next_number_, now)) return false;
+  // Pings and retransmissions are urgent, and a dialler whose address has been translated anew soon sends one.
+  if ((packet->header.flags & flag_urgent) != 0 && !dialled_) route_->follow_source();
   resume_delivery();
   return packet->header.kind == Kind::ack || receiver_.on_packet(*packet, sink_, now);
 } catch (const std::bad_alloc&) {
@@ -163,20 +222,14 @@ std::size_t Connection::progress(Time now) {
     receiver_.deliver_backlog(*sink_, now);
     ++work;
   }
-  const bool malformed = receiver_.status() == RecordReader::Status::malformed;
-  if (malformed) close("it sent a malformed record");
-  if (close_reason_.empty() && sender_.deadline() <= now) {
-    const Sender::TimeoutAction action = sender_.on_timeout(now);
-    if (action == Sender::TimeoutAction::give_up) {
-      close("it has acknowledged nothing for the length of WEFT_PEER_TIMEOUT");
-    }
-    ping_due_ = action == Sender::TimeoutAction::ping;
-  }
+  const bool broken = receiver_.status() >= RecordReader::Status::malformed;
+  if (broken) close(receiver_.status() == RecordReader::Status::malformed ? "it sent a malformed record" : no_memory);
+  if (close_reason_.empty() && sender_.deadline() <= now) on_timeout(now);
   const bool for_absent_owner = batching_ && mux_.reactor().sleep().keeper_drives();
   work += transmit(now, false);
   if (for_absent_owner) write_through_.keeper_flushed();
   if (sink_ == nullptr) return work;
-  if (receiver_.has_backlog() && !malformed) {
+  if (receiver_.has_backlog() && !broken) {
     mux_.schedule(*this);
   } else if (!close_reason_.empty()) {
     std::exchange(sink_, nullptr)->on_closed(close_reason_);

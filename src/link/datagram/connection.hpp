@@ -11,6 +11,7 @@
 #include "link/datagram/receiver.hpp"
 #include "link/datagram/sender.hpp"
 #include "link/datagram/wire.hpp"
+#include "link/sweep.hpp"
 #include "link/write_through.hpp"
 
 namespace weft::datagram {
@@ -19,7 +20,7 @@ class Mux;
 
 using DeadlineHook = boost::intrusive::set_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
-class Connection final : public Channel, public Hook<>, public DeadlineHook {
+class Connection final : public Channel, public Hook<>, public Hook<Swept>, public DeadlineHook {
  public:
   Connection(Mux& mux, std::unique_ptr<Route> route, const HandshakeInfo& handshake, BlockPool& pool,
              Duration peer_timeout);
@@ -33,6 +34,11 @@ class Connection final : public Channel, public Hook<>, public DeadlineHook {
   void commit(std::size_t size, Push push) override;
   void flush() override;
   BulkResult write_bulk(StreamId stream, Cursor& source) override;
+  Headway headway() const noexcept override;
+  std::string explain_silence() const noexcept override;
+
+  // Sends a ping if nothing has been sent since the last call.
+  void on_sweep();
 
   // ---- For the mux, inside its poll
 
@@ -60,6 +66,8 @@ class Connection final : public Channel, public Hook<>, public DeadlineHook {
   std::size_t max_body() const;
   void resume_delivery();
   void close(std::string_view why);
+  void on_full();
+  void on_timeout(Time now);
   void after_commit(Push push);
 
   std::size_t transmit(Time now, bool only_full);
@@ -82,6 +90,8 @@ class Connection final : public Channel, public Hook<>, public DeadlineHook {
 
   Time deadline_ = never;
   Time next_probe_{};
+  SizeProbe size_probe_;
+  std::uint64_t number_at_sweep_ = 0;
   std::uint64_t resumed_in_poll_ = 0;  // the mux's poll count when delivery was last resumed
   std::uint64_t pushed_in_poll_ = 0;   // the mux's poll count at the last immediate send
   WriteThrough<64> write_through_;
@@ -90,6 +100,7 @@ class Connection final : public Channel, public Hook<>, public DeadlineHook {
   bool accepted_ = false;
   bool batching_ = false;  // batched frames are waiting for a poll
   bool ping_due_ = false;
+  bool peer_gone_ = false;  // its end is known to have been destroyed
 };
 
 }  // namespace weft::datagram

@@ -3,10 +3,16 @@
 
 #include <algorithm>
 
+#include "link/idle_probes.hpp"
+
 namespace weft::datagram {
 namespace {
 
-constexpr std::size_t max_time_wait = 64;
+// A ping follows the last packet after one to two periods, and at most three on a new connection.
+Duration sweep_period(const Wire& wire, const Settings& settings) {
+  const Duration keepalive = keepalive_time(settings);
+  return wire.needs_keepalive() && keepalive != forever ? keepalive / 3 : forever;
+}
 
 }  // namespace
 
@@ -16,6 +22,8 @@ Mux::Mux(const LinkContext& context, std::unique_ptr<Wire> wire, std::function<T
       clock_(std::move(clock)),
       peer_timeout_(context.settings.duration("peer_timeout")),
       send_buffer_(std::make_unique_for_overwrite<std::byte[]>(PacketBatch::max_bytes)),
+      time_wait_(peer_timeout_),
+      sweep_(context.reactor, sweep_period(*wire_, context.settings)),
       timer_(context.reactor, [this] { timer_due_ = never; }) {}  // only wakes the worker; its poll does the work
 
 std::unique_ptr<Channel> Mux::open(const HandshakeInfo& handshake) {
@@ -28,26 +36,19 @@ Connection* Mux::find(ConstSpan packet) {
   return found == connections_.end() ? nullptr : found->second;
 }
 
-void Mux::TimeWait::send_reset() const {
-  if (route->room() != 0) route->send({reset, reset.size(), {}});
-}
-
-void Mux::enter_time_wait(std::uint64_t id, std::unique_ptr<Route> route, ConstSpan reset) {
-  if (time_wait_.size() == max_time_wait) time_wait_.pop_front();
-  time_wait_.push_back({id, std::move(route), {reset.begin(), reset.end()}});
-  time_wait_.back().send_reset();
+void Mux::enter_time_wait(std::uint64_t id, std::unique_ptr<Route> route, ConstSpan reset, bool awaited) {
+  time_wait_.add(id, std::move(route), reset, awaited, clock_());
+  wake_by(time_wait_.deadline());
 }
 
 // Drops a packet with an unknown id, and answers with a reset. A connection in time-wait has its own, encrypted if the
 // connection was. Otherwise it is a bare header, so it cannot amplify traffic. A reset is never answered.
 void Mux::reject_unknown(ConstSpan packet) {
+  const bool has_header = packet.size() >= sizeof(Header);
+  const auto stale = has_header ? load<Header>(packet.data()) : Header{};
+  if (stale.kind == Kind::reset && time_wait_.on_peer_gone(stale.connection)) return;  // expected, so not counted
   ++context_.drops;
-  if (packet.size() < sizeof(Header)) return;
-  const auto stale = load<Header>(packet.data());
-  if (stale.kind == Kind::reset) return;
-  const auto entry = std::ranges::find(time_wait_, stale.connection, &TimeWait::id);
-  if (entry != time_wait_.end()) return entry->send_reset();
-  if (!parse_packet(packet)) return;
+  if (!has_header || stale.kind == Kind::reset || time_wait_.answer(stale.connection) || !parse_packet(packet)) return;
   const Header reset{.connection = stale.connection ^ 1, .number = ~std::uint64_t{0}, .kind = Kind::reset};
   wire_->answer(bytes_of(reset));
 }
@@ -74,7 +75,8 @@ void Mux::on_refused(ConstSpan packet) {
   if (packet.size() < sizeof(Header)) return;
   Header ours = load<Header>(packet.data());
   ours.connection ^= 1;
-  if (Connection* const connection = find(bytes_of(ours))) connection->on_refused();
+  if (Connection* const connection = find(bytes_of(ours))) return connection->on_refused();
+  time_wait_.on_peer_gone(ours.connection);
 }
 
 void Mux::schedule(Connection& connection) {
@@ -87,6 +89,10 @@ void Mux::schedule_at(Connection& connection, Time when) {
   if (when >= connection.deadline()) return;
   connection.set_deadline(when);
   deadlines_.insert(connection);
+  wake_by(when);
+}
+
+void Mux::wake_by(Time when) {
   if (armed_ && !polling_ && when < timer_due_) timer_.set(timer_due_ = when);
 }
 
@@ -107,9 +113,10 @@ std::size_t Mux::poll() {
   polling_ = true;
   std::size_t work = scheduled_.empty() ? 0 : run_scheduled(clock_());
   work += wire_->poll(*this);
-  if (!deadlines_.empty() || !scheduled_.empty()) {
+  if (!deadlines_.empty() || !scheduled_.empty() || time_wait_.deadline() != never) {
     const Time now = clock_();
-    while (deadline() <= now) {
+    if (time_wait_.deadline() <= now) time_wait_.repeat(now);
+    while (connections_deadline() <= now) {
       Connection& connection = *deadlines_.begin();
       connection.set_deadline(never);
       schedule(connection);

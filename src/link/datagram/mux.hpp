@@ -5,12 +5,12 @@
 
 #include <boost/intrusive/set.hpp>
 #include <boost/unordered/unordered_flat_map.hpp>
-#include <deque>
 #include <functional>
 #include <memory>
 
 #include "base/list.hpp"
 #include "link/datagram/connection.hpp"
+#include "link/datagram/time_wait.hpp"
 #include "link/datagram/wire.hpp"
 
 namespace weft::datagram {
@@ -26,15 +26,17 @@ class Mux final : public Link, PacketSink {
   std::string describe() const override { return wire_->describe(); }
 
   // When poll() must be called even if nothing has arrived. It may be early.
-  Time deadline() const { return deadlines_.empty() ? never : deadlines_.begin()->deadline(); }
+  Time deadline() const { return std::min(connections_deadline(), time_wait_.deadline()); }
 
   // ---- For its connections
 
   // Starts passing packets with this id to `connection`. False if the id is in use.
   bool add(std::uint64_t id, Connection& connection) { return connections_.emplace(id, &connection).second; }
   void remove(std::uint64_t id) { connections_.erase(id); }
-  // Sends the reset of a destroyed connection, and keeps it to answer further packets with that id.
-  void enter_time_wait(std::uint64_t id, std::unique_ptr<Route> route, ConstSpan reset);
+  // Calls its on_sweep() from now on, if the wire needs keepalives.
+  void keep_alive(Connection& connection) { sweep_.add(connection); }
+  // Sends the reset of a destroyed connection, as TimeWait::add() does.
+  void enter_time_wait(std::uint64_t id, std::unique_ptr<Route> route, ConstSpan reset, bool awaited);
 
   // These make a poll call the connection's progress(): as soon as possible, or no later than `when`.
   void schedule(Connection& connection);
@@ -48,15 +50,8 @@ class Mux final : public Link, PacketSink {
   std::byte* send_buffer() const { return send_buffer_.get(); }
 
  private:
-  // A destroyed connection, remembered in case its reset was lost.
-  struct TimeWait {
-    std::uint64_t id;
-    std::unique_ptr<Route> route;
-    Buffer reset;
-
-    void send_reset() const;
-  };
-
+  Time connections_deadline() const { return deadlines_.empty() ? never : deadlines_.begin()->deadline(); }
+  void wake_by(Time when);
   bool on_packets(Span bytes, std::size_t stride) override;
   void on_refused(ConstSpan packet) override;
   Connection* find(ConstSpan packet);
@@ -74,7 +69,8 @@ class Mux final : public Link, PacketSink {
   List<Connection> scheduled_;                                         // those with something to deliver or send
   boost::intrusive::multiset<Connection, boost::intrusive::constant_time_size<false>> deadlines_;
 
-  std::deque<TimeWait> time_wait_;  // oldest first
+  TimeWait time_wait_;
+  Sweep<Connection> sweep_;  // the only part that runs on the reactor's clock
 
   std::uint64_t poll_count_ = 1;
   bool polling_ = false;  // while true, sends are batched until the end of the poll

@@ -26,7 +26,7 @@ bool ReplayFilter::admit(std::uint64_t number) {
   return true;
 }
 
-RecordReader::Status RecordReader::feed(ConstSpan& bytes, Sink& sink) {
+RecordReader::Status RecordReader::feed(ConstSpan& bytes, Sink& sink) try {
   while (!bytes.empty()) {
     if (left_ == 0) {
       record_ = load<Record>(bytes.data());
@@ -51,6 +51,8 @@ RecordReader::Status RecordReader::feed(ConstSpan& bytes, Sink& sink) {
     if (!more) return paused;
   }
   return ready;
+} catch (const std::bad_alloc&) {
+  return out_of_memory;
 }
 
 void Receiver::resume() {

@@ -18,6 +18,7 @@ class ReplayFilter {
   // False for a duplicate, or a number that is older than the window. That also keeps out packets so old that widen()
   // would misread their offsets.
   bool admit(std::uint64_t number);
+  bool empty() const { return highest_ == 0; }
 
  private:
   std::uint64_t highest_ = 0;
@@ -27,7 +28,7 @@ class ReplayFilter {
 // Turns the bytes of a stream into calls of a Sink. Only a frame that spans packets is copied.
 class RecordReader {
  public:
-  enum class Status : std::uint8_t { ready, paused, malformed };
+  enum class Status : std::uint8_t { ready, paused, malformed, out_of_memory };  // the last two are final
 
   // Consumes the front of `bytes`; all of them if it returns `ready`.
   Status feed(ConstSpan& bytes, Sink& sink);
@@ -46,6 +47,7 @@ class Receiver {
   // Handles a data packet or a ping. If there is a sink, in-order bytes are delivered straight from the packet. False
   // if they lie beyond the window.
   bool on_packet(const Packet& packet, Sink* sink, Time now);
+  std::uint64_t received() const { return received_; }
   bool has_backlog() const { return delivered_ != received_; }
   void deliver_backlog(Sink& sink, Time now);
   // Nothing is delivered unless this is `ready`.

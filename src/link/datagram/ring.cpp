@@ -11,7 +11,6 @@ namespace weft::datagram {
 namespace {
 
 constexpr std::size_t smallest_block = 256;
-constexpr std::size_t max_spares = 4;
 
 }  // namespace
 
@@ -34,7 +33,8 @@ BlockPool::Block BlockPool::acquire(std::size_t size) {
 
 void BlockPool::release(Block block) {
   lent_ -= block.size;
-  spares_.insert(std::ranges::upper_bound(spares_, block.size, {}, &Block::size), std::move(block));
+  const auto place = std::ranges::upper_bound(spares_, block.size, {}, &Block::size);
+  spares_.insert(place, std::move(block));
   if (spares_.size() > max_spares) spares_.erase(spares_.begin());
 }
 

@@ -3,10 +3,10 @@
 #pragma once
 
 #include <array>
+#include <boost/container/static_vector.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <vector>
 
 #include "base/bytes.hpp"
 
@@ -28,7 +28,9 @@ class BlockPool {
   void release(Block block);
 
  private:
-  std::vector<Block> spares_;  // by rising size
+  static constexpr std::size_t max_spares = 4;
+
+  boost::container::static_vector<Block, max_spares + 1> spares_;  // by rising size
   std::size_t lent_ = 0;
 };
 

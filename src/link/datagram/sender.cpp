@@ -80,6 +80,7 @@ std::optional<Sender::Slice> Sender::next(std::size_t max_size, std::uint64_t nu
     segment.number = number;
     segment.sent = now;
     segment.retransmitted = true;
+    ++retransmissions_;
     return Slice{segment.offset, segment.size, true};
   }
   const std::size_t size = std::min(max_size, std::min(end_, limit_) - sent_);
@@ -96,7 +97,7 @@ void Sender::mark_acked(Segment& segment, Time now) {
   ++newly_acked_;
   if (segment.number != largest_acked_) return;
   // As in Karn's algorithm, only an RTT sample ends the backoff. Otherwise a timeout that is too short would stay so.
-  rtt_.sample(now - segment.sent);
+  rtt_.sample(segment.sent, now);
   backoff_ = 0;
 }
 
@@ -161,16 +162,16 @@ bool Sender::on_ack(const Packet& packet, std::uint64_t next_number, Time now) {
 
 Duration Sender::timeout() const {
   const Duration first = rtt_.timeout();
-  // Cap the backoff, so that at least 32 attempts fit within the peer timeout.
-  const Duration longest = std::min<Duration>(1s, peer_timeout_ / 32);
-  return first >= longest ? first : std::min(first * (1 << backoff_), longest);
+  const Duration longest = longest_backoff(peer_timeout_);
+  // However long the round trip, one loss or one stop of this process must not use up the peer timeout.
+  return first >= longest ? std::min(first, peer_timeout_ / 4) : std::min(first * (1 << backoff_), longest);
 }
 
 void Sender::start_timer(Time now) {
   if (deadline_ == never && acked_ != end_) deadline_ = now + timeout();
 }
 
-Sender::TimeoutAction Sender::on_timeout(Time now) {
+Sender::TimeoutAction Sender::on_timeout(Time now, std::uint64_t next_number, std::size_t overhead) {
   waited_ += timeout();
   if (waited_ >= peer_timeout_) return TimeoutAction::give_up;
   backoff_ = std::min(backoff_ + 1, max_backoff);
@@ -180,7 +181,10 @@ Sender::TimeoutAction Sender::on_timeout(Time now) {
   set_state(segments_.front(), State::lost);
   first_lost_ = 0;
   probe_due_ = true;
-  return TimeoutAction::resend;
+  using Step = BlackHoleDetector::Step;
+  const Step step = black_hole_.on_timeout({acked_, segments_.front().size + overhead, next_number, largest_acked_});
+  if (step == Step::ping_again) backoff_ = std::min(backoff_, 1U);
+  return step == Step::resend ? TimeoutAction::resend : TimeoutAction::ping;
 }
 
 }  // namespace weft::datagram

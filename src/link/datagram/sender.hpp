@@ -5,6 +5,7 @@
 #include <boost/container/deque.hpp>
 #include <optional>
 
+#include "link/datagram/black_hole.hpp"
 #include "link/datagram/congestion.hpp"
 #include "link/datagram/packet.hpp"
 #include "link/datagram/ring.hpp"
@@ -35,6 +36,10 @@ class Sender {
   bool write_bulk(StreamId stream, Cursor& source);
 
   std::size_t unsent() const { return end_ - sent_; }
+  // Whether all that was committed has been acknowledged.
+  bool empty() const { return acked_ == end_; }
+  // All but `received`.
+  Headway headway() const { return {.written = end_, .acknowledged = acked_, .retransmissions = retransmissions_}; }
   // Whether next() has something.
   bool ready() const;
   // What the packet with this number should carry, up to `most` bytes.
@@ -43,14 +48,21 @@ class Sender {
 
   // Processes the acknowledgement that every packet carries. False if it covers bytes or packets that were never sent.
   bool on_ack(const Packet& packet, std::uint64_t next_number, Time now);
-  bool has_ack() const { return largest_acked_ != 0; }
+  std::uint64_t largest_acked() const { return largest_acked_; }
 
   // Starts the retransmission timer, if there is unacknowledged data and it is not running.
   void start_timer(Time now);
   Time deadline() const { return deadline_; }
+  // Starts it even with no data, so that the peer must answer a ping within the peer timeout.
+  void demand_ack(Time now) { deadline_ = std::min(deadline_, now + timeout()); }
+  // A ping follows the retransmission, if there is one.
   enum class TimeoutAction : std::uint8_t { resend, ping, give_up };
-  // Call it when the deadline has come.
-  TimeoutAction on_timeout(Time now);
+  // Call it when the deadline has come. `overhead` is what a packet adds to its body.
+  TimeoutAction on_timeout(Time now, std::uint64_t next_number, std::size_t overhead);
+
+  // The longest packet that is not known to vanish on the path.
+  std::size_t mtu() const { return black_hole_.mtu(); }
+  bool suspects_black_hole() const { return black_hole_.suspects(acked_); }
 
  private:
   enum class State : std::uint8_t { in_flight, lost, acked };
@@ -99,6 +111,8 @@ class Sender {
   unsigned backoff_ = 0;
   Duration peer_timeout_;
   Duration waited_{};  // sum of the timeouts since the last ack, so time spent suspended does not count
+  std::uint64_t retransmissions_ = 0;
+  BlackHoleDetector black_hole_;
 };
 
 }  // namespace weft::datagram

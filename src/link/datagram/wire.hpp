@@ -49,6 +49,10 @@ class Route {
   virtual std::size_t room() = 0;
   // The packets should be sent even if the route is destroyed straight afterwards.
   virtual void send(const PacketBatch& packets) = 0;
+  // Optional, during PacketSink::on_packets(): those packets are the peer's, so a translated address can be learnt.
+  virtual void follow_source() {}
+  // Whether that has shown the peer to be behind NAT.
+  virtual bool translated() const { return false; }
 };
 
 // Receives a wire's input, from inside Wire::poll(). It may send, but must not destroy a route.
@@ -76,6 +80,8 @@ class Wire {
   virtual std::size_t poll(PacketSink& sink) = 0;
   // Optional, during PacketSink::on_packets(): sends one packet back to the source of those packets.
   virtual void answer(ConstSpan /*packet*/) {}
+  // Whether firewalls may forget an idle route, so that it must be probed.
+  virtual bool needs_keepalive() const { return false; }
   virtual void arm() {}
   virtual void disarm() {}
   virtual std::string describe() const = 0;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "link/best_effort.hpp"
 #include "link/rc/connection.hpp"
 
 namespace weft::rc {
@@ -17,6 +18,7 @@ Adapter::Adapter(std::unique_ptr<rdma::Port> opened, const Tuning& link_tuning, 
     : port(std::move(opened)),
       tuning(link_tuning),
       context(link_context),
+      probes(context.settings),
       send_pool(*port, tuning.send_pool, context.log),
       receive_pool(*port, tuning.receive_pool, context.log),
       comp_channel_(rdma::own("ibv_create_comp_channel", ibv_create_comp_channel(port->context()))),
@@ -48,7 +50,7 @@ Adapter::~Adapter() {
     for (Connection& connection : connections_) closing |= connection.progress_if_closing();
     if (closing && poll() == 0) std::this_thread::sleep_for(50us);
   }
-  if (counters_.receive_completions != 0) context.log.debug("rc closes {}", describe());
+  if (counters_.receive_completions != 0) best_effort([this] { context.log.debug("rc closes {}", describe()); });
   connections_.clear_and_dispose(std::default_delete<Connection>());
 }
 
@@ -148,7 +150,7 @@ void Adapter::post_receives() {
     receives_posted_ += count;
     ibv_recv_wr* bad_request = nullptr;
     if (const int error = ibv_post_srq_recv(srq_.get(), receive_chain_.data(), &bad_request)) {
-      fail_all("ibv_post_srq_recv: " + errno_text(error));
+      fail_all(failure_text("ibv_post_srq_recv", error));
     }
   }
 }
@@ -159,7 +161,7 @@ void Adapter::arm() {
   for (CompletionQueue* cq : {&send_cq_, &receive_cq_}) {
     if (std::exchange(cq->armed, true)) continue;
     if (const int error = ibv_req_notify_cq(cq->queue.get(), 0)) {
-      fail_all("ibv_req_notify_cq: " + errno_text(error));
+      fail_all(failure_text("ibv_req_notify_cq", error));
     }
   }
 }
@@ -188,22 +190,23 @@ void Adapter::on_async_event(const ibv_async_event& event) {
     case IBV_EVENT_QP_LAST_WQE_REACHED: handler().on_last_wqe(); break;
     case IBV_EVENT_CQ_ERR:
     case IBV_EVENT_SRQ_ERR:
-    case IBV_EVENT_DEVICE_FATAL: fail_all(std::string(name)); break;
+    case IBV_EVENT_DEVICE_FATAL: fail_all(name); break;
     // Connections survive a short outage. In a long one they fail when their retry count runs out.
     case IBV_EVENT_PORT_ERR: report_failure(name); break;
-    default: context.log.debug("{}: {}", port->info().name(), name);
+    default: best_effort([&] { context.log.debug("{}: {}", port->info().name(), name); });
   }
 }
 
-void Adapter::fail_all(const std::string& why) {
+void Adapter::fail_all(std::string_view why) {
   if (std::exchange(failed_, true)) return;
   cq_watch_.set(0);
   async_watch_.set(0);
-  for (Connection& connection : connections_) connection.fail("the adapter failed: " + why);
+  for (Connection& connection : connections_) connection.fail(try_format("the adapter failed: {}", why));
 }
 
 void Adapter::report_failure(std::string_view what) const {
-  const std::string line = fmt::format("rc on {}: {}", port->info().name(), what);
+  std::string line;
+  if (!best_effort([&] { line = fmt::format("rc on {}: {}", port->info().name(), what); })) return;
   switch (tuning.failure_level) {
     case Log::Level::off: break;
     case Log::Level::warn: context.log.warn("{}", line); break;

@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "link/idle_probes.hpp"
 #include "link/link.hpp"
 #include "link/rc/segments.hpp"
 #include "link/rc/tuning.hpp"
@@ -90,6 +91,7 @@ class Adapter {
   const std::shared_ptr<rdma::Port> port;  // shared with registrations, which may outlive this
   const Tuning& tuning;
   const LinkContext& context;
+  const TcpProbes probes;  // for control sockets
   SegmentPool send_pool;
   SegmentPool receive_pool;
 
@@ -107,7 +109,7 @@ class Adapter {
   void post_receives();
   void on_cq_event();
   void on_async_event(const ibv_async_event& event);
-  void fail_all(const std::string& why);
+  void fail_all(std::string_view why);
 
   rdma::Owned<ibv_comp_channel> comp_channel_;
   CompletionQueue send_cq_;

@@ -4,6 +4,8 @@
 #include <endian.h>
 #include <sys/socket.h>
 
+#include "link/best_effort.hpp"
+
 namespace weft::rc {
 namespace {
 
@@ -48,6 +50,7 @@ bool Connection::probe() {
 
 void Connection::start(Sink& sink, Fd control) {
   control_ = std::move(control);
+  adapter.probes.enable(control_.get());
   control_watch_.emplace(adapter.context.reactor, control_.get(), EPOLLIN,
                          [this](std::uint32_t) { check_control_socket(); });
   sink_ = &sink;
@@ -131,6 +134,13 @@ void Connection::flush() {
   qp_.post();
 }
 
+// Only frames count. Transfers have their own queue pairs, so a ping does not wait behind them.
+Headway Connection::headway() const {
+  Headway headway = qp_.headway();
+  if (open_ != nullptr && open_->used != 0) ++headway.written;
+  return headway;
+}
+
 void Connection::progress_soon() {
   adapter.schedule(*this);
   adapter.context.reactor.sleep().output_held();
@@ -201,21 +211,26 @@ std::size_t Connection::progress() try {
   std::size_t work = deliver() + transfers_->progress(*sink_);
   flush();
   if (ending && received_.empty()) {
-    stage_ = Stage::ended;
-    transfers_->close();
-    sink_->on_closed(*end_reason_);
+    report_end();
     return work + 1;
   }
   const bool credit_due = credits_to_return_ >= (adapter.tuning.window + 1) / 2;
   if ((credit_due && !send_empty(0)) || !received_.empty() || transfers_->waits_for_room()) adapter.schedule(*this);
   return work + (end_reason_ ? 1 : 0);
 } catch (const std::bad_alloc&) {
-  transfers_->close();
-  end("out of memory");  // fits the small-string buffer, so it allocates nothing
+  // A frame may have been half handled, so nothing more is delivered.
+  end("out of memory");
+  if (stage_ == Stage::started) report_end();
   return 1;
 }
 
 // ---- Ending
+
+void Connection::report_end() {
+  stage_ = Stage::ended;
+  transfers_->close();
+  sink_->on_closed(*end_reason_);
+}
 
 // The peer never writes to the control socket. Its end of file shows that the peer has closed or died.
 void Connection::check_control_socket() {
@@ -224,15 +239,19 @@ void Connection::check_control_socket() {
   if (count < 0 && (errno == EAGAIN || errno == EINTR)) return;
   if (count > 0) {
     fail("the peer wrote to its control socket");
+  } else if (count == 0) {
+    end("its process ended, or it closed the connection");
+  } else if (TcpProbes::gave_up(errno)) {
+    end(TcpProbes::unanswered);
   } else {
-    end(count == 0 ? "its process ended, or it closed the connection" : errno_text(errno));
+    end(failure_text("its control socket broke", errno));
   }
   control_watch_.reset();
 }
 
 void Connection::on_error(ibv_wc_status status, std::string_view why) {
   const bool silent = status == IBV_WC_RETRY_EXC_ERR;
-  fail(silent ? fmt::format("its adapter does not answer ({})", why) : fmt::format("the queue pair failed: {}", why));
+  fail(silent ? try_format("its adapter does not answer ({})", why) : try_format("the queue pair failed: {}", why));
 }
 
 void Connection::on_last_wqe() {
@@ -240,13 +259,17 @@ void Connection::on_last_wqe() {
   adapter.schedule(*this);
 }
 
-void Connection::fail(const std::string& why) {
+void Connection::fail(std::string_view why) {
   if (!end_reason_ && is_open()) adapter.report_failure(why);
   end(why);
 }
 
-void Connection::end(const std::string& why) {
-  if (!end_reason_) end_reason_ = why;
+// `why` is empty if there was no memory for it.
+void Connection::end(std::string_view why) {
+  if (!end_reason_) {
+    end_reason_ = "out of memory";  // fits the small-string buffer, so it allocates nothing
+    if (!why.empty()) best_effort([&] { end_reason_->assign(why); });
+  }
   progress_soon();
 }
 

@@ -29,6 +29,7 @@ class Connection final : public Hook<>, public Hook<Adapter>, private QueuePair:
   std::byte* reserve(std::size_t size);
   void commit(std::size_t size, Push push);
   void flush();
+  Headway headway() const;
   RemoteAccess& transfers() { return *transfers_; }
   // Releases the connection, which the adapter destroys later. Committed frames are still sent, and only then is the
   // control socket closed.
@@ -37,7 +38,7 @@ class Connection final : public Hook<>, public Hook<Adapter>, private QueuePair:
   // ---- For the adapter and the transfers
 
   std::size_t progress();
-  void fail(const std::string& why);
+  void fail(std::string_view why);
   bool progress_if_closing();  // for the adapter's destructor, when the reactor no longer runs
   bool finished() const { return stage_ == Stage::finished; }
   // Sends a record to the peer's Transfers, if there is room.
@@ -78,7 +79,8 @@ class Connection final : public Hook<>, public Hook<Adapter>, private QueuePair:
   std::size_t deliver();
   void release(Segment& segment);
   void check_control_socket();
-  void end(const std::string& why);
+  void end(std::string_view why);
+  void report_end();
   void progress_close();
 
   QueuePair qp_;

@@ -22,6 +22,7 @@ bool allows_atomics(const Adapter& adapter) {
 std::shared_ptr<MemoryRegion> MemoryRegion::make(const Adapter& adapter, Span memory, bool peers_read, bool peers_write,
                                                  bool lasting) {
   if (memory.empty()) return nullptr;
+  auto registration = std::make_shared<MemoryRegion>();  // first, since a registration that leaked would stay open
   rdma::Port& port = *adapter.port;
   const bool atomics = lasting && peers_read && peers_write && allows_atomics(adapter);
   const unsigned access = (peers_read ? IBV_ACCESS_REMOTE_READ : 0) | (atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0) |
@@ -41,7 +42,6 @@ std::shared_ptr<MemoryRegion> MemoryRegion::make(const Adapter& adapter, Span me
                              memory.size(), errno_text(error), rdma::locked_memory_limit());
     return nullptr;
   }
-  auto registration = std::make_shared<MemoryRegion>();
   registration->port_ = adapter.port;
   registration->region_.reset(region);
   registration->memory_ = memory;

@@ -1,6 +1,8 @@
 // Implements QueuePair.
 #include "link/rc/queue_pair.hpp"
 
+#include "link/best_effort.hpp"
+
 namespace weft::rc {
 namespace {
 
@@ -139,7 +141,12 @@ void QueuePair::post() {
   chain_.clear();
   if (error == 0) return;
   failed_ = true;
-  handler_.on_error(IBV_WC_GENERAL_ERR, "ibv_post_send: " + errno_text(error));
+  handler_.on_error(IBV_WC_GENERAL_ERR, failure_text("ibv_post_send", error));
+}
+
+Headway QueuePair::headway() const {
+  constexpr std::uint64_t count_mask = (std::uint64_t{1} << request_id_bits) - 1;
+  return {.written = added_ & count_mask, .acknowledged = retired_ & count_mask};
 }
 
 void QueuePair::complete(const ibv_wc& completion) {

@@ -79,6 +79,8 @@ class QueuePair {
   bool idle() const { return retired_ == added_; }
   // Whether a completion will come for the last request.
   bool signalled() const { return signalled_ == added_; }
+  // In requests. The adapter does not tell of its retransmissions.
+  Headway headway() const;
 
   void complete(const ibv_wc& completion);
 

@@ -69,6 +69,7 @@ class RcChannel final : public Channel {
   std::byte* reserve(std::size_t size) override { return connection_->reserve(size); }
   void commit(std::size_t size, Push push) override { connection_->commit(size, push); }
   void flush() override { connection_->flush(); }
+  Headway headway() const noexcept override { return connection_->headway(); }
   RemoteAccess* remote_access() override { return &connection_->transfers(); }
 
  private:

@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "link/best_effort.hpp"
+
 namespace weft::rc {
 namespace {
 
@@ -49,7 +51,7 @@ bool SegmentPool::try_to_grow() {
     grow(next_chunk_);
     return true;
   } catch (const std::exception& error) {
-    log_.info("rc goes on with {} buffers: {}", size_, cause(error));
+    best_effort([&] { log_.info("rc goes on with {} buffers: {}", size_, cause(error)); });
     next_chunk_ = tuning_.first_chunk;
     next_attempt_ = after(1s);
     return false;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "link/best_effort.hpp"
 #include "link/rc/connection.hpp"
 #include "link/rc/memory_region.hpp"
 
@@ -48,7 +49,10 @@ Transfers::Transfers(Connection& connection, const QpParams& params)
     : connection_(connection), adapter_(connection.adapter), params_(params) {}
 
 std::shared_ptr<Registration> Transfers::register_memory(Span memory, bool peers_read, bool peers_write, bool lasting) {
-  return state_ == State::disabled ? nullptr : MemoryRegion::make(adapter_, memory, peers_read, peers_write, lasting);
+  if (state_ == State::disabled) return nullptr;
+  std::shared_ptr<Registration> registration;
+  best_effort([&] { registration = MemoryRegion::make(adapter_, memory, peers_read, peers_write, lasting); });
+  return registration;
 }
 
 // ---- Generations of queue pairs
@@ -82,7 +86,7 @@ void Transfers::recreate_qps(std::uint32_t generation, bool wanted) {
   } catch (const std::exception& error) {
     qps_.clear();
     state_ = State::disabled;
-    report_disabled(cause(error));
+    best_effort([&] { report_disabled(cause(error)); });
   }
   state_unsent_ = true;
   connection_.progress_soon();
@@ -105,6 +109,10 @@ void Transfers::on_record(ConstSpan record) {
     Reader in(record);
     const auto generation = in.get<std::uint32_t>();
     const auto theirs = in.get<State>();
+    if (theirs == State::none || theirs > State::disabled) {
+      ++adapter_.context.drops;
+      return connection_.fail("the peer sent an impossible state of its queue pairs");
+    }
     if (theirs == State::disabled) return recreate_qps(generation, false);
     if (generation > generation_) recreate_qps(generation, true);
     if (generation < generation_) return;
@@ -143,10 +151,10 @@ bool Transfers::start(const Transfer& transfer) {
   if (state_ == State::none) recreate_qps(1, true);
   const bool lacks_atomics = adapter_.port->device().orig_attr.atomic_cap == IBV_ATOMIC_NONE;
   if (state_ == State::disabled || (transfer.atomic() && lacks_atomics)) return false;
-  waiting_.push_back(*jobs_.make(transfer));
+  if (!best_effort([&] { waiting_.push_back(*jobs_.make(transfer)); })) return false;
   // As with frames: the first goes at once, and the rest of a burst in one chain.
   if (adapter_.first_since_poll(posted_in_poll_)) {
-    if (state_unsent_) send_state();
+    if (state_unsent_) best_effort([this] { send_state(); });  // progress() tries again
     post_jobs();
   }
   if (!waiting_.empty()) connection_.progress_soon();

@@ -6,6 +6,8 @@
 #include <array>
 
 #include "base/list.hpp"
+#include "link/idle_probes.hpp"
+#include "link/sweep.hpp"
 #include "link/tcp/stream.hpp"
 #include "link/write_through.hpp"
 
@@ -40,7 +42,7 @@ struct Hot;
 struct Unsent;
 class TcpLink;
 
-class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent> {
+class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent>, public Hook<Swept> {
  public:
   explicit TcpChannel(TcpLink& link) : link_(link) {}
   ~TcpChannel() override;
@@ -52,7 +54,10 @@ class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent> {
   BulkResult write_bulk(StreamId stream, Cursor& source) override;
   bool owes_bulk() const override { return bulk_unsent_ != 0; }
   void settle_bulk(Cursor& source) override;
+  Headway headway() const noexcept override;
+  std::string explain_silence() const noexcept override { return try_format("{}", stream_.explain_silence()); }
 
+  void on_sweep();
   void flush_from_poll();
   std::size_t read();
   void rewatch();
@@ -67,6 +72,7 @@ class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent> {
   void update_watch();
   std::size_t receive();
   bool parse(std::size_t& work);
+  void abort(std::string_view why);
   void close(std::string_view why);
 
   TcpLink& link_;
@@ -99,7 +105,10 @@ class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent> {
 class TcpLink final : public Link {
  public:
   explicit TcpLink(const LinkContext& context)
-      : reactor(context.reactor), interfaces_(context.settings.list("interfaces")) {}
+      : reactor(context.reactor),
+        probes(context.settings),
+        sweep(reactor, probes.limit() == forever ? forever : probes.limit() / 8),
+        interfaces_(context.settings.list("interfaces")) {}
 
   std::unique_ptr<Channel> open(const HandshakeInfo& /*handshake*/) override {
     return std::make_unique<TcpChannel>(*this);
@@ -140,6 +149,8 @@ class TcpLink final : public Link {
   }
 
   Reactor& reactor;
+  const TcpProbes probes;
+  Sweep<TcpChannel> sweep;
   List<TcpChannel, Unsent> unsent;
   std::uint32_t polls = 1;
   std::size_t channels = 0;
@@ -173,6 +184,8 @@ void TcpChannel::start(Sink& sink, ControlSocket control) {
     }
     if ((events & ~EPOLLOUT) != 0) link_.make_hot(*this);
   });
+  link_.probes.enable(stream_.fd());
+  link_.sweep.add(*this);
   sink_ = &sink;
   ++link_.channels;
 }
@@ -280,12 +293,18 @@ void TcpChannel::settle_bulk(Cursor& source) {
   const std::size_t behind = out_end_ - bulk_at_;
   const std::size_t end = round_up(before + bulk_unsent_ + behind, 8);
   const std::size_t start = end - (before + bulk_unsent_ + behind);
-  out_size_ = std::max(buffer_size, end);
-  auto merged = std::make_unique_for_overwrite<std::byte[]>(out_size_);
+  const std::size_t size = std::max(buffer_size, end);
+  std::unique_ptr<std::byte[]> merged(new (std::nothrow) std::byte[size]);
+  if (!merged) {
+    // Other bytes in place of the owed ones could complete a message, so the record stays unfinished.
+    out_start_ = out_end_ = bulk_unsent_ = 0;
+    return abort(tcp::no_memory);
+  }
   std::memcpy(merged.get() + start, out_.get() + out_start_, before);
   source.copy_out(merged.get() + start + before, bulk_unsent_);
   std::memcpy(merged.get() + end - behind, out_.get() + bulk_at_, behind);
   out_ = std::move(merged);
+  out_size_ = size;
   out_start_ = start;
   out_end_ = end;
   bulk_unsent_ = 0;
@@ -302,11 +321,29 @@ void TcpChannel::update_watch() {
   if (sink_ == nullptr) return;
   try {
     watch_->set(hot_reads_ >= unwatch_after ? 0 : EPOLLIN | (full_ || waiting_for_room_ ? std::uint32_t{EPOLLOUT} : 0));
-  } catch (const Error&) {
-    // Without epoll a sleeping worker would hang. Shut the socket down, which fails the peer in the next poll.
-    shutdown(stream_.fd(), SHUT_RDWR);
-    link_.make_hot(*this);
+  } catch (const std::exception&) {
+    abort("epoll refuses to watch its socket");  // a sleeping worker would hang
   }
+}
+
+// ---- Liveness
+
+Headway TcpChannel::headway() const noexcept {
+  Headway headway = stream_.headway();
+  headway.written += out_end_ - out_start_ + bulk_unsent_;
+  return headway;
+}
+
+void TcpChannel::on_sweep() {
+  if (tcp::PathMonitor::stalled(stream_.fd(), link_.probes.limit())) abort(TcpProbes::unanswered);
+}
+
+// Fails the peer in a later poll, once what has arrived has been delivered.
+void TcpChannel::abort(std::string_view why) {
+  stream_.abort(why);
+  if (sink_ == nullptr) return;
+  link_.make_hot(*this);
+  link_.reactor.sleep().work_posted();
 }
 
 // ---- Receiving
@@ -388,6 +425,7 @@ bool TcpChannel::parse(std::size_t& work) {
 void TcpChannel::close(std::string_view why) {
   Hook<Hot>::unlink();
   Hook<Unsent>::unlink();
+  Hook<Swept>::unlink();
   watch_.reset();
   --link_.channels;
   std::exchange(sink_, nullptr)->on_closed(why);

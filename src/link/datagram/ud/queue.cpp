@@ -3,6 +3,8 @@
 
 #include <thread>
 
+#include "link/best_effort.hpp"
+
 namespace weft::datagram {
 namespace {
 
@@ -83,7 +85,8 @@ int UdQueue::post_receives(std::span<const std::uint64_t> slots) {
 
 // Errors are only logged: lost packets are retransmitted, and if the queue pair stays broken its peers time out.
 void UdQueue::warn_once(std::string_view what, std::string_view why) {
-  if (!std::exchange(warned_, true)) log_.warn("ud: {} on {} failed: {}", what, port_.info().name(), why);
+  if (std::exchange(warned_, true)) return;
+  best_effort([&] { log_.warn("ud: {} on {} failed: {}", what, port_.info().name(), why); });
 }
 
 void UdQueue::reap_sends() {
@@ -134,7 +137,7 @@ void UdQueue::send(const UdTarget& target, const PacketBatch& packets) {
   requests[count - 1].send_flags |= IBV_SEND_SIGNALED;
   ibv_send_wr* bad_request = requests.data();
   if (const int error = ibv_post_send(qp_.get(), requests.data(), &bad_request); error != 0) {
-    warn_once("ibv_post_send", errno_text(error));
+    best_effort([&] { warn_once("ibv_post_send", errno_text(error)); });
     count = static_cast<std::size_t>(bad_request - requests.data());
   }
   posted_ += count;
@@ -156,7 +159,7 @@ std::size_t UdQueue::poll(PacketSink& sink) {
     if (completion.status != IBV_WC_WR_FLUSH_ERR) free[freed++] = completion.wr_id;
   }
   if (const int error = post_receives(std::span(free).first(freed)); error != 0) {
-    warn_once("ibv_post_recv", errno_text(error));
+    best_effort([&] { warn_once("ibv_post_recv", errno_text(error)); });
   }
   return count;
 }

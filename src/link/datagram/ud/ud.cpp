@@ -1,6 +1,7 @@
 // The ud link: one verbs queue pair on the best port, and an address handle for each port that a peer is on.
 #include <fmt/core.h>
 
+#include "link/best_effort.hpp"
 #include "link/datagram/datagram.hpp"
 #include "link/datagram/mux.hpp"
 #include "link/datagram/ud/queue.hpp"
@@ -45,7 +46,8 @@ class UdWire final : public Wire {
         queue_(context, *port_),
         events_(context.reactor, port_->event_fd(), EPOLLIN, [this, &log = context.log](std::uint32_t) {
           port_->read_events([&](const ibv_async_event& event) {
-            log.info("ud: {} reports: {}", port_->info().name(), ibv_event_type_str(event.event_type));
+            best_effort(
+                [&] { log.info("ud: {} reports: {}", port_->info().name(), ibv_event_type_str(event.event_type)); });
           });
         }) {}
 

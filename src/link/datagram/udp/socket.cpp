@@ -6,9 +6,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 
-#include "link/datagram/packet.hpp"
+#include "link/best_effort.hpp"
 
 namespace weft::datagram {
 namespace {
@@ -17,7 +18,7 @@ constexpr int buffer_size = 4 << 20;    // asked for; the kernel grants at most 
 constexpr std::size_t safe_mtu = 1232;  // what every IPv6 path carries
 constexpr std::size_t max_batch = 32;   // datagrams in one poll
 constexpr std::size_t max_batch_bytes = 2 * PacketBatch::max_bytes;
-constexpr std::size_t max_refused = 64;
+constexpr Duration rewatch_interval = 10ms;
 // Being in an epoll set slows each delivery, but leaving it costs a system call. So the socket leaves only after this
 // many datagrams without a sleep.
 constexpr unsigned reads_before_unwatching = 16;
@@ -42,6 +43,10 @@ UdpSocket::UdpSocket(const LinkContext& context, const SocketAddress& local)
       fd_(open_socket(local.family(), SOCK_DGRAM)),
       watch_(context.reactor, fd_.get(), EPOLLIN,
              [this](std::uint32_t events) { has_errors_ = has_errors_ || (events & EPOLLERR) != 0; }),
+      rewatch_(context.reactor,
+               [this] {
+                 if (armed_) arm();
+               }),
       gso_(context.settings.flag("udp_offload") && try_option(fd_.get(), SOL_UDP, UDP_SEGMENT, 0)) {
   const int fd = fd_.get();
   const bool v4 = local.family() == AF_INET;
@@ -55,13 +60,24 @@ UdpSocket::UdpSocket(const LinkContext& context, const SocketAddress& local)
   capacity_ = static_cast<std::size_t>(option_value(fd, SOL_SOCKET, SO_RCVBUF)) / 2;
   if (context.settings.flag("udp_offload")) try_option(fd, SOL_UDP, UDP_GRO, 1);
 
-  const auto bind_to = [&](const SocketAddress& where) { return bind(fd, where.raw(), where.raw_size()) == 0; };
-  if (!bind_to(local) && !bind_to(local.with_port(0))) fail_errno("binding a UDP socket to " + local.str());
+  bind_port(local, context.settings);
   local_ = SocketAddress::local_end(fd);
 }
 
+void UdpSocket::bind_port(const SocketAddress& local, const Settings& settings) {
+  const auto bind_to = [&](std::uint16_t port) {
+    const SocketAddress where = local.with_port(port);
+    return bind(fd_.get(), where.raw(), where.raw_size()) == 0;
+  };
+  if (local.port() != 0 && bind_to(local.port())) return;
+  const std::vector<std::uint16_t> ports = settings.ports("ports");
+  if (ports.empty() ? bind_to(0) : std::ranges::any_of(ports, bind_to)) return;
+  fail_errno(ports.empty() ? "binding a UDP socket to " + local.str()
+                           : "binding a UDP socket to any port of WEFT_PORTS=" + settings.text("ports"));
+}
+
 // The kernel reports the path MTU only for a connected socket, so this connects a temporary one.
-std::size_t UdpSocket::path_mtu(const SocketAddress& remote) const {
+std::size_t UdpSocket::path_mtu(const SocketAddress& remote) const try {
   const Fd probe([&] { return socket(remote.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0); });
   const SocketAddress from = local_.with_port(0);
   if (!probe || bind(probe.get(), from.raw(), from.raw_size()) != 0 ||
@@ -72,6 +88,8 @@ std::size_t UdpSocket::path_mtu(const SocketAddress& remote) const {
   const int mtu = option_value(probe.get(), v4 ? IPPROTO_IP : IPPROTO_IPV6, v4 ? IP_MTU : IPV6_MTU);
   const int payload = mtu - (v4 ? 20 : 40) - static_cast<int>(sizeof(udphdr));
   return payload >= static_cast<int>(Route::min_mtu) ? static_cast<std::size_t>(payload) : safe_mtu;
+} catch (const std::bad_alloc&) {
+  return safe_mtu;
 }
 
 // Returns 0 or the errno. As in the tcp link, syscall() avoids libc's cancellation points.
@@ -114,7 +132,8 @@ int UdpSocket::send_with_fallback(const SocketAddress& remote, const PacketBatch
     if (single || (error != EIO && error != EINVAL)) return error;
     if (error == EIO) {
       gso_ = false;
-      log_.info("udp: the route to {} has no segmentation offload; sending packets singly", remote.str());
+      best_effort(
+          [&] { log_.info("udp: the route to {} has no segmentation offload; sending packets singly", remote.str()); });
     }
   }
   error = 0;
@@ -127,7 +146,7 @@ int UdpSocket::send_with_fallback(const SocketAddress& remote, const PacketBatch
 bool UdpSocket::send(const SocketAddress& remote, const PacketBatch& packets) {
   const int error = send_with_fallback(remote, packets);
   if (error == EAGAIN) {
-    stalled_ = {remote, Writer().raw(packets.bytes).raw(packets.tail).take(), packets.stride};
+    best_effort([&] { stalled_ = {remote, Writer().raw(packets.bytes).raw(packets.tail).take(), packets.stride}; });
     if (armed_) arm();
   }
   return error != EMSGSIZE;  // anything else is a loss
@@ -136,18 +155,21 @@ bool UdpSocket::send(const SocketAddress& remote, const PacketBatch& packets) {
 bool UdpSocket::send_stalled() {
   if (send_with_fallback(stalled_.remote, {stalled_.bytes, stalled_.stride, {}}) == EAGAIN) return false;
   stalled_ = {};
-  watch_.set(EPOLLIN);
+  watch(EPOLLIN);
   return true;
 }
 
-void UdpSocket::answer(ConstSpan packet) {
-  send_with_fallback(SocketAddress(reinterpret_cast<const sockaddr*>(&origin_)), {packet, packet.size(), {}});
+// If epoll has no room, a timer wakes the worker instead, and tries again.
+void UdpSocket::watch(std::uint32_t events) try { watch_.set(events); } catch (const std::exception&) {
+  rewatch_.set(after(rewatch_interval));
 }
+
+void UdpSocket::answer(ConstSpan packet) { send_with_fallback(origin(), {packet, packet.size(), {}}); }
 
 void UdpSocket::arm() {
   armed_ = true;
   unarmed_reads_ = 0;
-  watch_.set(stalled_.bytes.empty() ? EPOLLIN : EPOLLIN | EPOLLOUT);
+  watch(stalled_.bytes.empty() ? EPOLLIN : EPOLLIN | EPOLLOUT);
 }
 
 ssize_t UdpSocket::receive(Span buffer, std::size_t& stride) {
@@ -172,15 +194,15 @@ std::size_t UdpSocket::collect_errors() {
   };
   std::size_t count = 0;
   for (; count < max_refused && has_errors_; ++count) {
-    Buffer start(sizeof(Header));
-    iovec piece{start.data(), start.size()};
+    Header start;
+    iovec piece{&start, sizeof start};
     Control<Report> control{};
     msghdr message{.msg_iov = &piece, .msg_iovlen = 1, .msg_control = control.data(), .msg_controllen = sizeof control};
     const ssize_t size = syscall(SYS_recvmsg, fd_.get(), &message, MSG_ERRQUEUE);
     has_errors_ = size >= 0;
     const auto error = load<sock_extended_err>(reinterpret_cast<const std::byte*>(&control[1]));
     if (size == sizeof(Header) && error.ee_errno == ECONNREFUSED && refused_.size() < max_refused) {
-      refused_.push_back(std::move(start));
+      refused_.push_back(start);
     }
   }
   return count;
@@ -197,7 +219,7 @@ std::size_t UdpSocket::poll(PacketSink& sink, Span buffer) {
     if (size < 0 && errno == EAGAIN) {
       read_limit_ = 1;
       // Report refusals only now, when everything that the peer sent before it went away has been read.
-      for (const Buffer& start : refused_) sink.on_refused(start);
+      for (const Header& start : refused_) sink.on_refused(bytes_of(start));
       work += refused_.size();
       refused_.clear();
       break;
@@ -207,7 +229,7 @@ std::size_t UdpSocket::poll(PacketSink& sink, Span buffer) {
       has_errors_ = true;
       break;
     }
-    if (!armed_ && ++unarmed_reads_ % reads_before_unwatching == 0) watch_.set(0);
+    if (!armed_ && ++unarmed_reads_ % reads_before_unwatching == 0) watch(0);
     bytes += static_cast<std::size_t>(size);
     if (!sink.on_packets(buffer.first(static_cast<std::size_t>(size)), stride)) break;
   }

@@ -15,8 +15,9 @@ namespace {
 
 class UdpRoute final : public Route {
  public:
-  UdpRoute(UdpSocket& socket, const SocketAddress& remote, std::size_t max_mtu)
-      : socket_(socket), remote_(remote), mtu_(std::min(max_mtu, socket.path_mtu(remote))) {}
+  // `reading` is the wire's pointer to the socket that it is polling.
+  UdpRoute(UdpSocket& socket, UdpSocket* const& reading, const SocketAddress& remote, std::size_t max_mtu)
+      : socket_(socket), reading_(reading), remote_(remote), mtu_(std::min(max_mtu, socket.path_mtu(remote))) {}
 
   void offer(Writer& ours) override { ours.put(socket_.local().port()).put(static_cast<std::uint16_t>(mtu_)); }
 
@@ -34,10 +35,21 @@ class UdpRoute final : public Route {
     if (!socket_.send(remote_, packets)) mtu_ = std::min(mtu_, socket_.path_mtu(remote_));
   }
 
+  // Only the port may change, so that packets never go to a host other than the handshake's.
+  void follow_source() override {
+    const SocketAddress source = reading_->origin();
+    if (reading_ != &socket_ || source == remote_ || source.with_port(remote_.port()) != remote_) return;
+    remote_ = remote_.with_port(source.port());
+    translated_ = true;
+  }
+  bool translated() const override { return translated_; }
+
  private:
   UdpSocket& socket_;
+  UdpSocket* const& reading_;
   SocketAddress remote_;
   std::size_t mtu_;
+  bool translated_ = false;
 };
 
 // The port of the `listen` setting, or 0. Using the same number for UDP keeps firewall rules simple.
@@ -52,7 +64,7 @@ class UdpWire final : public Wire {
   explicit UdpWire(const LinkContext& context) : context_(context) {}
 
   std::unique_ptr<Route> open(const HandshakeInfo& handshake) override {
-    return std::make_unique<UdpRoute>(socket_at(handshake.local), handshake.remote, max_mtu());
+    return std::make_unique<UdpRoute>(socket_at(handshake.local), reading_, handshake.remote, max_mtu());
   }
 
   std::size_t poll(PacketSink& sink) override {
@@ -65,6 +77,7 @@ class UdpWire final : public Wire {
   }
 
   void answer(ConstSpan packet) override { reading_->answer(packet); }
+  bool needs_keepalive() const override { return true; }
 
   void arm() override {
     for (UdpSocket& socket : sockets_) socket.arm();

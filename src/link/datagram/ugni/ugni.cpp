@@ -9,6 +9,7 @@
 #include <map>
 
 #include "base/list.hpp"
+#include "link/best_effort.hpp"
 #include "link/datagram/datagram.hpp"
 #include "link/datagram/mux.hpp"
 #include "link/datagram/ugni/domain.hpp"
@@ -91,7 +92,8 @@ class UgniWire final : public Wire {
   }
 
   void send(PeerQueue& peer, ConstSpan packet) {
-    Datagram& datagram = peer.queue.emplace_back();
+    if (!best_effort([&] { peer.queue.emplace_back(); })) return;  // the packet is lost
+    Datagram& datagram = peer.queue.back();
     datagram.size = packet.size();
     std::ranges::copy(packet, datagram.bytes.begin());
     activate(peer);
