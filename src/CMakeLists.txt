@@ -5,7 +5,22 @@ file(GLOB sources CONFIGURE_DEPENDS
   protocol/*.cpp protocol/*/*.cpp connect/*.cpp core/*.cpp core/front/*.cpp front/cxx/*.cpp)
 add_library(weft_core STATIC ${sources})
 target_include_directories(weft_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(weft_core PUBLIC Boost::headers fmt::fmt Threads::Threads PRIVATE OpenSSL::SSL)
+target_link_libraries(weft_core PUBLIC Boost::headers fmt::fmt Threads::Threads)
+
+# See base/openssl.hpp. A distribution that wants its OpenSSL updates to reach Weft without a rebuild turns this off.
+cmake_path(GET OPENSSL_SSL_LIBRARY PARENT_PATH openssl_directory)
+set(openssl_archives ${openssl_directory}/libssl.a ${openssl_directory}/libcrypto.a)
+include(CMakeDependentOption)
+cmake_dependent_option(WEFT_PRIVATE_OPENSSL "Link a hidden copy of OpenSSL" ON "EXISTS ${openssl_directory}/libssl.a" OFF)
+if(WEFT_PRIVATE_OPENSSL)
+  target_link_libraries(weft_core PRIVATE ${openssl_archives} ${CMAKE_DL_LIBS})
+  target_include_directories(weft_core SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIR})
+  target_link_options(weft_core INTERFACE LINKER:--exclude-libs=libssl.a:libcrypto.a)
+else()
+  message(STATUS "Weft will share OpenSSL, and its state, with the programs that use it")
+  target_link_libraries(weft_core PRIVATE OpenSSL::SSL)
+endif()
+
 target_compile_options(weft_core PRIVATE -fno-semantic-interposition)
 # Packing two words into a vector to store them costs the small-message paths more than it saves.
 target_compile_options(weft_core PUBLIC $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-tree-slp-vectorize>)

@@ -6,7 +6,7 @@
 namespace weft {
 
 void fill_random(Span bytes) {
-  if (getentropy(bytes.data(), bytes.size()) != 0) fail_errno("getentropy");
+  if (getentropy(bytes.data(), bytes.size()) != 0) fail_errno("getrandom");
 }
 
 Writer& Writer::raw(ConstSpan bytes) {

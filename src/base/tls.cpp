@@ -5,19 +5,22 @@
 #include <openssl/hmac.h>
 #include <openssl/ssl.h>
 
-#include "base/fork.hpp"
+#include "base/openssl.hpp"
 
 namespace weft {
 namespace {
 
 const unsigned char* unsigned_chars(const void* bytes) { return static_cast<const unsigned char*>(bytes); }
 
-void require(bool ok, std::string_view call) {
-  if (ok) return;
-  const char* const reason = ERR_reason_error_string(ERR_peek_last_error());
-  ERR_clear_error();
-  fail(Errc::out_of_resources, "OpenSSL's {} failed: {}", call, reason != nullptr ? reason : "no reason given");
+void require(bool ok, std::string_view task) {
+  if (!ok) fail_openssl(task);
 }
+
+// Ends a ForkLock that a callback may take.
+struct Released {
+  ~Released() { lock.reset(); }
+  std::optional<ForkLock>& lock;
+};
 
 // OpenSSL takes an external pre-shared key in the form of a session.
 SSL_SESSION* session_for(SSL* ssl, const Tls::Key& key) {
@@ -29,11 +32,12 @@ SSL_SESSION* session_for(SSL* ssl, const Tls::Key& key) {
     return session;
   }
   SSL_SESSION_free(session);
-  return nullptr;
+  fail_openssl("take the pre-shared key");
 }
 
 }  // namespace
 
+// No exception may pass through OpenSSL. These keep it in `thrown_`, and make the call fail.
 struct Tls::Callbacks {
   static int use_key(SSL* ssl, const EVP_MD* /*digest*/, const unsigned char** identity, std::size_t* size,
                      SSL_SESSION** session) {
@@ -45,10 +49,26 @@ struct Tls::Callbacks {
 
   // If there is no key, the handshake falls back to certificates and fails, since there are none.
   static int find_key(SSL* ssl, const unsigned char* identity, std::size_t size, SSL_SESSION** session) {
-    const auto& tls = *static_cast<Tls*>(SSL_get_app_data(ssl));
-    const std::optional<Key> key = tls.find_key_({reinterpret_cast<const char*>(identity), size});
-    *session = key ? session_for(ssl, *key) : nullptr;
-    return 1;
+    Tls& tls = *static_cast<Tls*>(SSL_get_app_data(ssl));
+    try {
+      const std::optional<Key> key = tls.find_key_({reinterpret_cast<const char*>(identity), size});
+      *session = key ? session_for(ssl, *key) : nullptr;
+      return 1;
+    } catch (...) {
+      tls.thrown_ = std::current_exception();
+      return 0;
+    }
+  }
+
+  // Sees each record and each message, in both directions, before OpenSSL acts on it.
+  static void observe(int outbound, int /*version*/, int type, const void* bytes, std::size_t size, SSL* /*ssl*/,
+                      void* self) {
+    Tls& tls = *static_cast<Tls*>(self);
+    std::uint64_t& records = outbound != 0 ? tls.records_out_ : tls.records_in_;
+    if (type == SSL3_RT_HEADER) ++records;
+    if (type != SSL3_RT_HANDSHAKE || size == 0 || *unsigned_chars(bytes) != SSL3_MT_KEY_UPDATE) return;
+    records = 0;
+    if (!tls.changing_key_) tls.changing_key_.emplace();
   }
 
   // OpenSSL reads and writes the two buffers directly. Its own memory BIO would copy each byte twice more.
@@ -62,14 +82,17 @@ struct Tls::Callbacks {
     return *size != 0 ? 1 : 0;
   }
 
-  static int write(BIO* bio, const char* from, std::size_t size, std::size_t* written) try {
-    Buffer& output = static_cast<Tls*>(BIO_get_data(bio))->output_;
+  static int write(BIO* bio, const char* from, std::size_t size, std::size_t* written) {
+    Tls& tls = *static_cast<Tls*>(BIO_get_data(bio));
     const auto* const bytes = reinterpret_cast<const std::byte*>(from);
-    output.insert(output.end(), bytes, bytes + size);
+    try {
+      tls.output_.insert(tls.output_.end(), bytes, bytes + size);
+    } catch (const std::bad_alloc&) {
+      tls.thrown_ = std::current_exception();
+      return 0;
+    }
     *written = size;
     return 1;
-  } catch (const std::bad_alloc&) {
-    return 0;
   }
 
   static BIO_METHOD* buffers() {
@@ -78,24 +101,16 @@ struct Tls::Callbacks {
       const auto control = [](BIO*, int command, long, void*) -> long { return command == BIO_CTRL_FLUSH ? 1 : 0; };
       require(made != nullptr && BIO_meth_set_read_ex(made, read) == 1 && BIO_meth_set_write_ex(made, write) == 1 &&
                   BIO_meth_set_ctrl(made, control) == 1,
-              "BIO_meth_new");
+              "make a BIO method");
       return made;
     }();
     return method;
   }
 
-  // One for the process, made at the first handshake because loading OpenSSL takes milliseconds. Never freed, and
-  // OpenSSL is asked not to clean up at exit, when a keeper may still be running.
+  // One for the process. Never freed, since a keeper may still be running at exit.
   static SSL_CTX* context() {
     static SSL_CTX* const instance = [] {
-      OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr);
-      SSL_CTX* const made = SSL_CTX_new(TLS_method());
-      require(made != nullptr && SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) == 1 &&
-                  SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256") == 1 &&
-                  SSL_CTX_set1_groups_list(made, "X25519:P-256") == 1 && SSL_CTX_set_num_tickets(made, 0) == 1,
-              "SSL_CTX_new");
-      SSL_CTX_clear_options(made, SSL_OP_ENABLE_MIDDLEBOX_COMPAT);
-      SSL_CTX_set_session_cache_mode(made, SSL_SESS_CACHE_OFF);
+      SSL_CTX* const made = make_tls_context();
       SSL_CTX_set_psk_use_session_callback(made, use_key);
       SSL_CTX_set_psk_find_session_callback(made, find_key);
       return made;
@@ -111,19 +126,23 @@ Tls::Key Tls::derive_key(ConstSpan token, std::string_view secret) {
   Key key{};
   require(HMAC(EVP_sha256(), token.data(), static_cast<int>(token.size()), unsigned_chars(input.data()), input.size(),
                reinterpret_cast<unsigned char*>(key.data()), nullptr) != nullptr,
-          "HMAC");
+          "compute an HMAC with SHA-256");
   return key;
 }
 
-Tls::Tls(std::string identity, const Key& key)
-    : ssl_(nullptr, SSL_free), identity_(std::move(identity)), find_key_([key](std::string_view) { return key; }) {
+Tls::Tls(std::string identity, const Key& key, std::uint64_t records_per_key)
+    : ssl_(nullptr, SSL_free),
+      identity_(std::move(identity)),
+      find_key_([key](std::string_view) { return key; }),
+      records_per_key_(records_per_key) {
   start();
   // No authority is trusted, so a server that shows a certificate in place of the key is refused.
   SSL_set_verify(ssl_.get(), SSL_VERIFY_PEER, nullptr);
   SSL_set_connect_state(ssl_.get());
 }
 
-Tls::Tls(KeyFinder find_key) : ssl_(nullptr, SSL_free), find_key_(std::move(find_key)) {
+Tls::Tls(KeyFinder find_key, std::uint64_t records_per_key)
+    : ssl_(nullptr, SSL_free), find_key_(std::move(find_key)), records_per_key_(records_per_key) {
   start();
   SSL_set_accept_state(ssl_.get());
 }
@@ -136,10 +155,10 @@ Tls::~Tls() {
 void Tls::start() {
   const ForkLock no_fork;
   ssl_.reset(SSL_new(Callbacks::context()));
-  require(ssl_ != nullptr, "SSL_new");
-  SSL_set_app_data(ssl_.get(), this);
+  require(ssl_ != nullptr, "start a connection");
+  require(SSL_set_app_data(ssl_.get(), this) == 1, "start a connection");
   BIO* const bio = BIO_new(Callbacks::buffers());
-  require(bio != nullptr, "BIO_new");
+  require(bio != nullptr, "make a BIO");
   BIO_set_data(bio, this);
   BIO_set_init(bio, 1);
   SSL_set_bio(ssl_.get(), bio, bio);
@@ -171,11 +190,15 @@ bool Tls::handshake() {
   ERR_clear_error();
   const int result = SSL_do_handshake(ssl_.get());
   if (result != 1 && SSL_get_error(ssl_.get(), result) != SSL_ERROR_WANT_READ) throw_failure();
-  if (result == 1 && SSL_session_reused(ssl_.get()) != 1) fail(Errc::access_denied, "it did not prove the key");
-  return result == 1;
+  if (result != 1) return false;
+  if (SSL_session_reused(ssl_.get()) != 1) fail(Errc::access_denied, "it did not prove the key");
+  SSL_set_msg_callback(ssl_.get(), Callbacks::observe);
+  SSL_set_msg_callback_arg(ssl_.get(), this);
+  return true;
 }
 
 std::size_t Tls::read(Span plaintext) {
+  const Released released{changing_key_};
   ERR_clear_error();
   std::size_t size = 0;
   if (SSL_read_ex(ssl_.get(), plaintext.data(), plaintext.size(), &size) == 1) return size;
@@ -184,8 +207,19 @@ std::size_t Tls::read(Span plaintext) {
 }
 
 void Tls::write(ConstSpan plaintext) {
+  if (plaintext.empty()) return;
+  const Released released{changing_key_};
+  if (records_out_ >= records_per_key_ || records_in_ / 2 >= records_per_key_) update_keys();
   std::size_t size = 0;
-  if (!plaintext.empty() && SSL_write_ex(ssl_.get(), plaintext.data(), plaintext.size(), &size) != 1) throw_failure();
+  if (SSL_write_ex(ssl_.get(), plaintext.data(), plaintext.size(), &size) != 1) throw_failure();
+}
+
+// The KeyUpdate leaves with the next write. A peer of release 0.1 changes its own key only when it is asked to.
+void Tls::update_keys() {
+  if (SSL_get_key_update_type(ssl_.get()) != SSL_KEY_UPDATE_NONE) return;  // the peer has asked for one
+  const bool ask = records_in_ / 2 >= records_per_key_;
+  if (ask) records_in_ = 0;
+  if (SSL_key_update(ssl_.get(), ask ? SSL_KEY_UPDATE_REQUESTED : SSL_KEY_UPDATE_NOT_REQUESTED) != 1) throw_failure();
 }
 
 void Tls::sent(std::size_t size) {
@@ -196,6 +230,11 @@ void Tls::sent(std::size_t size) {
 }
 
 void Tls::throw_failure() {
+  if (thrown_) {
+    ERR_clear_error();
+    std::rethrow_exception(thrown_);
+  }
+  check_openssl_memory();
   const unsigned long error = ERR_peek_last_error();
   const char* const reason = ERR_reason_error_string(error);
   ERR_clear_error();
@@ -208,6 +247,9 @@ void Tls::throw_failure() {
     case SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE:
     case SSL_R_NO_SUITABLE_SIGNATURE_ALGORITHM:
     case SSL_R_NO_SHARED_CIPHER: fail(Errc::unsupported, "the listener is not the worker that was asked for");
+    case SSL_R_NO_SHARED_GROUPS:
+    case SSL_R_NO_SUITABLE_KEY_SHARE:
+      fail(Errc::unsupported, "the two sides' OpenSSL configurations have no key exchange in common");
     default: fail(Errc::peer_failed, "TLS: {}", reason != nullptr ? reason : "the session has ended");
   }
 }
@@ -217,7 +259,7 @@ Tls::Key Tls::export_key(std::string_view label) const {
   Key key{};
   require(SSL_export_keying_material(ssl_.get(), reinterpret_cast<unsigned char*>(key.data()), key.size(), label.data(),
                                      label.size(), nullptr, 0, 0) == 1,
-          "SSL_export_keying_material");
+          "export a key");
   return key;
 }
 

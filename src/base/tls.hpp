@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -9,11 +10,13 @@
 #include <string_view>
 
 #include "base/bytes.hpp"
+#include "base/fork.hpp"
 
 struct ssl_st;
 
 namespace weft {
 
+// Any call may throw std::bad_alloc, after which the connection is of no use.
 class Tls {
  public:
   using Key = std::array<std::byte, 32>;
@@ -21,11 +24,15 @@ class Tls {
   using KeyFinder = std::function<std::optional<Key>(std::string_view identity)>;
 
   static constexpr std::size_t record_header = 5;
+  // After this many records, the next write changes the key; after twice as many from the peer, it asks the peer to.
+  // AES-GCM allows 2^24.5 (RFC 8446, 5.5).
+  static constexpr std::uint64_t default_records_per_key = 1 << 22;
 
   static Key derive_key(ConstSpan token, std::string_view secret);
 
-  Tls(std::string identity, const Key& key);  // the dialling side
-  explicit Tls(KeyFinder find_key);           // the accepting side
+  // The dialling side, and the accepting side.
+  Tls(std::string identity, const Key& key, std::uint64_t records_per_key = default_records_per_key);
+  explicit Tls(KeyFinder find_key, std::uint64_t records_per_key = default_records_per_key);
   Tls(const Tls&) = delete;
   Tls& operator=(const Tls&) = delete;
   ~Tls();
@@ -56,11 +63,17 @@ class Tls {
   struct Callbacks;
 
   void start();
+  void update_keys();
   [[noreturn]] void throw_failure();
 
   std::unique_ptr<ssl_st, void (*)(ssl_st*)> ssl_;
   std::string identity_;
   KeyFinder find_key_;
+  std::uint64_t records_per_key_;
+  std::uint64_t records_out_ = 0;         // under the current key
+  std::uint64_t records_in_ = 0;          // the same, or since the peer was asked to change it
+  std::optional<ForkLock> changing_key_;  // to the end of that read() or write(), which takes OpenSSL's locks
+  std::exception_ptr thrown_;             // in a callback
   Buffer input_;
   std::size_t input_read_ = 0;
   std::size_t input_end_ = 0;

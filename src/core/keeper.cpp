@@ -4,8 +4,8 @@
 #include <sys/single_threaded.h>
 
 #include <algorithm>
+#include <thread>
 
-#include "base/thread.hpp"
 #include "core/guard.hpp"
 
 namespace weft::core {
@@ -19,7 +19,7 @@ Keeper::Keeper(Duration peer_timeout)
 void Keeper::start() {
   // That is instant while the process has one thread. Otherwise the new thread does it.
   if (__libc_single_threaded != 0) Guard::prepare_process();
-  thread_ = start_thread("weft-keeper", [this] { run(); });
+  thread_ = Thread("weft-keeper", [this] { run(); });
 }
 
 void Keeper::stop() {

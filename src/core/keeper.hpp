@@ -1,5 +1,6 @@
 // A context's asynchronous progress thread. It owns a reactor, on which the context's listener runs, and a Monitor for
-// each worker, which progresses that worker while the application does not. It never runs user code.
+// each worker, which progresses that worker while the application does not. It runs no user code but the
+// log's sink.
 //
 // Lock order: the keeper's lock comes before a worker's guard, for which the keeper never waits long.
 #pragma once
@@ -7,8 +8,8 @@
 #include <atomic>
 #include <list>
 #include <mutex>
-#include <thread>
 
+#include "base/thread.hpp"
 #include "core/monitor.hpp"
 
 namespace weft::core {
@@ -39,7 +40,7 @@ class Keeper {
   std::mutex mutex_;
   std::atomic<unsigned> waiting_ = 0;  // for the mutex, in lock()
   std::atomic<bool> stop_ = false;
-  std::thread thread_;
+  Thread thread_;
 };
 
 }  // namespace weft::core

@@ -8,6 +8,7 @@
 #include <array>
 
 #include "base/fork.hpp"
+#include "base/openssl.hpp"
 #include "link/datagram/packet.hpp"
 
 namespace weft::datagram {
@@ -15,8 +16,7 @@ namespace weft::datagram {
 PacketCipher::PacketCipher(const Tls::Key& key) : key_(key), context_(EVP_CIPHER_CTX_new(), EVP_CIPHER_CTX_free) {
   const ForkLock no_fork;
   if (!context_ || EVP_CipherInit_ex2(context_.get(), EVP_aes_256_gcm(), nullptr, nullptr, 1, nullptr) != 1) {
-    ERR_clear_error();
-    fail(Errc::unsupported, "OpenSSL could not set up AES-256-GCM");
+    fail_openssl("set up AES-256-GCM");
   }
 }
 
@@ -27,6 +27,7 @@ bool PacketCipher::use_key(const KeyPhase& phase) {
       HMAC(EVP_sha256(), key_.data(), static_cast<int>(key_.size()),
            reinterpret_cast<const unsigned char*>(phase.data()), sizeof phase, key.data(), nullptr) != nullptr &&
       EVP_CipherInit_ex2(context_.get(), nullptr, key.data(), nullptr, -1, nullptr) == 1;
+  if (!ok) ERR_clear_error();
   phase_ = ok ? std::optional(phase) : std::nullopt;
   return ok;
 }

@@ -17,6 +17,7 @@ class PacketCipher {
   static constexpr std::size_t tag_size = 16;
   // The key changes after this many packets, which keeps GCM within the limits of RFC 8446, 5.5.
   static constexpr std::uint64_t packets_per_key = 1 << 22;
+  static_assert(packets_per_key * 65536 <= (std::uint64_t{1} << 24) * 16384, "as many bytes as 2^24 full records");
 
   explicit PacketCipher(const Tls::Key& key);  // throws Error
 
