@@ -1,0 +1,17 @@
+add_library(weft_failing_new OBJECT ../support/failing_new.cpp)
+target_link_libraries(weft_failing_new PRIVATE weft_test_support ${CMAKE_DL_LIBS})
+if(WEFT_SANITIZE STREQUAL thread)
+  target_compile_definitions(weft_failing_new PRIVATE WEFT_KEEP_OPERATOR_NEW)
+endif()
+target_link_libraries(soak_test PRIVATE weft_failing_new)
+
+add_library(approved_provider MODULE approved_provider.cpp)
+target_link_libraries(approved_provider PRIVATE OpenSSL::Crypto)
+
+weft_add_test(limits_test LABEL limits LIBRARIES weft_failing_new OpenSSL::SSL SOURCES
+  allocations.cpp denied_calls.cpp life.cpp openssl.cpp resource_limits.cpp trial.cpp)
+add_dependencies(limits_test approved_provider)
+target_compile_definitions(limits_test PRIVATE APPROVED_PROVIDER="$<TARGET_FILE:approved_provider>"
+  PRIVATE_OPENSSL=$<BOOL:${WEFT_PRIVATE_OPENSSL}>)
+
+weft_add_test(base_test LABEL limits INTERNAL LIBRARIES weft_failing_new SOURCES base.cpp rekeying.cpp)

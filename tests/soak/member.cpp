@@ -16,6 +16,10 @@ constexpr std::uint64_t number_bits = (std::uint64_t{1} << 56) - 1;
 Tag tag_for(std::uint64_t stream, std::uint64_t number) { return Tag{stream << 56 | number}; }
 std::uint64_t number_in(Tag tag) { return static_cast<std::uint64_t>(tag) & number_bits; }
 
+// A stream outside the models. Those that are sent before an abort have the number 0, and may be lost.
+constexpr std::uint64_t farewell = 0x7f;
+constexpr std::uint64_t never_sent = 0x7e;
+
 // Far longer than any stop or partition, and the timeouts that follow it.
 Duration hang_limit() { return stretched(30s); }
 
@@ -30,8 +34,12 @@ Options options_for(std::size_t slot) {
 
 Member::Member(std::size_t slot, std::uint64_t seed, Pipe& pipe)
     : pipe_(pipe), random_(seed), slot_(slot), worker_(options_for(slot)) {
-  worker_.on_peer([this](Peer peer, std::error_code error) { on_peer(peer, error); });
+  worker_.on_peer([this](Peer peer, std::error_code error) {
+    const Spared spared;
+    on_peer(peer, error);
+  });
   worker_.on_message(keys_handler, [this](const Message& message) {
+    const Spared spared;
     if (message.peer().error()) return;
     std::vector<RemoteKey>& keys = models_[message.peer().id()].keys;
     ASSERT_TRUE(keys.empty());
@@ -40,6 +48,7 @@ Member::Member(std::size_t slot, std::uint64_t seed, Pipe& pipe)
     std::memcpy(keys.data(), message.payload().data(), message.size());
   });
   worker_.on_message(payload_handler, [this](const Message& message) {
+    const Spared spared;
     const std::uint64_t number = message.data().value();
     check_order(message.peer(), active, number);
     auto buffer = std::make_shared<Data>(message.size());
@@ -54,6 +63,7 @@ void Member::follow(Request request, bool may_be_cancelled, const Next& next) {
   const std::uint64_t id = next_operation_++;
   unfinished_.emplace(id, Clock::now());
   std::move(request).then([=, this](const Outcome& outcome) {
+    const Spared spared;
     EXPECT_EQ(unfinished_.erase(id), 1U) << "an operation finished twice";
     const std::error_code error = outcome.error;
     if (!error) {
@@ -73,8 +83,7 @@ void Member::follow(Request request, bool may_be_cancelled, const Next& next) {
 void Member::run() {
   while (obey() && !testing::Test::HasFailure()) {
     for (std::size_t burst = storm_ ? up_to(8) : 0; burst > 0 && unfinished_.size() < most_unfinished; --burst) {
-      const std::size_t other = (slot_ + 1 + up_to(members - 2)) % members;
-      act(worker_.connect(addresses_[other]));
+      act((slot_ + 1 + up_to(members - 2)) % members);
     }
     if (storm_ && up_to(2000) == 0) usleep(up_to(100'000));  // it computes, and its keeper stands in
     for (const auto until = Clock::now() + 4ms; Clock::now() < until;) drive();
@@ -82,7 +91,12 @@ void Member::run() {
 }
 
 void Member::drive() {
-  worker_.wait(2ms);
+  try {
+    const Spared spared(false);
+    worker_.wait(2ms);
+  } catch (const std::bad_alloc&) {
+    EXPECT_GT(faults_.failed, 0U);
+  }
   receive();
   if (!unfinished_.empty() && Clock::now() - unfinished_.begin()->second > hang_limit()) {
     throw std::runtime_error("an operation never finished");
@@ -94,8 +108,22 @@ bool Member::obey() {
     const std::string text = pipe_.read();
     switch (static_cast<Order>(text.at(0))) {
       case Order::address: addresses_.at(text.at(1)) = text.substr(2); continue;
-      case Order::storm: storm_ = true; continue;
+      case Order::storm:
+      case Order::steady:
+        storm_ = true;
+        steady_ = static_cast<Order>(text[0]) == Order::steady;
+        continue;
+      case Order::starve: starve(); continue;
+      case Order::feed: feed(); break;
+      case Order::quiet: quieten(); break;
       case Order::calm: calm_down(); break;
+      case Order::watch: watch(); break;
+      case Order::listen: listen(); break;
+      case Order::verify: verify(); break;
+      case Order::dial: dial_afresh(); break;
+      case Order::redial:
+        for (std::size_t step = 1; step < members; ++step) redial((slot_ + step) % members);
+        break;
       case Order::part: part_from_all(); break;
       case Order::report: break;
       case Order::end: return false;
@@ -107,6 +135,31 @@ bool Member::obey() {
   return true;
 }
 
+void Member::starve() {
+  faults_.first = faults_.seen + up_to(10);
+  faults_.last = up_to(1) == 0 ? AllocationFaults::none : faults_.first + up_to(20);
+  fail_allocations(&faults_);
+}
+
+void Member::feed() {
+  fail_allocations(nullptr);
+  report_.failed_allocations += faults_.failed.exchange(0);
+}
+
+void Member::quieten() {
+  storm_ = false;
+  drive();
+  while (!unfinished_.empty()) drive();
+}
+
+bool Member::reach(Peer peer) {
+  bool reached = false;
+  send(peer, claimed);
+  follow(peer.flush(), false, [&reached](bool done) { reached = done; });
+  while (!unfinished_.empty()) drive();
+  return reached;
+}
+
 // With the faults over, all that was begun must end, and every other member must be reached again.
 void Member::calm_down() {
   storm_ = false;
@@ -115,9 +168,7 @@ void Member::calm_down() {
     for (bool reached = other == slot_; !reached;) {
       const Peer peer = worker_.connect(addresses_[other]);
       ASSERT_LT(Clock::now() - start, hang_limit()) << peer.explain();
-      send(peer, claimed);
-      follow(peer.flush(), false, [&reached](bool done) { reached = done; });
-      while (!unfinished_.empty()) drive();
+      reached = reach(peer);
     }
   }
 }
@@ -136,14 +187,82 @@ void Member::part_from_all() {
   while (!unfinished_.empty()) drive();
 }
 
+// ---- Drills, in which the conductor injects one fault and nothing else may go wrong
+
+void Member::watch() {
+  for (std::size_t step = 1; step < members; ++step) {
+    watched_.push_back(worker_.connect(addresses_[(slot_ + step) % members]));
+    EXPECT_TRUE(reach(watched_.back())) << watched_.back().explain();
+  }
+}
+
+void Member::listen() {
+  for (const Peer peer : watched_) listening_.push_back(worker_.receive(tag_for(never_sent, 0), {}, {.from = peer}));
+}
+
+void Member::verify() {
+  for (const Peer peer : std::exchange(watched_, {})) {
+    EXPECT_TRUE(!peer.error() && reach(peer)) << "a healthy peer was blamed: " << peer.explain();
+  }
+  listening_.clear();
+}
+
+// A connection from before the outage may fail first, since the other end may have given it up.
+void Member::dial_afresh() {
+  for (std::size_t step = 1; step < members; ++step) {
+    const std::string& address = addresses_[(slot_ + step) % members];
+    if (const Peer old = worker_.connect(address); !old.link().empty() && reach(old)) continue;
+    const Peer peer = worker_.connect(address);
+    EXPECT_TRUE(reach(peer)) << "it is locked out: " << peer.explain();
+  }
+}
+
+void Member::redial(std::size_t other) {
+  std::vector<Request> closes;
+  for (int round = 0; round < 6; ++round, ++report_.redials) {
+    const Peer peer = worker_.connect(addresses_[other]);
+    const bool orderly = up_to(3) != 0;
+    const std::uint64_t number = orderly ? 1 + up_to(1000) : 0;
+    // A copy is reported as sent before there is a connection.
+    const Data payload = pattern(up_to(8 * kib), number);
+    const Outcome sent = peer.send(tag_for(farewell, number), payload, {.copy = up_to(1) == 0}).wait();
+    ASSERT_EQ(sent.error, no_error) << peer.explain();
+    if (orderly) {
+      ++report_.farewells_sent;
+      closes.push_back(peer.close());
+    } else {
+      peer.abort();
+    }
+  }
+  for (Request& close : closes) {
+    const Outcome closed = close.wait();
+    EXPECT_EQ(closed.error, no_error) << closed.peer.explain();
+  }
+}
+
+void Member::receive_farewells() {
+  while (std::optional<Claim> claim = worker_.claim(tag_for(farewell, 0), {.ignore = number_bits})) {
+    const std::uint64_t number = number_in(claim->info().tag);
+    if (number == 0) continue;
+    const auto buffer = std::make_shared<Data>(claim->info().size);
+    follow(std::move(*claim).receive(*buffer), false,
+           [=, this](bool done) { report_.farewells_received += done && has_pattern(*buffer, number) ? 1 : 0; });
+  }
+}
+
 // ---- Starting operations
 
 std::size_t Member::some_size() { return up_to(std::min(largest, std::size_t{1} << up_to(19))); }
 
-void Member::act(Peer peer) {
+void Member::act(std::size_t other) {
+  const Peer peer = worker_.connect(addresses_[other]);
   const std::size_t choice = up_to(1999);
-  if (choice == 0) return peer.abort();
-  if (choice == 1) return follow(peer.close(), true, [](bool) {});
+  if (choice < 2 && !steady_) {
+    choice == 0 ? peer.abort() : follow(peer.close(), true, [](bool) {});
+    if (up_to(1) == 0) return;
+    ++report_.redials;
+    return send(worker_.connect(addresses_[other]), claimed);
+  }
   if (choice < 40) return peer.fence();
   if (choice < 80) return follow(peer.flush(), false, [](bool) {});
   Model& model = models_[peer.id()];
@@ -220,6 +339,7 @@ void Member::check_order(Peer from, Stream stream, std::uint64_t number) {
 }
 
 void Member::receive() {
+  receive_farewells();
   for (const Stream stream : {claimed, cancellable}) {
     while (std::optional<Claim> claim = worker_.claim(tag_for(stream, 0), {.ignore = number_bits})) {
       const Outcome info = claim->info();

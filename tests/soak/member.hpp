@@ -8,21 +8,42 @@
 #include <random>
 #include <unordered_map>
 
+#include "support/failing_new.hpp"
 #include "support/pair.hpp"
 
 namespace weft::test {
 
 inline constexpr std::size_t members = 6;
 
-// From the conductor. `address` is followed by a slot number and the text of an address.
-enum class Order : char { address, storm, calm, part, report, end };
+// From the conductor. The first four get no answer, and all others but `end` a Report.
+enum class Order : char {
+  address,  // followed by a slot number and the text of an address
+  storm,    // do random operations
+  steady,   // the same, but never part from a peer
+  starve,   // some or all of Weft's allocations fail
+  feed,     // they succeed again
+  quiet,    // start nothing more, and finish what was begun
+  calm,     // the same, and reach every other member
+  part,     // close every connection
+  watch,    // note the connection to each other member
+  listen,   // wait for a message on each of those, so that silence is judged
+  verify,   // each of those must still work
+  dial,     // the first new dial of each other member must work
+  redial,   // send, part and dial again at once, many times
+  report,
+  end,
+};
 
 struct Report {
   std::size_t descriptors = 0;
   std::size_t resident = 0;
   std::size_t failed = 0;
   std::size_t cancelled = 0;
-  std::size_t died_idle = 0;               // peers whose death nothing waited to hear of
+  std::size_t died_idle = 0;  // peers whose death nothing waited to hear of
+  std::size_t redials = 0;
+  std::size_t farewells_sent = 0;  // reported as sent, before an orderly close
+  std::size_t farewells_received = 0;
+  std::size_t failed_allocations = 0;
   std::array<std::size_t, 3> succeeded{};  // by link
   static constexpr std::array<std::string_view, 3> links{"shm", "tcp", "udp"};
 };
@@ -30,6 +51,10 @@ struct Report {
 class Member {
  public:
   Member(std::size_t slot, std::uint64_t seed, Pipe& pipe);
+  Member(const Member&) = delete;
+  Member& operator=(const Member&) = delete;
+  ~Member() { fail_allocations(nullptr); }
+
   void run();
 
  private:
@@ -54,11 +79,22 @@ class Member {
   };
 
   bool obey();
+  void starve();
+  void feed();
+  void quieten();
   void calm_down();
   void part_from_all();
   void drive();
+  bool reach(Peer peer);
 
-  void act(Peer peer);
+  void watch();
+  void listen();
+  void verify();
+  void dial_afresh();
+  void redial(std::size_t other);
+  void receive_farewells();
+
+  void act(std::size_t other);
   void send(Peer peer, Stream stream);
   void write_and_read_back(Peer peer, Model& model);
   void add(Peer peer, Model& model);
@@ -73,6 +109,8 @@ class Member {
   std::size_t up_to(std::size_t most) { return random_() % (most + 1); }
   std::size_t some_size();
 
+  const Spared spared_;  // the model needs its memory; drive() and the keeper may go without
+  AllocationFaults faults_;
   Pipe& pipe_;
   std::mt19937_64 random_;
   std::size_t slot_;
@@ -82,6 +120,9 @@ class Member {
   std::map<std::uint64_t, Clock::time_point> unfinished_;
   std::uint64_t next_operation_ = 0;
   bool storm_ = false;
+  bool steady_ = false;
+  std::vector<Peer> watched_;
+  std::vector<Request> listening_;
   Report report_;
   std::deque<Posted> posted_;
   Worker worker_;

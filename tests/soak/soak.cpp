@@ -1,4 +1,5 @@
-// The soak test's conductor: it starts members on two hosts, and kills, stops, restarts and partitions them.
+// The soak test's conductor. It starts members on two hosts. In a storm it kills, stops, partitions and starves them,
+// and the effects overlap. In a drill it injects one fault, for which nobody else may pay.
 // SOAK_SECONDS and SOAK_SEED say how long, and with which faults.
 #include <algorithm>
 #include <cstdio>
@@ -27,12 +28,13 @@ class Conductor {
     if (!testing::Test::HasFailure() && std::uncaught_exceptions() == 0) order_all(Order::end);
   }
 
-  void storm(Duration length) {
-    order_all(Order::storm);
-    for (const auto end = Clock::now() + length; Clock::now() < end && !testing::Test::HasFailure(); ++faults) {
-      pause(short_timeout());
-      inject();
-    }
+  // Storms and drills in turn: at least one of each.
+  void run(Duration length) {
+    const auto end = Clock::now() + length;
+    do {
+      storm(std::min<Duration>(length, 10s));
+      if (!testing::Test::HasFailure()) drill();
+    } while (Clock::now() < end && !testing::Test::HasFailure());
   }
 
   // Returns the members' reports once nothing is under way and no connection is left.
@@ -44,6 +46,7 @@ class Conductor {
   }
 
   std::size_t faults = 0;
+  std::map<std::string, std::size_t> injected;  // by kind
   Report totals;
 
  private:
@@ -66,27 +69,125 @@ class Conductor {
                                addresses_[slot]);
   }
 
-  // Half of the stops and partitions outlast the peers' timeout.
-  void inject() {
-    const std::size_t slot = random_() % members;
-    const std::size_t kind = random_() % 4;
-    if (kind == 0) {
-      hosts_.partition();
-      pause(2 * short_timeout());
-      hosts_.heal();
-    } else if (kind == 1 || std::ranges::count(elders, slot) != 0) {
-      processes_[slot]->stop();
-      pause(2 * short_timeout());
-      processes_[slot]->resume();
-    } else {
-      processes_[slot]->kill();
-      pause(short_timeout() / 4);
-      start(slot);
-      processes_[slot]->pipe.tell(Order::storm);
+  void count(const std::string& kind) {
+    ++faults;
+    ++injected[kind];
+  }
+
+  void storm(Duration length) {
+    order_all(Order::storm);
+    for (const auto end = Clock::now() + length; Clock::now() < end && !testing::Test::HasFailure();) {
+      pause(short_timeout());
+      inject();
     }
   }
 
-  void pause(Duration most) { std::this_thread::sleep_for(Duration(random_() % most.count())); }
+  // The kinds come in a random order, but none twice before all have come.
+  void inject() {
+    if (deck_.empty()) {
+      deck_ = {&Conductor::partition, &Conductor::stop, &Conductor::restart, &Conductor::starve};
+      std::ranges::shuffle(deck_, random_);
+    }
+    (this->*deck_.back())();
+    deck_.pop_back();
+  }
+
+  // Half of the partitions, stops and shortages outlast the peers' timeout.
+  void partition() {
+    count("partitions");
+    hosts_.partition();
+    pause(2 * short_timeout());
+    hosts_.heal();
+  }
+
+  void stop() {
+    count("stops");
+    stop_for(any_slot(), some_of(2 * short_timeout()));
+  }
+
+  void restart() {
+    count("kills");
+    std::size_t slot = any_slot();
+    while (std::ranges::count(elders, slot) != 0) slot = any_slot();
+    processes_[slot]->kill();
+    pause(short_timeout() / 4);
+    start(slot);
+    processes_[slot]->pipe.tell(Order::storm);
+  }
+
+  void starve() {
+    if (!can_fail_allocations()) return;
+    count("shortages of memory");
+    const std::size_t slot = any_slot();
+    processes_[slot]->pipe.tell(Order::starve);
+    std::this_thread::sleep_for((short_timeout() / 5) + some_of(2 * short_timeout()));
+    ask(slot, Order::feed);
+  }
+
+  void drill() {
+    constexpr std::array drills{&Conductor::redials, &Conductor::long_outage, &Conductor::short_stops,
+                                &Conductor::long_stop};
+    settle();
+    (this->*drills.at(drills_done_++ % drills.size()))();
+  }
+
+  void redials() {
+    count("drills of redials");
+    ask(any_slot(), Order::redial);
+    ask_all(Order::quiet);
+    EXPECT_EQ(totals.farewells_received, totals.farewells_sent) << "a message that was reported as sent was lost";
+  }
+
+  // The members keep dialling through it. Afterwards they dial one at a time, so that none is helped by another's dial.
+  void long_outage() {
+    count("long outages");
+    order_all(Order::storm);
+    std::this_thread::sleep_for(short_timeout() / 2);
+    hosts_.partition();
+    std::this_thread::sleep_for((3 * short_timeout()) +
+                                some_of(std::min<std::size_t>(drills_done_, 20) * short_timeout()));
+    ask_all(Order::quiet);
+    hosts_.heal();
+    const std::size_t first = any_slot();
+    for (std::size_t step = 0; step < members; ++step) ask((first + step) % members, Order::dial);
+  }
+
+  void short_stops() {
+    ask_all(Order::calm);
+    ask_all(Order::watch);
+    order_all(Order::steady);
+    for (int i = 0; i < 3; ++i) {
+      count("short stops");
+      std::this_thread::sleep_for(short_timeout() / 2);
+      stop_for(any_slot(), some_of(short_timeout() / 4));
+    }
+    ask_all(Order::quiet);
+    ask_all(Order::verify);
+  }
+
+  // It waits for the others, and they wait for nothing.
+  void long_stop() {
+    count("long stops");
+    const std::size_t slot = any_slot();
+    ask_all(Order::calm);
+    ask_all(Order::watch);
+    ask_all(Order::quiet);
+    ask(slot, Order::listen);
+    pause(short_timeout());
+    stop_for(slot, (2 * short_timeout()) + some_of(2 * short_timeout()));
+    std::this_thread::sleep_for(short_timeout() * 3 / 2);
+    ask_all(Order::verify);
+  }
+
+  void stop_for(std::size_t slot, Duration time) {
+    processes_[slot]->stop();
+    std::this_thread::sleep_for(time);
+    processes_[slot]->resume();
+  }
+
+  std::size_t any_slot() { return random_() % members; }
+  Duration some_of(Duration most) { return Duration(random_() % most.count()); }
+  void pause(Duration most) { std::this_thread::sleep_for(some_of(most)); }
 
   void order_all(Order order) const {
     for (const auto& process : processes_) process->pipe.tell(order);
@@ -95,16 +196,27 @@ class Conductor {
   std::array<Report, members> ask_all(Order order) {
     order_all(order);
     std::array<Report, members> reports;
-    for (std::size_t slot = 0; slot < members; ++slot) {
-      const Report& report = reports[slot] = processes_[slot]->pipe.hear<Report>();
-      totals.failed += report.failed;
-      totals.cancelled += report.cancelled;
-      totals.died_idle += report.died_idle;
-      std::ranges::transform(totals.succeeded, report.succeeded, totals.succeeded.begin(), std::plus());
-    }
+    for (std::size_t slot = 0; slot < members; ++slot) reports[slot] = hear(slot);
     return reports;
   }
 
+  void ask(std::size_t slot, Order order) {
+    processes_[slot]->pipe.tell(order);
+    hear(slot);
+  }
+
+  Report hear(std::size_t slot) {
+    const auto report = processes_[slot]->pipe.hear<Report>();
+    for (const auto field : {&Report::failed, &Report::cancelled, &Report::died_idle, &Report::redials,
+                             &Report::farewells_sent, &Report::farewells_received, &Report::failed_allocations}) {
+      totals.*field += report.*field;
+    }
+    std::ranges::transform(totals.succeeded, report.succeeded, totals.succeeded.begin(), std::plus());
+    return report;
+  }
+
+  std::vector<void (Conductor::*)()> deck_;
+  std::size_t drills_done_ = 0;
   std::mt19937_64 random_;
   TwoHosts hosts_;
   std::array<std::string, members> addresses_;
@@ -114,12 +226,12 @@ class Conductor {
 TEST(Soak, EveryOperationEndsOnceWithTheRightBytesAndNothingLeaks) {
   SKIP_WITHOUT_HOSTS();
   const std::chrono::seconds length(from_environment("SOAK_SECONDS", 9));
-  allow(length + 120s);
+  allow(length + 300s);
   Conductor conductor(from_environment("SOAK_SEED", 1));
   // The first half finds each pool's high-water mark, and makes each link. The second half must add next to nothing.
   std::array<Report, members> most{};
   for (std::size_t epoch = 0; epoch < epochs && !HasFailure(); ++epoch) {
-    conductor.storm(Duration(length) / epochs);
+    conductor.run(Duration(length) / epochs);
     const std::array<Report, members> reports = conductor.settle();
     for (const std::size_t slot : elders) {
       const Report& now = reports[slot];
@@ -141,6 +253,12 @@ TEST(Soak, EveryOperationEndsOnceWithTheRightBytesAndNothingLeaks) {
       "operations that were reported: %zu succeeded on shm, %zu on tcp, %zu on udp; %zu failed, %zu cancelled\n",
       totals.succeeded[0], totals.succeeded[1], totals.succeeded[2], totals.failed, totals.cancelled);
   std::printf("%zu peers died while idle, and were closed\n", totals.died_idle);
+  for (const auto& [kind, count] : conductor.injected) std::printf("%zu %s\n", count, kind.c_str());
+  std::printf("%zu redials; %zu of %zu messages sent before their closes arrived; %zu allocations failed\n",
+              totals.redials, totals.farewells_received, totals.farewells_sent, totals.failed_allocations);
+  EXPECT_EQ(conductor.injected.size(), can_fail_allocations() ? 8U : 7U);
+  EXPECT_GT(totals.farewells_sent, 0U);
+  EXPECT_EQ(totals.failed_allocations > 0, can_fail_allocations());
   EXPECT_GT(std::ranges::min(totals.succeeded), 0U);
   EXPECT_GT(totals.failed, 0U);
   EXPECT_GT(totals.cancelled, 0U);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cerrno>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -23,8 +24,8 @@ std::chrono::nanoseconds thread_cpu_time();
 // The mapped length of each memfd of process `pid`, by inode.
 std::map<std::uint64_t, std::size_t> shared_mappings(const std::string& pid = "self");
 
-// From now on that system call fails with EPERM, in this thread and those that it starts.
-void deny_system_call(long number);
+// From now on that system call fails with `error`, in this thread and those that it starts.
+void deny_system_call(long number, int error = EPERM);
 
 struct SystemCalls {
   std::atomic<std::size_t> all = 0;
