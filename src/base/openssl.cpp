@@ -9,7 +9,7 @@
 
 #include <memory>
 
-#include "base/error.hpp"
+#include "base/bytes.hpp"
 
 namespace weft {
 namespace {
@@ -47,12 +47,11 @@ bool override_defaults(SSL_CTX* context) {
 
 }  // namespace
 
+// Only the first error counts, since OpenSSL reports many failures of what it calls as a lack of memory.
 void check_openssl_memory() {
-  for (const unsigned long error : {ERR_peek_error(), ERR_peek_last_error()}) {
-    if (ERR_GET_REASON(error) != ERR_R_MALLOC_FAILURE) continue;
-    ERR_clear_error();
-    throw std::bad_alloc();
-  }
+  if (ERR_GET_REASON(ERR_peek_error()) != ERR_R_MALLOC_FAILURE) return;
+  ERR_clear_error();
+  throw std::bad_alloc();
 }
 
 void fail_openssl(std::string_view task) {
@@ -76,11 +75,14 @@ void fail_openssl(std::string_view task) {
 SSL_CTX* make_tls_context() {
   // No cleanup at exit, when a keeper may still be running, or a static worker has yet to deliver.
   if (OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr) != 1) fail_openssl("start");
+  // Making the context hides this failure, which would otherwise show only in each handshake.
+  if (unsigned char byte = 0; RAND_bytes(&byte, 1) != 1) {
+    random_value<char>();  // throws if the kernel is the cause
+    fail_openssl("make random numbers");
+  }
   std::unique_ptr<SSL_CTX, void (*)(SSL_CTX*)> context(SSL_CTX_new(TLS_method()), SSL_CTX_free);
   if (!context || !override_defaults(context.get())) fail_openssl("find the algorithms of TLS 1.3");
   set_available_groups(context.get());
-  // Making the context hides this failure, which would otherwise show only in each handshake.
-  if (unsigned char byte = 0; RAND_bytes(&byte, 1) != 1) fail_openssl("make random numbers");
   return context.release();
 }
 

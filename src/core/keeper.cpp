@@ -17,6 +17,8 @@ Keeper::Keeper(Duration peer_timeout)
       alarm_{reactor_.sleep().signal()} {}
 
 void Keeper::start() {
+  // If the host denies this, no reactor would ever hear of anything, and the peers would be blamed.
+  if (epoll_event event{}; epoll_wait(reactor_.fd(), &event, 1, 0) < 0 && errno != EINTR) fail_errno("epoll_wait");
   // That is instant while the process has one thread. Otherwise the new thread does it.
   if (__libc_single_threaded != 0) Guard::prepare_process();
   thread_ = Thread("weft-keeper", [this] { run(); });

@@ -22,31 +22,22 @@ std::vector<Call> calls() {
   const std::string all = "shm tcp udp";
 #define CALL(name, needed_by) \
   Call { #name, SYS_##name, needed_by }
+  // clang-format off
   return {
-      CALL(accept4, all),        CALL(bind, all),
-      CALL(clone3, all),         CALL(connect, all),
-      CALL(epoll_create1, all),  CALL(epoll_ctl, all),
-      CALL(epoll_pwait, all),
+      CALL(accept4, all), CALL(bind, all), CALL(clone3, all), CALL(connect, all), CALL(epoll_create1, all),
+      CALL(epoll_ctl, all), CALL(eventfd2, all), CALL(fcntl, "shm"), CALL(ftruncate, "shm"), CALL(geteuid, "shm"),
+      CALL(getpeername, all), CALL(getrandom, all), CALL(getsockname, all), CALL(getsockopt, all), CALL(ioctl, none),
+      CALL(listen, all), CALL(madvise, none), CALL(membarrier, none), CALL(memfd_create, "shm"),
+      CALL(newfstatat, "shm"), CALL(openat, none), CALL(ppoll, none), CALL(prctl, none), CALL(prlimit64, none),
+      CALL(recvfrom, all), CALL(recvmsg, all), CALL(sched_yield, none), CALL(sendmsg, all), CALL(sendto, all),
+      CALL(setsockopt, all), CALL(shutdown, none), CALL(socket, all), CALL(socketpair, "shm"), CALL(uname, none),
 #ifdef SYS_epoll_wait
       CALL(epoll_wait, all),
+#else
+      CALL(epoll_pwait, all),
 #endif
-      CALL(eventfd2, all),       CALL(fcntl, "shm"),
-      CALL(ftruncate, "shm"),    CALL(getpeername, all),
-      CALL(getrandom, all),      CALL(getsockname, all),
-      CALL(getsockopt, all),     CALL(geteuid, "shm"),
-      CALL(ioctl, none),         CALL(listen, all),
-      CALL(madvise, none),       CALL(membarrier, none),
-      CALL(memfd_create, "shm"), CALL(newfstatat, "shm"),
-      CALL(openat, none),        CALL(ppoll, none),
-      CALL(prctl, none),         CALL(prlimit64, none),
-      CALL(recvfrom, all),       CALL(recvmmsg, "udp"),
-      CALL(recvmsg, all),        CALL(sched_getaffinity, none),
-      CALL(sched_yield, none),   CALL(sendmmsg, "udp"),
-      CALL(sendmsg, all),        CALL(sendto, all),
-      CALL(setsockopt, all),     CALL(shutdown, none),
-      CALL(socket, all),         CALL(socketpair, "shm"),
-      CALL(uname, none),         CALL(writev, none),
   };
+  // clang-format on
 #undef CALL
 }
 

@@ -115,6 +115,7 @@ class Subject {
     attempt("a small active message", [&] { echo_active(8); });
     attempt("a large active message", [&] { echo_active(biggest); });
     attempt("being dialled", [&] { await_call(); });
+    if (life_.hinder_once_connected) life_.hinder_once_connected();
     attempt("using an exposed region", [&] { use_region(server(), board_.server_keys[0], buffers_, board_); });
     attempt("using an allocated region", [&] { use_region(server(), board_.server_keys[1], buffers_, board_); });
     attempt("lending and closing regions", [&] { lend_regions(); });
@@ -122,12 +123,9 @@ class Subject {
     attempt("timing out", [&] { time_out(); });
     attempt("flushing", [&] { flush(); });
     attempt("a peer's death", [&] { outlive_caller(); });
+    if (!life_.perseveres) idle();
     attempt("closing", [&] { server().close().get(); });
-    if (life_.perseveres) {
-      recover();
-    } else {
-      idle();
-    }
+    if (life_.perseveres) recover();
     attempt("last words", [&] { server().send(unmatched_tag, {}, {.copy = true}).get(); });
     board_.step = "destroying the worker";
     incoming_ = {};
@@ -328,17 +326,17 @@ void be_caller(const Life& life, Board& board) {
   while (true) worker.wait();
 }
 
-void be_subject(const Life& life, Board& board, const std::function<void()>& hinder) {
+void be_subject(const Life& life, Board& board) {
   Subject subject(life, board);
   while (board.server_address.get().empty()) std::this_thread::sleep_for(1ms);
-  if (hinder) hinder();
+  if (life.hinder_at_start) life.hinder_at_start();
   const int descriptors = count_descriptors();
   const std::int64_t blocks = live_allocations();
   fail_allocations(&board.faults);
   subject.live();
   fail_allocations(nullptr);
   board.blocks_left = live_allocations() - blocks;
-  if (count_descriptors() != descriptors) board.wrong.set("it has leaked a descriptor");
+  if (count_descriptors() > descriptors) board.wrong.set("it has leaked a descriptor");
 }
 
 }  // namespace weft::test

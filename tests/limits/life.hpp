@@ -45,10 +45,12 @@ struct Life {
   // Whether the subject goes on after an error, and must then work again once it has memory. If not, it also checks
   // that it can be idle.
   bool perseveres = false;
+  std::function<void()> hinder_at_start{};
+  std::function<void()> hinder_once_connected{};
 };
 
 [[noreturn]] void be_server(const Life& life, Board& board);
 [[noreturn]] void be_caller(const Life& life, Board& board);
-void be_subject(const Life& life, Board& board, const std::function<void()>& hinder);
+void be_subject(const Life& life, Board& board);
 
 }  // namespace weft::test

@@ -71,6 +71,13 @@ TEST_F(ResourceLimit, DescriptorsFromNoneUpward) {
   }
 }
 
+// As a sandbox does once its program is set up. poll() then refuses even the descriptors that are open.
+TEST_F(ResourceLimit, NoMoreDescriptorsLeavesConnectionsWorking) {
+  for (const char* const links : {"shm", "tcp", "udp"}) {
+    EXPECT_TRUE(run_trial({.links = links, .hinder_later = [] { set(RLIMIT_NOFILE, 0); }}).worked()) << links;
+  }
+}
+
 TEST_F(ResourceLimit, FileSizeOnlyTakesSharedMemoryAway) {
   for (const rlim_t limit : {0 * kib, 4 * kib, 100 * kib, 1000 * kib, 64 * mib}) {
     const Verdict verdict = run_trial({.hinder = [=] { set(RLIMIT_FSIZE, limit); }});

@@ -22,7 +22,7 @@ std::shared_ptr<Board> make_board() {
 }
 
 // Not a Process, whose failure would end the test, and whose exit needs what the subject may have been denied.
-pid_t start_subject(const Life& life, Board& board, const Trial& trial, int log) {
+pid_t start_subject(const Life& life, Board& board, int log) {
   const pid_t pid = checked(fork(), "fork");
   if (pid != 0) return pid;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -30,7 +30,7 @@ pid_t start_subject(const Life& life, Board& board, const Trial& trial, int log)
   setrlimit(RLIMIT_CORE, &no_core);
   dup2(log, STDERR_FILENO);
   closefrom(STDERR_FILENO + 1);
-  [&]() noexcept { be_subject(life, board, trial.hinder); }();
+  [&]() noexcept { be_subject(life, board); }();
   _exit(EXIT_SUCCESS);
 }
 
@@ -55,8 +55,8 @@ Verdict run_trial(const Trial& trial) {
   allow(60s);
   const bool starved = trial.first_failing != AllocationFaults::none;
   Life life{
-      .options = {.links = trial.links, .encrypt = trial.encrypt, .peer_timeout = stretched(starved ? 150ms : 3s)},
-      .perseveres = starved};
+      .options = {.links = trial.links, .encrypt = trial.encrypt, .peer_timeout = stretched(starved ? 150ms : 2s)},
+      .perseveres = starved, .hinder_at_start = trial.hinder, .hinder_once_connected = trial.hinder_later};
   const std::shared_ptr board = make_board();
   board->faults.first = trial.first_failing;
   board->faults.last = trial.last_failing;
@@ -68,7 +68,7 @@ Verdict run_trial(const Trial& trial) {
   Process caller([&](Pipe&) { be_caller(quiet, *board); });
   board->caller = caller.pid();
   const int log = checked(memfd_create("log", 0), "memfd_create");
-  const std::string end = await_subject(start_subject(life, *board, trial, log), stretched(15s));
+  const std::string end = await_subject(start_subject(life, *board, log), stretched(15s));
   allow(60s);  // a subject that has failed has shortened it
   server.kill();
   caller.kill();
