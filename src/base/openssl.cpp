@@ -9,7 +9,7 @@
 
 #include <memory>
 
-#include "base/bytes.hpp"
+#include "base/mapping.hpp"
 
 namespace weft {
 namespace {
@@ -73,6 +73,8 @@ void fail_openssl(std::string_view task) {
 }
 
 SSL_CTX* make_tls_context() {
+  // OpenSSL 3.0 takes half a megabyte to start, and crashes if it runs out on the way. This throws instead.
+  static_cast<void>(Mapping(std::size_t{2} << 20));
   // No cleanup at exit, when a keeper may still be running, or a static worker has yet to deliver.
   if (OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr) != 1) fail_openssl("start");
   // Making the context hides this failure, which would otherwise show only in each handshake.

@@ -5,6 +5,8 @@
 #include <openssl/hmac.h>
 #include <openssl/ssl.h>
 
+#include <atomic>
+
 #include "base/openssl.hpp"
 
 namespace weft {
@@ -33,6 +35,29 @@ SSL_SESSION* session_for(SSL* ssl, const Tls::Key& key) {
   }
   SSL_SESSION_free(session);
   fail_openssl("take the pre-shared key");
+}
+
+// The first handshake has OpenSSL load the rest of its algorithms, and one that it cannot load for lack of memory is
+// missing for good. So a process does that handshake with itself, when it makes its first worker.
+void rehearse_once() {
+  static std::atomic<bool> done = false;
+  if (done) return;
+  Tls dialler("rehearsal", {});
+  Tls acceptor([](std::string_view) { return Tls::Key{}; });
+  const auto turn = [](Tls& from, Tls& to) {
+    from.handshake();
+    to.feed(from.output());
+    from.sent(from.output().size());
+  };
+  try {
+    for (int round = 0; round < 2; ++round) {
+      turn(dialler, acceptor);
+      turn(acceptor, dialler);
+    }
+  } catch (const Error& error) {
+    fail_openssl(fmt::format("do a handshake with itself ({})", cause(error)));
+  }
+  done = true;
 }
 
 }  // namespace
@@ -120,8 +145,8 @@ struct Tls::Callbacks {
 };
 
 Tls::Key Tls::derive_key(ConstSpan token, std::string_view secret) {
+  rehearse_once();
   const ForkLock no_fork;
-  Callbacks::context();
   const Buffer input = Writer().text("weft pre-shared key 1").text(secret).take();
   Key key{};
   require(HMAC(EVP_sha256(), token.data(), static_cast<int>(token.size()), unsigned_chars(input.data()), input.size(),

@@ -28,6 +28,7 @@ class Tls {
   // AES-GCM allows 2^24.5 (RFC 8446, 5.5).
   static constexpr std::uint64_t default_records_per_key = 1 << 22;
 
+  // The first call starts OpenSSL, which takes milliseconds. Throws Error if the host has set that up to no use.
   static Key derive_key(ConstSpan token, std::string_view secret);
 
   // The dialling side, and the accepting side.

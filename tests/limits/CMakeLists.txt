@@ -14,4 +14,4 @@ add_dependencies(limits_test approved_provider)
 target_compile_definitions(limits_test PRIVATE APPROVED_PROVIDER="$<TARGET_FILE:approved_provider>"
   PRIVATE_OPENSSL=$<BOOL:${WEFT_PRIVATE_OPENSSL}>)
 
-weft_add_test(base_test LABEL limits INTERNAL LIBRARIES weft_failing_new SOURCES base.cpp rekeying.cpp)
+weft_add_test(base_test LABEL limits INTERNAL LIBRARIES weft_failing_new SOURCES base.cpp tls.cpp)

@@ -56,7 +56,9 @@ Verdict run_trial(const Trial& trial) {
   const bool starved = trial.first_failing != AllocationFaults::none;
   Life life{
       .options = {.links = trial.links, .encrypt = trial.encrypt, .peer_timeout = stretched(starved ? 150ms : 2s)},
-      .perseveres = starved, .hinder_at_start = trial.hinder, .hinder_once_connected = trial.hinder_later};
+      .perseveres = starved,
+      .hinder_at_start = trial.hinder,
+      .hinder_once_connected = trial.hinder_later};
   const std::shared_ptr board = make_board();
   board->faults.first = trial.first_failing;
   board->faults.last = trial.last_failing;

@@ -8,7 +8,7 @@ namespace weft::test {
 struct Trial {
   std::string links = "shm,tcp";
   bool encrypt = false;
-  std::function<void()> hinder{};  // runs in the subject, before it makes its worker
+  std::function<void()> hinder{};        // runs in the subject, before it makes its worker
   std::function<void()> hinder_later{};  // once it has both of its peers
   // The subject's allocations that fail. With any, it perseveres, and its peers are quick to give up.
   std::uint64_t first_failing = AllocationFaults::none;

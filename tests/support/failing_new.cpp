@@ -60,6 +60,13 @@ std::string describe(const char* address) {
   return text.empty() ? command.str() + "\n" : text;
 }
 
+// The standard library's insides, and the test program's own.
+bool is_noise(std::string_view function) {
+  const std::string_view name = function.substr(0, function.find(' ', function.find("::")));
+  return name.find("std::_") < name.find("weft::") || name.starts_with("testing::") ||
+         name.starts_with("std::allocator");
+}
+
 }  // namespace
 
 std::string Backtrace::text() const {
@@ -68,7 +75,9 @@ std::string Backtrace::text() const {
   for (int i = 0; i < depth; ++i) {
     // A frame holds the address after its call.
     std::istringstream functions(describe(static_cast<const char*>(frames.at(i)) - 1));
-    for (std::string line; std::getline(functions, line);) lines += "    " + line.substr(0, widest) + "\n";
+    for (std::string line; std::getline(functions, line);) {
+      if (!is_noise(line)) lines += "    " + line.substr(0, widest) + "\n";
+    }
   }
   return lines;
 }

@@ -15,7 +15,7 @@ bool can_fail_allocations();
 struct Backtrace {
   std::string text() const;  // also in the process that forked the one that made it
 
-  std::array<void*, 32> frames{};
+  std::array<void*, 64> frames{};
   int depth = 0;
 };
 

@@ -1,10 +1,14 @@
-// A TLS connection changes its keys before AES-GCM's limit.
+// A TLS connection changes its keys before AES-GCM's limit, and survives OpenSSL's running out of memory.
+#include "base/tls.hpp"
+
 #include <gtest/gtest.h>
+#include <openssl/crypto.h>
 
 #include <algorithm>
 
-#include "base/tls.hpp"
 #include "support/data.hpp"
+#include "support/pace.hpp"
+#include "support/process.hpp"
 
 namespace weft::test {
 namespace {
@@ -100,6 +104,36 @@ TEST(Rekeying, AKeyMayChangeWhileARecordIsHalfRead) {
     EXPECT_EQ(got, message);
   }
   EXPECT_EQ(connection.out.updates, 9U);
+}
+
+// OpenSSL's own allocations succeed this many more times. It takes an allocator only before it has started.
+std::size_t allocations_left = SIZE_MAX;
+bool may_allocate() { return allocations_left != 0 && allocations_left-- != 0; }
+const bool has_allocator = CRYPTO_set_mem_functions([](std::size_t size, const char*,
+                                                       int) { return may_allocate() ? std::malloc(size) : nullptr; },
+                                                    [](void* block, std::size_t size, const char*, int) {
+                                                      return may_allocate() ? std::realloc(block, size) : nullptr;
+                                                    },
+                                                    [](void* block, const char*, int) { std::free(block); }) == 1;
+
+TEST(OpenSslWithoutMemory, AFailedFirstConnectionDoesNotSpoilTheNext) {
+  ASSERT_TRUE(has_allocator);
+  Tls::derive_key(pattern(16, 1), "");  // as making a worker does
+  constexpr std::size_t more_than_needed = 1600;
+  for (std::size_t left = 0; left < more_than_needed && !HasFailure(); left += more_than_needed / scaled(800)) {
+    in_forked_child([=] {
+      allocations_left = left;
+      try {
+        const Connection connection(limit, limit);
+        EXPECT_GT(left, 100U);
+      } catch (const std::exception&) {
+        EXPECT_EQ(allocations_left, 0U);
+      }
+      allocations_left = SIZE_MAX;
+      Connection connection(limit, limit);
+      connection.out.send(connection.dialler, connection.acceptor, 100);
+    });
+  }
 }
 
 }  // namespace
