@@ -53,4 +53,9 @@ void TcpProbes::enable(int socket) const noexcept {
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
+void TcpProbes::release(int socket) const noexcept {
+  const int kernel_default = 0;
+  if (count_ > max_probes) setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &kernel_default, sizeof kernel_default);
+}
+
 }  // namespace weft

@@ -23,6 +23,8 @@ class TcpProbes {
 
   // It does nothing to a socket that is not TCP, or where the host denies the options.
   void enable(int socket) const noexcept;
+  // Before closing it, so that the kernel does not go on retransmitting to a dead host for as long as limit().
+  void release(int socket) const noexcept;
   // For how long a host may answer nothing; `forever` if there is no limit.
   Duration limit() const { return limit_; }
 

@@ -1,6 +1,7 @@
-// Paths that swallow large packets, translate addresses, or lose the last packets of a connection.
+// Paths that are slow, swallow large packets, translate addresses, or lose the last packets of a connection.
 #include "networks/site.hpp"
 #include "support/tags.hpp"
+#include "support/target.hpp"
 
 namespace weft::test {
 namespace {
@@ -31,6 +32,29 @@ void echo(Side& side) {
   Data buffer(large);
   side.worker->receive(tag, buffer).get();
   side.peer.send(tag, buffer).get();
+}
+
+// The put takes about two timeouts, and the ping waits behind all of it.
+TEST_F(Path, APeerBehindAPathThatHasSlowedIsNotBlamed) {
+  constexpr std::size_t size = 512 * kib;
+  for (const auto& [link, encrypt] : {std::pair{"tcp", "no"}, {"tcp", "yes"}, {"udp", "no"}}) {
+    site->run(
+        {{"links", link}, {"encrypt", encrypt}, {"peer_timeout", "1s"}},
+        [&](Side& near) {
+          const auto key = near.hear<RemoteKey>();
+          const Data payload = pattern(size, 1);
+          for (int i = 0; i < 8; ++i) near.peer.put(key, 0, payload).get();
+          run_on(site->router, "tc qdisc add dev outer root tbf rate 2mbit burst 16k limit 1m");
+          EXPECT_EQ(near.peer.put(key, 0, payload).wait().error, no_error) << near.peer.explain();
+          run_on(site->router, "tc qdisc delete dev outer root");
+          near.sync();
+        },
+        [&](Side& far) {
+          const Target target(*far.worker, Kind::exposed, size);
+          far.tell(target.key());
+          far.sync();
+        });
+  }
 }
 
 TEST_F(Path, UdpGoesOnWhenLargePacketsBeginToVanish) {

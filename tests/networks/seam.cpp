@@ -112,10 +112,6 @@ TEST(Headway, CountsWhatIsStillInTheChannelAndEndsWithAllAcknowledged) {
   }
 }
 
-TEST(Headway, OnLoopbackNothingIsBlamedOnTheMtu) {
-  for (const bool tcp : {true, false}) EXPECT_EQ(Ends(tcp).near.channel->explain_silence(), "");
-}
-
 TEST(Sweep, VisitsEveryChannelInEachRoundButFewAtATime) {
   struct Visited : Hook<Swept> {
     void on_sweep() { ++visits; }

@@ -304,6 +304,7 @@ void Connection::progress_close() {
       return;
     }
     control_watch_.reset();
+    adapter.probes.release(control_.get());
     control_ = {};
     qp_.move_to_error();
     adapter.remove_peer();

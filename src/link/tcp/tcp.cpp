@@ -166,6 +166,7 @@ class TcpLink final : public Link {
 };
 
 TcpChannel::~TcpChannel() {
+  link_.probes.release(stream_.fd());
   if (sink_ == nullptr) return;
   flush();
   --link_.channels;
