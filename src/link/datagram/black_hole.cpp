@@ -11,6 +11,7 @@ namespace {
 // Both are high enough that random loss hardly ever reaches them.
 constexpr unsigned small_answers_to_fail = 16;
 constexpr unsigned misses_to_shrink = 8;
+constexpr unsigned misses_to_shrink_again = 4;  // the black hole is known by then
 
 constexpr unsigned timeouts_before_pings = 3;
 // The payloads that fit Ethernet, most tunnels, every IPv6 path and every IPv4 path.
@@ -32,7 +33,7 @@ BlackHoleDetector::Step BlackHoleDetector::on_timeout(const Stall& stall) {
   // Only an answer to something later counts. On a slow path, the retransmission may still be waiting in a queue.
   if (stall.echo <= resent_as_) return Step::ping;
   resent_as_ = stall.number;
-  if (++misses_ % misses_to_shrink == 0) {
+  if (++misses_ >= misses_to_shrink && misses_ % misses_to_shrink_again == 0) {
     mtu_ = *std::ranges::find_if(plateaus, [size](std::size_t each) { return each < size; });
   }
   return Step::ping_again;

@@ -9,6 +9,7 @@ namespace {
 constexpr std::uint64_t reorder_threshold = 3;  // a packet is lost once one this much later is acked
 constexpr unsigned outage_timeouts = 4;         // after this many in a row, a loss resets the window
 constexpr unsigned max_backoff = 16;
+constexpr std::size_t idle_segments = 8;    // an idle channel keeps room for at most this many
 constexpr std::size_t max_bulk = 64 << 10;  // in one record, so that it is still in cache when it is sent
 
 }  // namespace
@@ -53,6 +54,11 @@ bool Sender::ready() const {
   return (probe_due_ || in_flight_ < congestion_.window()) && (lost_ != 0 || sent_ < std::min(end_, limit_));
 }
 
+// A full circular_buffer would overwrite its oldest element.
+void Sender::make_room_for_segment() {
+  if (segments_.full()) segments_.set_capacity(std::max<std::size_t>(2, 4 * segments_.size()));
+}
+
 void Sender::set_state(Segment& segment, State state) {
   in_flight_ += (state == State::in_flight) - (segment.state == State::in_flight);
   lost_ += (state == State::lost) - (segment.state == State::lost);
@@ -62,6 +68,7 @@ void Sender::set_state(Segment& segment, State state) {
 Sender::Segment& Sender::next_lost(std::size_t max_size) {
   while (segments_[first_lost_].state != State::lost) ++first_lost_;
   if (Segment rest = segments_[first_lost_]; rest.size > max_size) {  // the path's MTU has shrunk
+    make_room_for_segment();
     segments_[first_lost_].size = static_cast<std::uint32_t>(max_size);
     rest.offset += max_size;
     rest.size -= max_size;
@@ -84,6 +91,7 @@ std::optional<Sender::Slice> Sender::next(std::size_t max_size, std::uint64_t nu
     return Slice{segment.offset, segment.size, true};
   }
   const std::size_t size = std::min(max_size, std::min(end_, limit_) - sent_);
+  make_room_for_segment();
   segments_.push_back({sent_, number, now, static_cast<std::uint32_t>(size), State::in_flight, false});
   sent_ += size;
   ++in_flight_;
@@ -151,7 +159,10 @@ bool Sender::on_ack(const Packet& packet, std::uint64_t next_number, Time now) {
   detect_losses(packet, received, echo, next_number, now);
   if (lost_ != 0 && backoff >= outage_timeouts) congestion_.restart();
 
-  if (acked_ == end_) ring_.release();
+  if (acked_ == end_) {
+    ring_.release();
+    if (segments_.capacity() > idle_segments) segments_.set_capacity(0);
+  }
   if (advanced) {
     waited_ = {};
     deadline_ = never;
@@ -183,7 +194,7 @@ Sender::TimeoutAction Sender::on_timeout(Time now, std::uint64_t next_number, st
   probe_due_ = true;
   using Step = BlackHoleDetector::Step;
   const Step step = black_hole_.on_timeout({acked_, segments_.front().size + overhead, next_number, largest_acked_});
-  if (step == Step::ping_again) backoff_ = std::min(backoff_, 1U);
+  if (step == Step::ping_again) backoff_ = 0;
   return step == Step::resend ? TimeoutAction::resend : TimeoutAction::ping;
 }
 

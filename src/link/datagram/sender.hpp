@@ -2,7 +2,7 @@
 // It owns the bytes that are not yet acknowledged, and does no I/O.
 #pragma once
 
-#include <boost/container/deque.hpp>
+#include <boost/circular_buffer.hpp>
 #include <optional>
 
 #include "link/datagram/black_hole.hpp"
@@ -77,11 +77,9 @@ class Sender {
     std::uint64_t end() const { return offset + size; }
   };
 
-  // An idle channel keeps one block.
-  using SmallBlocks = boost::container::deque_options_t<boost::container::block_size<8>>;
-
   std::size_t room() const { return unsent() >= max_unsent_ ? 0 : window_ - (end_ - acked_); }
   Duration timeout() const;
+  void make_room_for_segment();
   void set_state(Segment& segment, State state);
   Segment& next_lost(std::size_t max_size);
   void mark_acked(Segment& segment, Time now);
@@ -97,7 +95,7 @@ class Sender {
   std::size_t max_unsent_ = 0;
   Ring ring_;
 
-  boost::container::deque<Segment, void, SmallBlocks> segments_;  // from acked_ to sent_
+  boost::circular_buffer<Segment> segments_;  // from acked_ to sent_
   std::size_t in_flight_ = 0;
   std::size_t lost_ = 0;
   std::size_t newly_acked_ = 0;  // counted during acknowledge()
