@@ -108,7 +108,11 @@ TEST(Rekeying, AKeyMayChangeWhileARecordIsHalfRead) {
 
 // OpenSSL's own allocations succeed this many more times. It takes an allocator only before it has started.
 std::size_t allocations_left = SIZE_MAX;
-bool may_allocate() { return allocations_left != 0 && allocations_left-- != 0; }
+bool may_allocate() {
+  if (allocations_left == 0) return false;
+  --allocations_left;
+  return true;
+}
 const bool has_allocator = CRYPTO_set_mem_functions([](std::size_t size, const char*,
                                                        int) { return may_allocate() ? std::malloc(size) : nullptr; },
                                                     [](void* block, std::size_t size, const char*, int) {
