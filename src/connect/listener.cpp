@@ -142,11 +142,12 @@ void Listener::refuse(Strangers::iterator stranger, std::string_view why) noexce
   strangers_.erase(stranger);
 }
 
-// One handshake is always allowed, since waiting would free no descriptor.
+// A few handshakes may eat into the reserve. One is always allowed, since waiting would free no descriptor.
 bool Listener::has_room() const noexcept {
   std::size_t handshakes = strangers_.size();
   for (const Route& route : routes_) handshakes += route.queue->handshakes();
-  return handshakes == 0 || (handshakes < handshake_limit_ && has_spare_descriptors(reserved_descriptors));
+  const std::size_t reserve = std::min(handshakes + 2, reserved_descriptors);
+  return handshakes == 0 || (handshakes < handshake_limit_ && has_spare_descriptors(reserve));
 }
 
 // Pauses or resumes accepting.

@@ -142,6 +142,8 @@ void Negotiation::on_reply(Handshake::Message reply) {
   if (decline.kind == Decline::Kind::no_resources) listener_lacks_resources_ = true;
   if (decline.kind != Decline::Kind::over_limit || last_resort_) return reject(why);
   postpone(why);
+  // Its descriptors are scarce, and the links that are left can do without the Unix socket.
+  if (!last_resort_) attempts_.release_greeted(Path::local);
 }
 
 NewConnection Negotiation::confirm() {

@@ -85,6 +85,8 @@ void handshake(ConstSpan bytes) {
   front::Peer dialled;
   if ((flags & 1) != 0) {
     static const Fd listener = listen_tcp(own.candidates[0].with_port(0), false);
+    // The worker may have dialled again when the last input hung up.
+    while (Fd([] { return accept4(listener.get(), nullptr, nullptr, SOCK_NONBLOCK); })) continue;
     dialled = worker().first_endpoint().connect(Contact::at(SocketAddress::local_end(listener.get())));
     require(!dialled.send({.options = {.copy = true}}, {}).request, "a copied send is done at once");
     const auto key = [](std::string_view) { return Tls::derive_key(Token{}, ""); };

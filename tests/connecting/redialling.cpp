@@ -1,0 +1,118 @@
+// Dialling a worker again: at once after closing it, and after an outage.
+#include "connecting/rig.hpp"
+
+namespace weft::test {
+namespace {
+
+class Redial : public testing::TestWithParam<const char*> {};
+INSTANTIATE_TEST_SUITE_P(, Redial, testing::Values("shm", "tcp", "udp"),
+                         [](const auto& each) { return std::string(each.param); });
+
+// Three sessions, by every combination of the three kinds of address, and with the other end dialling or not.
+TEST_P(Redial, EverySessionDeliversInItsTurn) {
+  for (unsigned round = 0; round < 27 * 2; ++round) {
+    SCOPED_TRACE(round);
+    const std::string port = std::to_string(free_port());
+    Worker server({.listen = "127.0.0.1:" + port, .links = GetParam()});
+    Worker client({.links = GetParam()});
+    const std::string addresses[] = {server.address().str(), "127.0.0.1:" + port, "localhost:" + port};
+    if (round % 2 == 1) server.connect(client.address()).send(other_tag, {}, {.copy = true}).get();
+    std::vector<Request> closes;
+    Peer last;
+    for (unsigned i = 0, kinds = round / 2; i < 3; ++i, kinds /= 3) {
+      last = client.connect(addresses[kinds % 3]);
+      last.send(tag, {}, {.data = i, .copy = true}).get();
+      if (i < 2) closes.push_back(last.close());
+    }
+    for (Request& close : closes) ASSERT_EQ(close.wait().error, no_error);
+    for (unsigned i = 0; i < 3; ++i) ASSERT_EQ(server.receive(tag, {}).timeout(stretched(10s)).get().data, i);
+    if (round % 2 == 1) client.receive(other_tag, {}).timeout(stretched(10s)).get();
+    ASSERT_EQ(greet(last), no_error) << last.explain();
+  }
+}
+
+TEST_P(Redial, ASessionThatWaitsForAnEarlierOneStartsWhenThatIsAborted) {
+  const Options options{
+      .links = GetParam(), .peer_timeout = forever, .settings = {{"log", "off"}, {"unexpected_limit", "1MiB"}}};
+  Worker server(options), client(options);
+  const Peer first = client.connect(server.address());
+  ASSERT_EQ(greet(first), no_error);
+  const Data payload(4 * large);
+  first.send(other_tag, payload, {.copy = true}).get();  // nothing has room for it, so the close waits
+  const Request close = first.close();
+  Request second = greeting(client.connect(server.address()));
+  drive_for(client, 50ms);
+  EXPECT_FALSE(second.done());
+  first.abort();
+  EXPECT_EQ(second.wait().error, no_error);
+}
+
+TEST(Outage, AClientWhosePathWentForGoodIsServedOverAnother) {
+  SKIP_WITHOUT_HOSTS();
+  for (const char* link : {"tcp", "udp"}) {
+    for (const Duration timeout : {Duration(30s), forever}) {
+      const TwoHosts hosts;
+      hosts.near.plug(hosts.far, "eth1");
+      hosts.near.ip("address add 10.78.0.1/24 dev eth1");
+      hosts.far.ip("address add 10.78.0.2/24 dev eth1");
+      const Options options{.listen = "0.0.0.0:7400", .links = link, .secret = "s", .peer_timeout = timeout};
+      Worker server = worker_on(hosts.far, options);
+      const Inside inside(hosts.near);
+      Worker client(options);
+      const Peer old = client.connect("10.77.0.2:7400");
+      ASSERT_EQ(greet(old), no_error);
+      hosts.partition();
+      old.abort();
+      const Peer fresh = client.connect("10.78.0.2:7400");
+      ASSERT_EQ(greeting(fresh).timeout(stretched(10s)).wait().error, no_error) << link << fresh.explain();
+      const Peer before = server.receive(tag, {}).get().peer;
+      EXPECT_EQ(before.error(), Errc::peer_failed);
+      EXPECT_TRUE(mentions(before.explain(), "dialled again"));
+      EXPECT_EQ(server.receive(tag, {}).get().peer.error(), no_error);
+    }
+  }
+}
+
+TEST(Outage, AClientOfTheFirstReleaseDisplacesItsOldConnectionOrHandshake) {
+  for (const bool confirmed : {false, true}) {
+    const Worker server({.listen = "127.0.0.1:0", .peer_timeout = forever});
+    MockDialler before(server.address(), 7);
+    ASSERT_EQ(before.propose("tcp").type, Handshake::Type::answer);
+    if (confirmed) before.confirm();
+    EXPECT_EQ(MockDialler(server.address(), 7).insist("tcp").type, Handshake::Type::answer);
+  }
+}
+
+TEST(Outage, OneProposalThatCrossedAConnectionLeavesItAlone) {
+  Worker server({.listen = "127.0.0.1:0", .links = "tcp"});
+  Worker client({.links = "tcp"});
+  const Peer peer = client.connect(server.address());
+  MockDialler late(server.address(), Contact::parse(client.address().str()).worker);
+  ASSERT_EQ(greet(peer), no_error);
+  EXPECT_EQ(late.propose("tcp").type, Handshake::Type::busy);
+  drive_for(client, 400ms);
+  EXPECT_EQ(greet(peer), no_error);
+}
+
+TEST(Outage, AConnectionThatAnswersIsNotDisplacedByAnotherWhoClaimsItsId) {
+  for (const char* link : {"tcp", "udp"}) {
+    Worker server({.listen = "127.0.0.1:0"});
+    Worker client({.links = link});
+    const Peer peer = client.connect(server.address());
+    ASSERT_EQ(greet(peer), no_error);
+    MockDialler other(server.address(), Contact::parse(client.address().str()).worker);
+    for (int i = 0; i < 40; ++i, drive_for(client, 10ms)) ASSERT_EQ(other.propose("tcp").type, Handshake::Type::busy);
+    EXPECT_EQ(greet(peer), no_error);
+  }
+}
+
+TEST(Outage, AHandshakeThatWasCutOffDoesNotKeepThisEndFromDialling) {
+  Worker server({.listen = "127.0.0.1:0", .peer_timeout = forever});
+  const Worker client;
+  MockDialler cut_off(server.address(), Contact::parse(client.address().str()).worker);
+  ASSERT_EQ(cut_off.propose("tcp").type, Handshake::Type::answer);
+  EXPECT_EQ(greeting(server.connect(client.address())).timeout(stretched(15s)).wait().error, no_error);
+}
+
+}  // namespace
+}  // namespace weft::test
