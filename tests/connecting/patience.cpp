@@ -45,7 +45,6 @@ TEST(Patience, AListenerThatWasStoppedDoesNotBlameItsDiallers) {
     pipe.write(worker.address().str());
     drive_until_readable(worker, pipe);
     EXPECT_EQ(worker.counters().drops, 0U);
-    pipe.sync();
   });
   const Address address(server.pipe.read());
   const Socket stranger(port);
@@ -55,7 +54,7 @@ TEST(Patience, AListenerThatWasStoppedDoesNotBlameItsDiallers) {
   server.resume();
   EXPECT_EQ(later.propose("tcp").type, Handshake::Type::answer);
   server.pipe.write("");
-  server.pipe.sync();
+  server.join();  // while the two are still connected
 }
 
 // The handshake takes three round trips, each of half the limit.
