@@ -95,6 +95,9 @@ TEST_P(ProviderSiblings, AThousandCostOneThreadAndNoDescriptorEach) {
   on_both_sides(count_and_find, [&](const Grow& grow_to, Site& site, const Pipe& pipe) {
     const auto held = [] { return std::array{open_descriptors(), open_sockets(), listening_ports().size()}; };
     grow_to(4);
+    // A queue opens its descriptors when it first sleeps, which it may not have done yet.
+    std::uint32_t event = 0;
+    ASSERT_EQ(fi_eq_sread(site.events.get(), &event, nullptr, 0, 200, 0), -FI_EAGAIN);
     expect_no_crosstalk(site, pipe);
     const auto with_few = held();
     for (const std::size_t count : {std::size_t{20}, 20 + scaled(980)}) {

@@ -1,6 +1,7 @@
 // Implements front::Context of core/front.hpp, on core::Context. It takes no worker's guard.
 #include "core/context.hpp"
 
+#include "base/warn_once.hpp"
 #include "core/front.hpp"
 
 namespace weft::front {
@@ -33,7 +34,15 @@ Worker Context::open_worker(const WorkerConfig& config) const {
 
 Contact Context::contact() const {
   const SharedPort& port = usable(*this)->port();
-  if (port.candidates.empty()) fail(Errc::unreachable, "the context has no address, since no interface is up");
+  if (port.candidates.empty())
+    fail(Errc::unreachable, "the context has no address, since no interface is up or it may not listen");
+  static WarnOnce warn;
+  if (!port.rivals.empty()) {
+    warn(usable(*this)->log(),
+         fmt::format("the context's address names {} and leaves out {}; if peers need one of those, "
+                     "choose with WEFT_INTERFACES or WEFT_ADVERTISE",
+                     port.candidates.front().host(), port.rivals));
+  }
   return Contact::at(port.candidates.front());
 }
 

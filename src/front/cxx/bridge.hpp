@@ -1,8 +1,6 @@
 // What the files of the C++ API share: the translation between its values and those of core/front.hpp.
 #pragma once
 
-#include <arpa/inet.h>
-
 #include <boost/container/small_vector.hpp>
 
 #include "core/front.hpp"
@@ -53,11 +51,7 @@ inline Outcome outcome_of(const front::MessageInfo& message) {
 
 inline std::error_code code_of(Errc error) { return error == no_error ? std::error_code() : make_error_code(error); }
 
-inline std::string ip_text(const SocketAddress& address) {
-  std::array<char, INET6_ADDRSTRLEN> text{};
-  if (address.family() != AF_UNSPEC) inet_ntop(address.family(), address.ip().data(), text.data(), text.size());
-  return text.data();
-}
+inline std::string ip_text(const SocketAddress& address) { return address.family() != AF_UNSPEC ? address.host() : ""; }
 
 // `size` is that of the program's Statistics, which may be older and shorter.
 inline void copy_statistics(const Statistics& from, Statistics* to, std::size_t size) {
