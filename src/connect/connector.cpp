@@ -102,12 +102,12 @@ Session& Connector::connect(const Contact& contact, std::shared_ptr<Mailbox> mai
   Entry* entry = live(contact);
   if (entry == nullptr) {
     entry = &add(contact, std::move(mailbox));
-  } else if (contact.worker != 0 && entry->contact.worker == 0 && entry->link == nullptr) {
+  } else if (contact.worker != 0 && entry->contact && entry->contact->worker == 0) {
     // Another try at its host and port might lead to another worker.
     Contact whole = contact;
-    whole.candidates.insert(whole.candidates.begin(), entry->contact.candidates.begin(),
-                            entry->contact.candidates.end());
-    entry->contact = std::move(whole);
+    whole.candidates.insert(whole.candidates.begin(), entry->contact->candidates.begin(),
+                            entry->contact->candidates.end());
+    *entry->contact = std::move(whole);
     if (entry->dialler) entry->dialler->start_over();
   }
   entry->asked_for = true;
@@ -122,7 +122,7 @@ void Connector::extend_retries(Entry& entry, Duration retry_for) noexcept {
 
 void Connector::dial(Session& session) {
   Entry& entry = *directory_.find(session);
-  entry.dialler = std::make_shared<Dialler>(*this, session, entry.contact);
+  entry.dialler = std::make_shared<Dialler>(*this, session, *entry.contact);
   entry.dialler->retry_for(entry.retry_for);
 }
 
@@ -162,8 +162,8 @@ bool Connector::follows_another(Session& session, const Hello& theirs) {
   const Entry& entry = *directory_.find(session);
   return std::ranges::any_of(directory_.sessions_with(0), [&](const Entry& other) {
     if (other.live() || other.number >= entry.number || !other.dialler) return false;
-    const bool same_place = entry.contact.worker == 0 && other.contact.host == entry.contact.host &&
-                            other.contact.port == entry.contact.port;
+    const bool same_place = entry.contact->worker == 0 && other.contact->host == entry.contact->host &&
+                            other.contact->port == entry.contact->port;
     return same_place || other.dialler->may_be_dialling(theirs);
   });
 }
@@ -317,6 +317,7 @@ void Connector::start_session(Entry& entry, NewConnection connection) {
   for (const std::string& place : connection.places) directory_.add_place(entry, place);
 
   stop_dialler(entry);
+  entry.contact.reset();
   entry.link = connection.link;
   entry.channel = connection.channel.get();
   if (!entry.link->datagram) ++descriptors_held_;

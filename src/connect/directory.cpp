@@ -20,7 +20,7 @@ Directory::Entry& Directory::add(Session& session, const Contact& contact) {
   Entry& entry = entries_[&session];
   entry.session = &session;
   entry.number = ++made_;
-  entry.contact = contact;
+  entry.contact = std::make_unique<Contact>(contact);
   set_worker(entry, contact.worker);
   if (contact.worker == 0) add_place(entry, place_of(contact));
   return entry;

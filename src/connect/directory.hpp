@@ -23,9 +23,9 @@ class Directory {
     bool live() const { return session->main().error() == no_error; }
 
     Session* session = nullptr;
-    std::uint64_t number = 0;  // in the order of their making
-    std::uint64_t worker = 0;  // 0 until it is known
-    Contact contact;
+    std::uint64_t number = 0;          // in the order of their making
+    std::uint64_t worker = 0;          // 0 until it is known
+    std::unique_ptr<Contact> contact;  // until it has a connection
     std::vector<std::string> places;
     Duration retry_for{};
     std::shared_ptr<Dialler> dialler;
