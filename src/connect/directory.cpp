@@ -6,7 +6,7 @@
 namespace weft {
 namespace {
 
-Directory::Entry* or_null(List<Directory::Entry>& entries, List<Directory::Entry>::iterator found) {
+Directory::Entry* or_null(List<Directory::Entry>& entries, const List<Directory::Entry>::iterator& found) {
   return found != entries.end() ? &*found : nullptr;
 }
 
