@@ -6,7 +6,7 @@
 namespace weft {
 namespace {
 
-Directory::Entry* or_null(List<Directory::Entry>& entries, List<Directory::Entry>::iterator found) {
+Directory::Entry* or_null(List<Directory::Entry>& entries, const List<Directory::Entry>::iterator& found) {
   return found != entries.end() ? &*found : nullptr;
 }
 
@@ -20,7 +20,7 @@ Directory::Entry& Directory::add(Session& session, const Contact& contact) {
   Entry& entry = entries_[&session];
   entry.session = &session;
   entry.number = ++made_;
-  entry.contact = contact;
+  entry.contact = std::make_unique<Contact>(contact);
   set_worker(entry, contact.worker);
   if (contact.worker == 0) add_place(entry, place_of(contact));
   return entry;
