@@ -9,4 +9,6 @@ set(CPACK_STRIP_FILES ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libs)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+# Weft links its own copy of OpenSSL, which loads the providers and engines of this package.
+set(CPACK_DEBIAN_PACKAGE_DEPENDS libssl3)
 include(CPack)

@@ -13,6 +13,7 @@
 #include <string_view>
 #include <system_error>
 #include <type_traits>
+#include <utility>
 
 #include "weft/detail.hpp"
 #include "weft/error.hpp"
@@ -164,7 +165,7 @@ class WEFT_EXPORT Peer {
               AccessOptions options = {}) const;
   Request get(const RemoteKey& key, const Region& local, std::span<const Segment> segments,
               AccessOptions options = {}) const;
-  // The same for blocks in any number of regions. If one fails, others may have landed.
+  // The same for blocks in any number of regions. They land in any order. If one fails, others may have landed.
   Request put(std::span<const PutBlock> blocks, const std::optional<Notification>& notification = {}) const;
   Request get(std::span<const GetBlock> blocks, const std::optional<Notification>& notification = {}) const;
   // Work on one aligned word. `before` receives its former value, and must stay until the request is done.
@@ -365,7 +366,7 @@ class WEFT_EXPORT Worker {
   void set_default_handler(std::unique_ptr<detail::Callback<const Message&>> handler);
   void read_statistics(Statistics* to, std::size_t size) const;
   WEFT_LOCAL Request group(bool all, std::span<const Request> requests);
-  WEFT_LOCAL explicit Worker(void* worker) noexcept;
+  WEFT_LOCAL Worker(void* worker, std::in_place_t /*opened*/) noexcept;
   WEFT_LOCAL void set_screen(Screen screen);
   void set_peer_callback(std::unique_ptr<detail::Callback<Peer, std::error_code>> callback);
 

@@ -42,7 +42,8 @@ class Category final : public std::error_category {
 
 // Never destroyed, because a worker with static storage duration may use it during exit.
 const Category& category() {
-  static const auto* const instance = new Category;
+  alignas(Category) static std::byte storage[sizeof(Category)];
+  static const auto* const instance = new (storage) Category;
   return *instance;
 }
 

@@ -44,8 +44,16 @@ template <class Callback, class... Args>
 void Reactor::call(Callback& owners, Args... args) {
   Callback callback = std::move(owners);
   running_ = &owners;
-  callback(args...);
-  if (std::exchange(running_, nullptr) != nullptr) owners = std::move(callback);
+  const auto put_back = [&] {
+    if (std::exchange(running_, nullptr) != nullptr) owners = std::move(callback);
+  };
+  try {
+    callback(args...);
+  } catch (...) {
+    put_back();
+    throw;
+  }
+  put_back();
 }
 
 void Reactor::forget(const Deadline& deadline) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <thread>
 
 #include "base/epoll.hpp"
 
@@ -29,6 +30,11 @@ Readiness poll_two(int first, int second, Time deadline) {
   const Duration left = std::max(Duration::zero(), deadline - Clock::now());
   const timespec timeout{.tv_sec = left / 1s, .tv_nsec = (left % 1s).count()};
   const int result = ppoll(fds.data(), fds.size(), deadline == never ? nullptr : &timeout, nullptr);
+  if (result < 0 && errno != EINTR) {
+    // The host denies it, or RLIMIT_NOFILE has been lowered below two. Looking every millisecond still works.
+    std::this_thread::sleep_for(std::min<Duration>(left, 1ms));
+    return {true, true, false};
+  }
   return {fds[0].revents != 0, fds[1].revents != 0, result < 0 && errno == EINTR};
 }
 

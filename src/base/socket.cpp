@@ -174,7 +174,7 @@ Fd dial_tcp(const SocketAddress& remote) {
 Fd dial_unix(std::string_view name) {
   Fd socket = open_socket(AF_UNIX, SOCK_STREAM);
   if (with_unix_name(socket.get(), name, connect) != 0) {
-    fail(Errc::unreachable, "{}",
+    fail(errno == EAGAIN ? Errc::would_block : Errc::unreachable, "{}",
          errno == ECONNREFUSED ? "it does not listen on this host, in this network namespace" : errno_text(errno));
   }
   return socket;
@@ -240,7 +240,15 @@ ssize_t receive_with_fds(int socket, Span bytes, std::vector<Fd>& fds) {
     // All have an owner before `fds` grows, which may fail.
     std::array<Fd, max_fds> received;
     const std::size_t count = (control[0].cmsg_len - CMSG_LEN(0)) / sizeof(int);
-    for (std::size_t i = 0; i < count; ++i) received[i] = Fd([&] { return load<int>(numbers + (i * sizeof(int))); });
+    const auto number = [numbers](std::size_t i) { return load<int>(numbers + (i * sizeof(int))); };
+    for (std::size_t i = 0; i < count; ++i) {
+      try {
+        received[i] = Fd([&] { return number(i); });
+      } catch (const std::bad_alloc&) {
+        for (std::size_t rest = i + 1; rest < count; ++rest) close(number(rest));
+        throw;
+      }
+    }
     std::ranges::move(std::span(received).first(count), std::back_inserter(fds));
   }
   if ((message.msg_flags & MSG_CTRUNC) == 0) return got;

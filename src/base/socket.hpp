@@ -68,7 +68,7 @@ void set_option(int socket, int level, int option, int value);
 
 // These begin a connection or start to listen, and throw Error. `name` lies in the abstract Unix namespace.
 Fd dial_tcp(const SocketAddress& remote);
-Fd dial_unix(std::string_view name);
+Fd dial_unix(std::string_view name);                      // would_block while the backlog is full
 Fd bind_tcp(const SocketAddress& local, bool also_ipv4);  // what listen_tcp() does first
 Fd listen_tcp(const SocketAddress& local, bool also_ipv4);
 Fd listen_unix(std::string_view name);

@@ -45,7 +45,7 @@ void Attempts::look_up() {
       auto task = std::make_shared<std::packaged_task<std::vector<SocketAddress>()>>(
           [host = contact_.host, port = contact_.port] { return resolve(host, port, false); });
       lookup_ = task->get_future();
-      start_thread("weft-lookup", [task] { (*task)(); }).detach();
+      Thread("weft-lookup", [task] { (*task)(); }).detach();
     }
     if (lookup_.valid() && lookup_.wait_for(0s) == std::future_status::ready) add_candidates(lookup_.get());
     if (lookup_.valid()) wake_at(after(lookup_interval));
@@ -223,7 +223,7 @@ void Attempts::start(const SocketAddress& address) {
     attempts_.push_back(attempt);
   } catch (const Error& error) {
     // A Unix socket that does not block has no way to wait for room in the backlog.
-    if (!local || !cause(error).ends_with(errno_text(EAGAIN))) return note(attempt->where, error);
+    if (error.code() != Errc::would_block) return note(attempt->where, error);
     backlog_full_ = true;
     next_local_ = after(backlog_wait);
   }

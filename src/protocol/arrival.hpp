@@ -3,8 +3,8 @@
 
 #include <array>
 #include <cstdint>
-#include <memory_resource>
 
+#include "base/byte_pool.hpp"
 #include "base/list.hpp"
 #include "base/pool.hpp"
 #include "protocol/operation.hpp"
@@ -77,8 +77,7 @@ class Arrivals {
 
   // Throws std::bad_alloc.
   void give_storage(Arrival& message, std::size_t size) {
-    message.storage =
-        size <= message.small.size() ? message.small.data() : static_cast<std::byte*>(storage_.allocate(size));
+    message.storage = size <= message.small.size() ? message.small.data() : storage_.allocate(size);
     message.storage_size = size;
   }
   void free_storage(Arrival& message) {
@@ -88,8 +87,7 @@ class Arrivals {
 
  private:
   Pool<Arrival> records_;
-  std::pmr::unsynchronized_pool_resource storage_{
-      {.max_blocks_per_chunk = 256, .largest_required_pool_block = 2 * max_active_payload}};
+  BytePool storage_;
 };
 
 }  // namespace weft

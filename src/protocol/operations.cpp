@@ -106,8 +106,10 @@ void Operations::emit(Operation& event, Mailbox& mailbox, PeerRef peer, Errc err
   finish(event, error);
 }
 
-bool Operations::copy_payload(Operation& operation, std::uint64_t& copier) {
-  Extras& extras = operation.more();
+bool Operations::copy_payload(Operation& operation, std::uint64_t& copier) noexcept {
+  if (!operation.extras) operation.extras.reset(new (std::nothrow) Extras);
+  if (!operation.extras) return false;
+  Extras& extras = *operation.extras;
   const std::size_t size = extras.copy ? operation.size : operation.cursor.left();
   if (!extras.copy) {
     extras.copy.reset(new (std::nothrow) std::byte[size]);

@@ -75,7 +75,7 @@ class Operations {
   bool may_copy(std::size_t size, std::uint64_t copier) const { return copies_.admits(size, copier); }
   // Replaces what is left of the operation's buffers by a copy, unless they are one already. False if there is no
   // memory for it.
-  bool copy_payload(Operation& operation, std::uint64_t& copier);
+  bool copy_payload(Operation& operation, std::uint64_t& copier) noexcept;
 
   // ---- The holder's side. A callback that these return will not run, and is to be dropped without the guard.
 

@@ -32,6 +32,8 @@ inline constexpr std::size_t max_message = std::size_t{1} << 62;
 inline constexpr std::size_t max_active_payload = 64 * 1024;
 // The most extents in one put or get.
 inline constexpr std::size_t max_extents = 1'000'000;
+// The most regions in one. Each takes an operation, and all are made under the guard.
+inline constexpr std::size_t max_batch_parts = 65'536;
 // The largest size of each of an atomic's operand vectors.
 inline constexpr std::size_t max_atomic_bytes = 4096;
 // The most data that travels with the request, the acceptance or the rejection of a conversation.

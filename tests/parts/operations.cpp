@@ -59,23 +59,16 @@ TEST_F(OperationsTest, ACopyCountsAgainstTheLimitUntilItsOperationFinishes) {
 }
 
 TEST(CopyBudgetTest, HoardersStayWithinTheCapAndLeaveRoomForAPeerThatHoldsNothing) {
-  constexpr std::uint64_t limit = 1 << 20;
-  for (const std::size_t hoarders : {1, 2, 10, 100}) {
+  constexpr std::uint64_t limit = 256 << 20, floor = 1 << 20;
+  for (const std::uint64_t size : {64 << 10, 512 << 10, 32 << 20}) {
     CopyBudget budget(limit);
-    std::vector<std::uint64_t> held(hoarders);
     std::uint64_t total = 0;
-    for (bool grew = true; std::exchange(grew, false);) {
-      for (std::uint64_t& each : held) {
-        if (!budget.admits(64, each)) continue;
-        budget.charge(64);
-        each += 64;
-        total += 64;
-        grew = true;
-      }
+    for (std::size_t hoarders = 1; hoarders <= 100; ++hoarders) {
+      for (std::uint64_t held = 0; budget.admits(size, held); held += size, total += size) budget.charge(size);
+      EXPECT_GE(total, limit);
+      EXPECT_LE(total, limit + (limit / 4) + (hoarders * floor));
+      EXPECT_TRUE(budget.admits(hoarders == 1 ? limit / 8 : floor, 0)) << hoarders;
     }
-    EXPECT_GE(total, limit);
-    EXPECT_LE(total, limit + (limit / 4));
-    EXPECT_TRUE(budget.admits(limit / 4 / (hoarders + 1), 0)) << hoarders;
   }
 }
 

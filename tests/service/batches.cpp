@@ -96,6 +96,26 @@ TEST_P(Batch, IsCancelledAsAWholeAndItsBuffersAreLeftAlone) {
       });
 }
 
+TEST_P(Batch, ThatNotifiesAPeerWhichNeverReceivesIsRefusedAtTheCopyLimit) {
+  run(
+      [](Side& near) {
+        const Data body = pattern(8 * kib, 1);
+        std::size_t sent = 0;
+        while (sent < 1000 && !near.peer.put(std::span<const PutBlock>(), Notification{tag, body}).wait().error) ++sent;
+        EXPECT_LT(sent, 200U);
+        near.tell(sent);
+        near.peer.close().get();
+      },
+      [](Side& far) {
+        Data body(8 * kib);
+        for (auto left = far.hear<std::size_t>(); left != 0; --left) {
+          far.worker->receive(tag, body).get();
+          EXPECT_TRUE(has_pattern(body, 1));
+        }
+      },
+      {.settings = {{"copy_limit", "1MiB"}, {"unexpected_limit", "0"}}});
+}
+
 TEST_P(Batch, OfNoBlocksStillNotifiesAndDialsIfItMust) {
   run([](Side& near) { near.peer.put(std::span<const PutBlock>(), Notification{tag, "none"sv}).get(); },
       [](Side& far) {

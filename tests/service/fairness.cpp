@@ -11,12 +11,12 @@ TEST(Copies, ForClientsThatNeverReadLeaveAHealthyOneServed) {
   Worker server(options), healthy(options);
   const Data reply = pattern(512 * kib, 1);
   std::deque<Worker> hogs;
-  for (int i = 0; i < 3; ++i) {
+  for (int i = 0; i < 12; ++i) {
     const Peer hog = introduce(hogs.emplace_back(options), server);
     while (!hog.send(tag, reply, {.copy = true}).wait().error) {
     }
   }
-  EXPECT_LE(server.statistics().copied_bytes, 20 * mib);
+  EXPECT_LE(server.statistics().copied_bytes, (20 + 12) * mib);
   const Peer peer = introduce(healthy, server);
   for (int i = 0; i < 50; ++i) {
     ASSERT_EQ(peer.send(tag, reply, {.copy = true}).wait().error, no_error) << i;

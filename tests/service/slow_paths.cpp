@@ -51,6 +51,34 @@ TEST_P(SlowPath, DoesNotCutShortACloseThatTakesSeveralTimeouts) {
       {.timeout = short_timeout()});
 }
 
+TEST_P(SlowPath, DoesNotCutShortACloseThatWaitsBehindAGetInEitherDirection) {
+  for (const bool server_closes : {true, false}) {
+    run(
+        [&](Side& near) {
+          const Target target(*near.worker, Kind::exposed, 2 * mib);
+          if (server_closes) slow_down("8mbit");
+          near.tell(target.key());
+          near.sync();
+          if (server_closes) {
+            EXPECT_EQ(near.peer.close().wait().error, no_error) << near.peer.explain();
+          }
+          near.sync();
+        },
+        [&](Side& far) {
+          Data got(2 * mib);
+          Request get = far.peer.get(far.hear<RemoteKey>(), 0, got);
+          far.sync();
+          if (!server_closes) {
+            far.peer.send(tag, {}).get();
+            EXPECT_EQ(far.peer.close().wait().error, no_error) << far.peer.explain();
+          }
+          EXPECT_EQ(get.wait().error, no_error) << far.peer.explain();
+          far.sync();
+        },
+        {.timeout = short_timeout()});
+  }
+}
+
 // Amounts are compared, not times: the put must end before ten times as many bytes of later sends have.
 TEST_P(SlowPath, SmallSendsDoNotStarveALargePut) {
   constexpr std::size_t size = 2 * mib, small = 4 * kib;

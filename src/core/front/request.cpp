@@ -39,8 +39,9 @@ std::string explain_failure(const Operation& operation) {
     case Errc::access_denied: return "the key names no open region, or the region forbids this access or this peer";
     case Errc::out_of_range: return "the range lies outside the region, or the word is not aligned";
     case Errc::too_large:
-      return fmt::format("a header or a notification holds at most {} bytes, and a list at most {} segments",
-                         max_inline, max_extents);
+      return fmt::format(
+          "a header or a notification holds at most {} bytes, and a list at most {} segments in {} regions", max_inline,
+          max_extents, max_batch_parts);
     case Errc::out_of_resources:
       return "the memory for copied sends is used up (WEFT_COPY_LIMIT), or that of the process";
     case Errc::invalid_argument: return "the operation does not suit the word's type";

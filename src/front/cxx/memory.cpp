@@ -1,4 +1,6 @@
 // weft::Region, and weft::Peer's puts, gets and atomics, translated onto core/front.hpp.
+#include <algorithm>
+
 #include "front/cxx/bridge.hpp"
 
 namespace weft {
@@ -91,7 +93,7 @@ Notice notice_of(const Notification& notification) {
           {notification.body.data(), notification.body.size()}};
 }
 
-// Each run of blocks in one region becomes one part. Returns the request, and the number of bytes in all.
+// The blocks in one region become one part. Returns the request, and the number of bytes in all.
 template <class Block>
 std::pair<detail::Result*, std::size_t> transfer_blocks(front::Peer peer, std::span<const Block> blocks,
                                                         const std::optional<Notification>& notification) {
@@ -103,15 +105,20 @@ std::pair<detail::Result*, std::size_t> transfer_blocks(front::Peer peer, std::s
   extents.reserve(blocks.size());
   pieces.reserve(blocks.size());
   std::size_t size = 0;
-  for (const Block& block : blocks) {
-    extents.push_back({block.offset, local_of(block).size()});
-    pieces.push_back(piece_of(local_of(block)));
+  const auto key_of = [](const Block* block) { return fields_of(block->key).key; };
+  std::vector<const Block*> sorted;
+  sorted.reserve(blocks.size());
+  for (const Block& block : blocks) sorted.push_back(&block);
+  std::ranges::sort(sorted, {}, [&](const Block* block) { return std::pair(key_of(block), block); });
+  for (const Block* const block : sorted) {
+    extents.push_back({block->offset, local_of(*block).size()});
+    pieces.push_back(piece_of(local_of(*block)));
     size += extents.back().size;
   }
   std::vector<BatchPart> parts;
-  for (std::size_t first = 0, end = 0; first < blocks.size(); first = end) {
-    while (end < blocks.size() && fields_of(blocks[end].key).key == fields_of(blocks[first].key).key) ++end;
-    parts.push_back({target_of(blocks[first].key, std::span(extents).subspan(first, end - first)),
+  for (std::size_t first = 0, end = 0; first < sorted.size(); first = end) {
+    while (end < sorted.size() && key_of(sorted[end]) == key_of(sorted[first])) ++end;
+    parts.push_back({target_of(sorted[first]->key, std::span(extents).subspan(first, end - first)),
                      std::span(pieces).subspan(first, end - first)});
   }
   const Notice notice = notification ? notice_of(*notification) : Notice();

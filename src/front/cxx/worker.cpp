@@ -73,15 +73,17 @@ Worker::Worker(Options options)  // NOLINT(performance-unnecessary-value-param):
 
 Worker::Worker(Context& context) : Worker(context, Screen()) {}
 
-Worker::Worker(const Options& options, Screen screen) : Worker(open_lone_worker(options, screen != nullptr)) {
+Worker::Worker(const Options& options, Screen screen)
+    : Worker(open_lone_worker(options, screen != nullptr), std::in_place) {
   set_screen(std::move(screen));
 }
 
-Worker::Worker(Context& context, Screen screen) : Worker(context.open_worker(screen != nullptr)) {
+Worker::Worker(Context& context, Screen screen) : Worker(context.open_worker(screen != nullptr), std::in_place) {
   set_screen(std::move(screen));
 }
 
-Worker::Worker(void* worker) noexcept : worker_(worker), endpoint_(front::Worker(worker).first_endpoint().raw()) {}
+Worker::Worker(void* worker, std::in_place_t /*opened*/) noexcept
+    : worker_(worker), endpoint_(front::Worker(worker).first_endpoint().raw()) {}
 
 // Those who have dialled by now wait, since no callback has run.
 void Worker::set_screen(Screen screen) {

@@ -1,6 +1,6 @@
 file(GLOB sources CONFIGURE_DEPENDS *.cpp udp/*.cpp ugni/*.cpp)
 target_sources(weft_core PRIVATE ${sources})
-target_link_libraries(weft_core PRIVATE OpenSSL::Crypto ${CMAKE_DL_LIBS})
+target_link_libraries(weft_core PRIVATE ${CMAKE_DL_LIBS})
 if(WEFT_HAVE_VERBS)
   target_sources(weft_core PRIVATE ud/queue.cpp ud/ud.cpp)
 endif()

@@ -46,7 +46,7 @@ bool Doorbell::drain() {
   // One descriptor is asked for at a time. The kernel dropped it if this process may open no more.
   if (got < 0 && errno == EMFILE && files_.empty()) files_.emplace_back();
   if (files_.size() > 1) files_.resize(1);
-  return got > 0 || (got < 0 && (errno == EAGAIN || errno == EMFILE));
+  return got > 0 || (got < 0 && (errno == EAGAIN || errno == EMFILE || errno == ENOMEM || errno == ENOBUFS));
 }
 
 Fd Doorbell::take_file() {

@@ -1,7 +1,23 @@
 // Implements RemoteRegions.
 #include "protocol/rma/remote_regions.hpp"
 
+#include "base/thread.hpp"
+
 namespace weft {
+namespace {
+
+constexpr std::size_t long_unmap = 256 * 1024 * 1024;
+
+}  // namespace
+
+// Unmapping a pool may free all its pages, which takes too long for a holder of the guard.
+RemoteRegion::~RemoteRegion() {
+  if (mapping.size() < long_unmap) return;
+  try {
+    Thread("weft-unmap", [doomed = std::make_shared<Mapping>(std::move(mapping))] {}).detach();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): it is unmapped here instead
+  }
+}
 
 const Window* RemoteRegions::find_mapped(std::uint64_t key) {
   const RemoteRegion* const region = find(key);

@@ -13,6 +13,11 @@ namespace weft {
 
 // With neither a mapping nor an adapter key, it is reached by frames.
 struct RemoteRegion {
+  RemoteRegion() = default;
+  RemoteRegion(RemoteRegion&&) noexcept = default;
+  RemoteRegion& operator=(RemoteRegion&&) noexcept = default;
+  ~RemoteRegion();
+
   Mapping mapping;
   Window window;
   std::optional<AdapterKey> adapter_key;

@@ -1,6 +1,8 @@
 // Implements Closer.
 #include "protocol/session/closer.hpp"
 
+#include <algorithm>
+
 namespace weft {
 namespace {
 
@@ -72,15 +74,22 @@ void Closer::tick(Conversation& conversation, std::uint64_t inbound) {
   Conversation::Closing::Deadline& last = *closing.deadline;
   const Headway now = outbox_.paths().headway();
   const std::uint64_t unfinished = count_unfinished(conversation);
-  const bool first = last.last_written == 0 && last.unfinished == 0;
-  const bool finishing = unfinished < last.unfinished;
+  const bool first = !std::exchange(last.sampled, true);
+  // Other traffic counts only while what this end waits for must come, and may be behind it: a pong, the answer to an
+  // access, or the goodbye of a peer that is finishing its own transfers.
+  const std::optional<std::uint64_t> pong = keepalive_.awaits_pong_after();
+  const bool awaits_answer = closing.said_goodbye || (pong && pong == last.awaits_pong_after) ||
+                             std::ranges::any_of(conversation.unanswered(), &Operation::is_access);
+  const bool writing = unfinished < last.unfinished || (awaits_answer && outbox_.streamed() != last.streamed);
   const bool draining = now.acknowledged != last.acknowledged && last.acknowledged < last.last_written;
-  const bool peer_finishing = closing.said_goodbye && inbound != last.inbound;
-  if (first || finishing) last.last_written = now.written;
+  const bool reading = awaits_answer && inbound != last.inbound;
+  if (first || writing) last.last_written = now.written;
   last.unfinished = unfinished;
   last.acknowledged = now.acknowledged;
   last.inbound = inbound;
-  if (finishing || draining || peer_finishing) last.timeout.start(resources_.peer_timeout);
+  last.streamed = outbox_.streamed();
+  last.awaits_pong_after = pong;
+  if (!first && (writing || draining || reading)) last.timeout.start(resources_.peer_timeout);
 }
 
 void Closer::cancel_unmatched(Conversation& conversation) {

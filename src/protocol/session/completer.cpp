@@ -17,7 +17,7 @@ std::size_t Completer::pump_streams() {
 void Completer::stream_ended(Operation& operation) {
   if (operation.kind == Kind::reply) return responder_.end_reply(operation, no_error);
   Conversation& conversation = conversation_of(operation);
-  if (operation.kind == Kind::send) keepalive_.count_stream();
+  if (operation.is_message()) keepalive_.count_stream();
   if (operation.kind == Kind::put || (operation.flags & message_flag::ack) != 0) {
     return conversation.await(operation, Stage::awaiting);
   }
@@ -69,7 +69,7 @@ void Completer::on_transferred(std::uint32_t id, bool done) {
   Operation& operation = *ids_.operation(id);
   Conversation& conversation = conversation_of(operation);
   if (done) keepalive_.heard();
-  if (operation.kind != Kind::send) {
+  if (!operation.is_message()) {
     free_id(id);
     if (initiator_.end_offload(conversation, operation, done)) end_access(conversation, operation, no_error);
   } else if (done) {
@@ -95,14 +95,13 @@ Operation& Completer::make_notice(Conversation& conversation, Operation& access)
   const Notice& text = *access.extras->notice;
   Buffer& body = access.extras->header;
   const iovec piece{body.data(), body.size()};
-  std::unique_ptr<Extras> extras = body.empty() ? nullptr : std::make_unique<Extras>();
   Operation& notice = conversation.make(Kind::notice);
   Sender::prepare(notice, {text.space, text.tag, {.data = text.data}}, {&piece, 1});
-  if (extras) extras->header = std::move(body);  // its bytes stay where they are
-  notice.extras = std::move(extras);
   notice.held = false;
   notice.reported = true;
-  return notice;
+  if (body.empty() || conversation.copy_payload(notice)) return notice;
+  conversation.conclude(notice, Errc::cancelled);
+  throw std::bad_alloc();
 }
 
 // False for lack of memory.
@@ -144,17 +143,17 @@ void Completer::withdraw(Operation& operation) {
     case Stage::queued: return initiator_.forget(operation);
     case Stage::offloaded:
       if (RemoteAccess* const adapter = outbox_.paths().adapter()) adapter->stop(operation.id);
-      return operation.kind == Kind::send ? abort() : free_id(operation.id);  // the peer never knew of an access
+      return operation.is_message() ? abort() : free_id(operation.id);  // the peer never knew of an access
     case Stage::streaming:
       outbox_.stop_stream(operation);
       // If its last bytes went after all, and it asked for no answer, none will come.
-      if (operation.cursor.left() == 0 && operation.kind == Kind::send && (operation.flags & message_flag::ack) == 0) {
+      if (operation.cursor.left() == 0 && operation.is_message() && (operation.flags & message_flag::ack) == 0) {
         return free_id(operation.id);
       }
-      return operation.cursor.left() != 0 || operation.kind == Kind::send ? abort() : ids_.orphan(operation.id);
+      return operation.cursor.left() != 0 || operation.is_message() ? abort() : ids_.orphan(operation.id);
     case Stage::announced:
     case Stage::awaiting:
-      return operation.kind == Kind::send || operation.kind == Kind::get ? abort() : ids_.orphan(operation.id);
+      return operation.is_message() || operation.kind == Kind::get ? abort() : ids_.orphan(operation.id);
     default: return;
   }
 }

@@ -42,8 +42,11 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox>, public Hook<Rost
     // It starts afresh whenever the close makes headway. The counts are those of the last tick.
     struct Deadline {
       Timeout timeout;
+      bool sampled = false;
       std::uint64_t unfinished = 0;
       std::uint64_t inbound = 0;
+      std::uint64_t streamed = 0;
+      std::optional<std::uint64_t> awaits_pong_after{};
       std::uint64_t acknowledged = 0;
       std::uint64_t last_written = 0;  // where the last of its own bytes lies in the channel
     };
@@ -155,7 +158,9 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox>, public Hook<Rost
   Errc unobserved() const { return unobserved_; }
   void count_failure(const Operation& operation, Errc error);
   // What its copied payloads hold of `copy_limit`.
-  std::uint64_t& copied() { return copied_; }
+  std::uint64_t copied() const { return copied_; }
+  // As in Operations.
+  bool copy_payload(Operation& operation) noexcept { return resources_.operations.copy_payload(operation, copied_); }
   // Adds its share to `sum`. It counts its operations.
   void add_to(Statistics& sum);
 

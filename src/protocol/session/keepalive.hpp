@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 
 #include "protocol/session/outbox.hpp"
 
@@ -21,6 +22,10 @@ class Keepalive {
   std::uint64_t written() const { return counters_.eager_sends + counters_.rendezvous_sends + streams_written_; }
   void count_stream() { ++streams_written_; }
   bool all_confirmed() const { return confirmed_ == written(); }
+  // The mark up to which a pong has come, if a later one is awaited.
+  std::optional<std::uint64_t> awaits_pong_after() const {
+    return pinged_ > confirmed_ ? std::optional(confirmed_) : std::nullopt;
+  }
   // Whether the peer has all that was written up to `mark`. If not, it is asked.
   bool confirm(std::uint64_t mark) {
     if (pinged_ < mark) ping();

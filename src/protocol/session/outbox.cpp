@@ -93,6 +93,7 @@ std::size_t Outbox::pump_streams(const std::function<void(Operation&)>& on_end) 
     const std::size_t moved = write_fragment(operation);
     if (moved == 0) break;
     total += moved;
+    streamed_ += moved;
     sent_in_turn_ += moved;
     owed_to_streams_ -= static_cast<std::uint32_t>(std::min<std::size_t>(owed_to_streams_, moved));
     const bool ended = operation.cursor.left() == 0;

@@ -77,6 +77,8 @@ class Outbox {
   std::size_t pump_streams(const std::function<void(Operation&)>& on_end);
   // On return the channel does not need the stream's buffers. It may have taken more of them.
   void stop_stream(Operation& operation);
+  // The bytes of all streams so far.
+  std::uint64_t streamed() const { return streamed_; }
   // The one whose turn it is, or null if there is none.
   Operation* next_stream();
   // They hold every stream. Some may be empty.
@@ -108,6 +110,7 @@ class Outbox {
   HookList<Outbox> waiting_;
   List<Lane> lanes_;
   std::size_t sent_in_turn_ = 0;  // bytes that the next stream has sent in a row
+  std::uint64_t streamed_ = 0;
 };
 
 }  // namespace weft

@@ -114,6 +114,10 @@ void Submitter::get(Conversation& conversation, Operation& operation, const Targ
 void Submitter::batch(Conversation& conversation, Operation& whole, Operation::Kind kind,
                       std::span<const BatchPart> parts, const Notice* notice) {
   Errc error = notice != nullptr ? Initiator::keep_notice(whole, *notice) : no_error;
+  const std::size_t body = notice != nullptr ? notice->body.size() : 0;
+  if (error == no_error && body != 0 && !operations_.may_copy(body, conversation.copied()))
+    error = Errc::out_of_resources;
+  if (parts.size() > max_batch_parts) error = Errc::too_large;
   List<Operation> made;
   const auto destroy_made = [&] { made.clear_and_dispose([this](Operation* part) { operations_.destroy(*part); }); };
   try {
@@ -223,7 +227,7 @@ bool Submitter::issue_now(Conversation& conversation, Operation& operation, std:
 // Copies whatever has not left yet.
 void Submitter::free_buffers(Conversation& conversation, Operation& operation) {
   if (operation.finished() || operation.stage == Operation::Stage::awaiting) return;
-  if (!operations_.copy_payload(operation, conversation.copied())) completer_.cancel(operation, Errc::out_of_resources);
+  if (!conversation.copy_payload(operation)) completer_.cancel(operation, Errc::out_of_resources);
 }
 
 std::size_t Submitter::issue_queued(Conversation& conversation) {

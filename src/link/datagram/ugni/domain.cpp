@@ -26,7 +26,7 @@ Attachment::Attachment(const std::string& library, Reactor& reactor)
       domain_(nullptr, api_.CdmDestroy),
       watch_(reactor, signal_.fd(), EPOLLIN, [this](std::uint32_t) { signal_.clear(); }) {
   attach();
-  waiter_ = start_thread("weft-ugni", [this] { wait_for_posts(); });
+  waiter_ = Thread("weft-ugni", [this] { wait_for_posts(); });
 }
 
 Attachment::~Attachment() {

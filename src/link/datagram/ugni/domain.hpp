@@ -8,10 +8,10 @@
 #include <compare>
 #include <memory>
 #include <optional>
-#include <thread>
 
 #include "base/bytes.hpp"
 #include "base/reactor.hpp"
+#include "base/thread.hpp"
 #include "link/datagram/ugni/api.hpp"
 
 namespace weft::ugni {
@@ -75,7 +75,7 @@ class Attachment {
   std::atomic<WaiterState> waiter_state_ = WaiterState::idle;
   Signal signal_;
   Watch watch_;
-  std::thread waiter_;
+  Thread waiter_;
 };
 
 // An endpoint and the buffers for one post at a time. Without a peer it is a wildcard, which matches any peer's post.
