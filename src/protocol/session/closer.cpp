@@ -89,7 +89,7 @@ void Closer::tick(Conversation& conversation, std::uint64_t inbound) {
   last.inbound = inbound;
   last.streamed = outbox_.streamed();
   last.awaits_pong_after = pong;
-  if (!first && (writing || draining || reading)) last.timeout.start(resources_.peer_timeout);
+  if (!first && (writing || draining || reading)) extend_deadline(conversation);
 }
 
 void Closer::cancel_unmatched(Conversation& conversation) {

@@ -46,6 +46,10 @@ class Closer {
   std::size_t advance(Conversation& conversation);
   // For a conversation that has just ended: if that counts as an orderly close, its close requests succeed.
   void finish_requests(Conversation& conversation);
+  // Gives it `peer_timeout` afresh, if it is closing.
+  void extend_deadline(Conversation& conversation) const {
+    if (const auto& deadline = conversation.closing().deadline) deadline->timeout.start(resources_.peer_timeout);
+  }
   // For one that has moved here from another session.
   void restart_deadline(Conversation& conversation) { set_deadline(conversation, resources_.peer_timeout); }
 

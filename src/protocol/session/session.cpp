@@ -165,6 +165,11 @@ void Session::tick() {
   if (std::exchange(was_unused_, unused) && unused) closer_.begin(main_, "its last connection had ended");
 }
 
+void Session::dial_moves() noexcept {
+  closer_.extend_deadline(main_);
+  for (Conversation& other : numbered_.live()) closer_.extend_deadline(other);
+}
+
 void Session::absorb(Session& duplicate) {
   Conversation& theirs = duplicate.main_;
   paths_.connect();

@@ -79,6 +79,8 @@ class Session final : public Sink, public Paths::Owner, public Closer::Owner {
   void end(Errc error, std::string_view cause) noexcept { end(main_, error, cause); }
   // Called Keepalive::ticks_per_timeout times in each `peer_timeout`.
   void tick();
+  // Its dial makes headway, or waits for a close that does. That time does not count against its own closing.
+  void dial_moves() noexcept;
   // Takes over all that was posted to a session that never had a channel, and ends that one. If it throws, nothing
   // has moved.
   void absorb(Session& duplicate);
