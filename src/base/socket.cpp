@@ -10,6 +10,7 @@
 #include <algorithm>
 #include <array>
 #include <memory>
+#include <optional>
 
 #include "base/error.hpp"
 
@@ -19,10 +20,10 @@ namespace {
 constexpr std::size_t max_fds = 4;  // in one message
 using Control = std::array<cmsghdr, 1 + (CMSG_SPACE(max_fds * sizeof(int)) / sizeof(cmsghdr))>;
 
-SocketAddress query_address(int socket, int (*query)(int, sockaddr*, socklen_t*)) {
+std::optional<SocketAddress> query_address(int socket, int (*query)(int, sockaddr*, socklen_t*)) {
   sockaddr_storage address{};
   socklen_t size = sizeof address;
-  query(socket, reinterpret_cast<sockaddr*>(&address), &size);
+  if (query(socket, reinterpret_cast<sockaddr*>(&address), &size) != 0) return std::nullopt;
   return SocketAddress(reinterpret_cast<sockaddr*>(&address));
 }
 
@@ -77,8 +78,15 @@ SocketAddress::SocketAddress(ConstSpan ip, std::uint16_t port) {
   std::ranges::copy(ip, const_cast<std::byte*>(this->ip().data()));
 }
 
-SocketAddress SocketAddress::local_end(int socket) { return query_address(socket, getsockname); }
-SocketAddress SocketAddress::remote_end(int socket) { return query_address(socket, getpeername); }
+SocketAddress SocketAddress::local_end(int socket) {
+  const std::optional<SocketAddress> address = query_address(socket, getsockname);
+  if (!address) fail_errno("getsockname");
+  return *address;
+}
+
+SocketAddress SocketAddress::remote_end(int socket) {
+  return query_address(socket, getpeername).value_or(SocketAddress());
+}
 
 ConstSpan SocketAddress::ip() const {
   return family() == AF_INET ? bytes_of(v6_).subspan(offsetof(sockaddr_in, sin_addr), 4) : bytes_of(v6_.sin6_addr);

@@ -21,8 +21,8 @@ class SocketAddress {
   SocketAddress() = default;  // AF_UNSPEC, like one made from a sockaddr that is not IP
   explicit SocketAddress(const sockaddr* address);
   SocketAddress(ConstSpan ip, std::uint16_t port);  // 4 or 16 bytes, in network order
-  static SocketAddress local_end(int socket);
-  static SocketAddress remote_end(int socket);
+  static SocketAddress local_end(int socket);       // throws Error
+  static SocketAddress remote_end(int socket);      // AF_UNSPEC if it is not connected
 
   int family() const { return v6_.sin6_family; }
   ConstSpan ip() const;

@@ -14,6 +14,14 @@ constexpr Duration least_time_to_choose = 10s;
 // It gets only this long if it is in the way of others. A link that leaves the handshake's socket has to be probed.
 constexpr Duration time_to_speak_again = 2s;
 constexpr Duration time_to_probe = 9s;
+// However much it says, it may be in the way of others for only so long in all; less if it waits to be screened.
+constexpr Duration most_time_in_the_way = 60s;
+constexpr Duration applicant_time_in_the_way = 2s;
+
+// A dialler reports sends as sent once it has confirmed, and TCP may have to repeat that confirmation.
+Duration time_to_confirm(Duration peer_timeout) {
+  return peer_timeout == forever ? time_to_probe : std::max(time_to_probe, peer_timeout / 2);
+}
 
 }  // namespace
 
@@ -22,6 +30,7 @@ Acceptor::Acceptor(Connector& connector, ProvedDialler dialler)
       origin_(std::move(dialler.origin)),
       handshake_(std::move(dialler.handshake)),
       time_to_choose_(std::max(connector.settings().duration("peer_timeout"), least_time_to_choose)),
+      time_to_confirm_(time_to_confirm(connector.settings().duration("peer_timeout"))),
       tick_(connector.reactor(), [this] { tick(); }) {
   handshake_->set_hello(connector.hello());
   handshake_->watch(connector.reactor(), [this](std::uint32_t) { advance(); });
@@ -34,12 +43,14 @@ Acceptor::~Acceptor() {
 }
 
 bool Acceptor::stalled() const {
+  if (link_ != nullptr && handshake_->path() == Path::network) return silence_ > time_to_confirm_;
   const bool probing = link_ != nullptr && (link_->datagram || link_->path == Path::any);
   return silence_ > (probing ? time_to_probe : time_to_speak_again);
 }
 
 void Acceptor::tick() noexcept {
   silence_ += silence_tick;
+  age_ += silence_tick;
   if (silence_ > time_to_choose_) return connector_.refuse(*this, "it did not finish the handshake in time");
   if (stalled() && connector_.accept_queue().crowded()) {
     return connector_.refuse(*this, "it was silent while others waited (WEFT_HANDSHAKE_LIMIT, or too few descriptors)");
@@ -66,11 +77,23 @@ void Acceptor::advance() noexcept {
 void Acceptor::handle(Handshake::Message message) {
   silence_ = {};
   ++messages_;
-  if (message.type == Handshake::Type::propose) return consider(std::move(message));
   if (message.type == Handshake::Type::confirm && channel_) return open(message.body);
+  // It has not confirmed, so it loses nothing by a hang-up, and dials again.
+  if (outstays()) {
+    fail(Errc::out_of_resources,
+         "it had not finished while others waited (WEFT_HANDSHAKE_LIMIT, or too few descriptors)");
+  }
+  if (message.type == Handshake::Type::propose) return consider(std::move(message));
   if (message.type != Handshake::Type::withdraw) fail(Errc::peer_failed, "it spoke out of turn");
   if (link_ != nullptr && link_->datagram) caller_->datagram_failed = true;
+  caller_->declined = true;
   drop_channel();
+}
+
+bool Acceptor::outstays() const {
+  const bool undecided = caller_->verdict == Caller::Verdict::pending;
+  const Duration limit = undecided ? applicant_time_in_the_way : std::min(time_to_choose_, most_time_in_the_way);
+  return age_ > limit && connector_.accept_queue().crowded();
 }
 
 void Acceptor::consider(Handshake::Message message) {
@@ -104,9 +127,12 @@ bool Acceptor::may_go_on(const Proposal& proposal) {
     return busy("it is finding out whether it has dialled this worker");
   places_ = certain ? std::move(places) : std::vector<std::string>();
 
+  if (handshake_->path() == Path::network) caller_->applicant.remote = info.remote;
   switch (connector_.screen(caller_)) {
     case Caller::Verdict::pending: return busy("its program has yet to admit or refuse this worker");
     case Caller::Verdict::refused:
+      // The first release does not know that a refusal is final, and proposes each of its links.
+      if (++refusals_ > link_table().size()) fail(Errc::access_denied, "it goes on proposing, though it was refused");
       decline(Decline::Kind::refused, "it refused this worker: " + caller_->refusal);
       return false;
     default: return connector_.clear_the_way(*caller_) || busy("it has another connection with this worker");

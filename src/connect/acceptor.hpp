@@ -30,6 +30,7 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
  private:
   void advance() noexcept;
   void handle(Handshake::Message message);
+  bool outstays() const;
   void consider(Handshake::Message message);
   bool may_go_on(const Proposal& proposal);
   void answer(Proposal proposal, std::vector<Fd> fds);
@@ -46,8 +47,12 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
   std::unique_ptr<Channel> channel_;
   std::vector<std::string> places_;  // that certainly lead to the dialler
   std::uint64_t messages_ = 0;
+  std::size_t refusals_ = 0;
   const Duration time_to_choose_;
-  Duration silence_{};  // counted in ticks, so that it leaves out time in which this process was stopped
+  const Duration time_to_confirm_;  // over TCP
+  // These two are counted in ticks, so that they leave out time in which this process was stopped.
+  Duration silence_{};
+  Duration age_{};
   Timer tick_;
 };
 

@@ -133,11 +133,14 @@ std::uint16_t Advertisement::number_for(std::uint16_t bound) const {
 
 void Advertisement::fill(SharedPort& port, std::span<const Interface> own) const {
   port.number = number_for(port.bound);
-  port.everywhere = port.everywhere && port.number == port.bound;
   std::vector<Interface> named = worth_naming(names_hosts() ? std::span(hosts_) : own);
   cut_to_size(named, log_);
   port.rivals = rivals_of_first(named);
   for (const Interface& each : named) port.candidates.push_back(each.address.with_port(port.number));
+  if (names_hosts()) named = worth_naming(own);
+  for (const Interface& each : std::span(named).first(std::min(named.size(), max_candidates))) {
+    port.own.push_back(each.address.with_port(port.bound));
+  }
 }
 
 }  // namespace weft

@@ -75,6 +75,10 @@ bool Attempts::may_dial(const std::function<bool(const SocketAddress&)>& wanted)
   return !started_ || lookup_.valid() || std::ranges::any_of(candidates_, wanted);
 }
 
+void Attempts::set_retrying(bool retrying) {
+  if (std::exchange(retrying_, retrying) && !retrying) put_back_failed();  // for the last time
+}
+
 void Attempts::poll() {
   look_up();
   for (auto next = attempts_.begin(); next != attempts_.end();) {
@@ -92,6 +96,7 @@ void Attempts::poll() {
     } catch (const Error& error) {
       const bool needs_token = error.code() == Errc::unsupported && contact_.worker == 0;
       note(attempt.where, needs_token ? Error(Errc::access_denied, whole_address_needed) : error);
+      if (!handshake.theirs()) set_aside(attempt.address, error);
       hung_up_ = hung_up_ || handshake.hung_up();
       hung_up_locally_ = hung_up_locally_ || (handshake.hung_up() && handshake.path() == Path::local);
       attempt.failure = cause(error);
@@ -110,7 +115,9 @@ void Attempts::check_greeting(const Attempt& attempt) {
     const bool alone = std::ranges::none_of(attempts_, [&](const auto& other) {
       return other.get() != &attempt && (other->handshake->theirs() || is_on(*other, Path::local));
     });
-    if (contact_.worker != 0 || !released_port_ || !over_tcp || !alone) {
+    const bool dialled_again = contact_.worker == 0 && released_port_;
+    if (!dialled_again || !over_tcp || !alone) {
+      met_two_workers_ = dialled_again;
       fail(Errc::unreachable, "another worker listens there");
     }
     theirs_.reset();
@@ -120,9 +127,21 @@ void Attempts::check_greeting(const Attempt& attempt) {
 }
 
 void Attempts::note(std::string_view where, const Error& error) {
-  notes_.push_back(fmt::format("{}: {}", where, cause(error)));
+  std::string text = fmt::format("{}: {}", where, cause(error));
+  if (std::ranges::find(notes_, text) == notes_.end()) notes_.push_back(std::move(text));
   const bool telling = error.code() == Errc::access_denied || error.code() == Errc::out_of_resources;
   if (telling && error_ != Errc::access_denied) error_ = static_cast<Errc>(error.code().value());
+}
+
+void Attempts::set_aside(const SocketAddress& address, const Error& error) {
+  if (address.family() == AF_UNSPEC || error.code() != Errc::unreachable) return;
+  if (failed_.empty()) next_round_ = after(std::exchange(back_off_, std::min(2 * back_off_, most_back_off)));
+  failed_.push_back(address);
+}
+
+void Attempts::put_back_failed() {
+  untried_.insert(untried_.end(), failed_.begin(), failed_.end());
+  failed_.clear();
 }
 
 void Attempts::note_timeout(Duration limit) {
@@ -164,6 +183,9 @@ void Attempts::release_greeted(Path path) {
 
 bool Attempts::pursue(Path path) {
   if (path == Path::any) return pursue_network() || (theirs_ && pursue_local());
+  // The port may lead to another worker this time, which is as good only if nothing is left of the first.
+  if (path == Path::network && contact_.worker == 0 && released_port_ && !untried_.empty())
+    release_greeted(Path::local);
   if (!(path == Path::local ? pursue_local() : pursue_network())) return false;
   // Diallers that each keep one socket and wait for a second could fill the listener, and none would get on.
   const Path other = path == Path::local ? Path::network : Path::local;
@@ -192,6 +214,7 @@ bool Attempts::pursue_network() {
     if (overdue) untried_.push_back(each->address);
     return overdue;
   });
+  if (retrying_ && oldest(Path::network) != nullptr && Clock::now() >= next_round_) put_back_failed();
   while (!untried_.empty() && (oldest(Path::network) == nullptr || Clock::now() >= next_candidate_)) {
     const SocketAddress candidate = untried_.front();
     untried_.pop_front();
@@ -200,6 +223,7 @@ bool Attempts::pursue_network() {
     if (attempts_.size() != before) next_candidate_ = after(stagger);
   }
   if (!untried_.empty()) wake_at(next_candidate_);
+  if (retrying_ && !failed_.empty() && oldest(Path::network) != nullptr) wake_at(next_round_);
   for (const auto& each : attempts_) {
     if (!each->handshake->connected() && is_on(*each, Path::network)) wake_at(each->began + connect_time);
   }
@@ -222,6 +246,7 @@ void Attempts::start(const SocketAddress& address) {
     attempt->began = Clock::now();
     attempts_.push_back(attempt);
   } catch (const Error& error) {
+    set_aside(address, error);
     // A Unix socket that does not block has no way to wait for room in the backlog.
     if (error.code() != Errc::would_block) return note(attempt->where, error);
     backlog_full_ = true;

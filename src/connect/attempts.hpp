@@ -12,6 +12,10 @@
 
 namespace weft {
 
+// The wait before a dial is repeated doubles from the one to the other.
+inline constexpr Duration least_back_off = 10ms;
+inline constexpr Duration most_back_off = 1s;
+
 struct Attempt {
   std::string where;
   SocketAddress address;  // AF_UNSPEC for the Unix socket
@@ -28,6 +32,8 @@ class Attempts {
   // `on_ready` is called when poll() may have news. The first three arguments must outlive this.
   Attempts(const Settings& settings, Reactor& reactor, const Hello& ours, Contact contact, Reactor::Handler on_ready);
 
+  // While this is on, an address where nobody was found is dialled again for as long as another keeps the try alive.
+  void set_retrying(bool retrying);
   // Moves every handshake on.
   void poll();
   // Starts what is due on such a path, and says whether there is still hope for it.
@@ -53,6 +59,8 @@ class Attempts {
 
   Errc error() const { return error_; }
   bool hung_up(Path path) const { return path == Path::local ? hung_up_locally_ : hung_up_; }
+  // Its host and port led to a second worker while it still had a socket to the first. A fresh try may do better.
+  bool met_two_workers() const { return met_two_workers_; }
   const std::vector<std::string>& notes() const { return notes_; }
   // Adds a note on everything that is still under way.
   void note_timeout(Duration limit);
@@ -63,9 +71,11 @@ class Attempts {
   void check_greeting(const Attempt& attempt);
   bool pursue_local();
   bool pursue_network();
+  void put_back_failed();
   void start(const SocketAddress& address);
   const Attempt* oldest(Path path) const;
   void note(std::string_view where, const Error& error);
+  void set_aside(const SocketAddress& address, const Error& error);
   void wake_at(Time when) { wake_ = std::min(wake_, when); }
 
   const Settings& settings_;
@@ -79,6 +89,10 @@ class Attempts {
   std::vector<SocketAddress> candidates_;
   std::deque<SocketAddress> untried_;
   Time next_candidate_{};
+  bool retrying_ = false;
+  std::vector<SocketAddress> failed_;  // before anyone greeted there
+  Time next_round_{};                  // for those
+  Duration back_off_ = least_back_off;
   Time next_local_{};  // `never` once the Unix socket has been tried
   bool backlog_full_ = false;
   bool released_port_ = false;
@@ -91,6 +105,7 @@ class Attempts {
   Errc error_ = Errc::unreachable;
   bool hung_up_ = false;
   bool hung_up_locally_ = false;
+  bool met_two_workers_ = false;
   std::vector<std::string> notes_;  // each path that has failed, and how
 };
 

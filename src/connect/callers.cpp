@@ -1,6 +1,8 @@
 // Implements Callers.
 #include "connect/callers.hpp"
 
+#include <algorithm>
+
 namespace weft {
 namespace {
 
@@ -26,7 +28,7 @@ std::shared_ptr<Caller> Callers::join(std::uint64_t worker, const std::string& p
   caller.last_seen = now;
   caller.applicant.worker = worker;
   caller.applicant.process = process;
-  if (from.family() != AF_UNSPEC) caller.applicant.remote = from;
+  if (from.family() != AF_UNSPEC && caller.verdict == Caller::Verdict::none) caller.applicant.remote = from;
   return found->second;
 }
 
@@ -38,21 +40,28 @@ void Callers::sweep(Time now) {
   std::erase_if(undecided_, [](const auto& each) { return each.second.expired(); });
 }
 
+// Those who are still there, and have not been handed out.
+std::size_t Callers::count_waiting() {
+  return std::count_if(undecided_.upper_bound(last_handed_out_), undecided_.end(),
+                       [](const auto& each) { return has_socket(each.second); });
+}
+
+// The announcement of one who has gone serves for the next, so they cannot pile up while the owner computes.
 void Callers::apply(const std::shared_ptr<Caller>& caller) {
-  if (caller->verdict != Caller::Verdict::none) return;
-  const std::uint64_t ticket = caller->applicant.ticket = ++last_ticket_;
-  undecided_.emplace(ticket, caller);
-  caller->verdict = Caller::Verdict::pending;
-  try {
-    on_applicant_();
-  } catch (...) {
-    undecided_.erase(ticket);
-    caller->verdict = Caller::Verdict::none;
-    throw;
+  if (caller->verdict == Caller::Verdict::none) {
+    undecided_.emplace(caller->applicant.ticket = ++last_ticket_, caller);
+    caller->verdict = Caller::Verdict::pending;
+    if (announced_ >= count_waiting()) return;
+  } else if (caller->verdict != Caller::Verdict::pending || caller->applicant.ticket <= last_handed_out_ ||
+             announced_ != 0) {
+    return;  // else its announcement was lost, for want of memory
   }
+  on_applicant_();
+  ++announced_;
 }
 
 std::optional<Applicant> Callers::next_applicant() {
+  if (announced_ != 0) --announced_;
   for (auto next = undecided_.upper_bound(last_handed_out_); next != undecided_.end(); next = undecided_.erase(next)) {
     if (!has_socket(next->second)) continue;
     std::optional applicant = next->second.lock()->applicant;

@@ -26,7 +26,7 @@ struct Caller {
   Applicant applicant;
   Verdict verdict = Verdict::none;
   std::string refusal;
-  bool declined = false;         // a link, so it may come back on another socket
+  bool declined = false;         // a link, or it has withdrawn from one, so it may come back on another socket
   bool datagram_failed = false;  // it has withdrawn from such a link
   Obstacle obstacle;
   Time last_seen{};
@@ -41,7 +41,7 @@ class Callers {
 
   void screen(std::function<void()> on_applicant) { on_applicant_ = std::move(on_applicant); }
   bool screening() const { return static_cast<bool>(on_applicant_); }
-  // Makes it an applicant, unless it has been one. If this throws, it is none.
+  // Makes it an applicant, unless it has been one. If this throws, it is not announced until the next call.
   void apply(const std::shared_ptr<Caller>& caller);
   std::optional<Applicant> next_applicant();
   // False if nobody waits with that ticket.
@@ -49,11 +49,13 @@ class Callers {
 
  private:
   void sweep(Time now);
+  std::size_t count_waiting();
 
   std::unordered_map<std::uint64_t, std::shared_ptr<Caller>> by_worker_;
   Time next_sweep_{};
   std::function<void()> on_applicant_;
   std::map<std::uint64_t, std::weak_ptr<Caller>> undecided_;  // by ticket
+  std::size_t announced_ = 0;  // calls of `on_applicant_` that next_applicant() has yet to follow
   std::uint64_t last_ticket_ = 0;
   std::uint64_t last_handed_out_ = 0;
 };

@@ -52,9 +52,9 @@ Connector::Connector(const Settings& settings, Resources& resources, PeerTable& 
   hello_.process = this_process();
   hello_.encrypt = settings.flag("encrypt");
   for (const LinkType* const link : allowed_links_) hello_.links.emplace_back(link->name);
-  hello_.listens_everywhere = port.everywhere && port.bound == port.number;
-  hello_.port = port.number;
-  hello_.candidates = port.candidates;
+  hello_.listens_everywhere = port.everywhere;
+  hello_.port = port.bound;
+  hello_.candidates = port.own;
   hello_.features = features;
   peers_.set_connector(this);
 }
@@ -158,13 +158,18 @@ bool Connector::waits_its_turn(Session& session) {
   return directory_.open(directory_.find(session)->worker) != nullptr;
 }
 
+bool Connector::waits_for_a_close(Session& session) {
+  const Entry* const holder = directory_.open(directory_.find(session)->worker);
+  return holder != nullptr && !holder->live();
+}
+
 bool Connector::follows_another(Session& session, const Hello& theirs) {
   const Entry& entry = *directory_.find(session);
   return std::ranges::any_of(directory_.sessions_with(0), [&](const Entry& other) {
     if (other.live() || other.number >= entry.number || !other.dialler) return false;
     const bool same_place = entry.contact->worker == 0 && other.contact->host == entry.contact->host &&
                             other.contact->port == entry.contact->port;
-    return same_place || other.dialler->may_be_dialling(theirs);
+    return same_place || other.dialler->may_be_dialling(theirs, entry.contact->candidates);
   });
 }
 

@@ -53,8 +53,8 @@ class Connector final : public PeerTable::Connector {
   bool handshaking() const { return !trying_.empty() || !answered_.empty(); }
   std::uint64_t drops() const { return drops_; }
 
-  // From now on a dialler that this worker has not connected to waits for decide(). `on_applicant` is called once for
-  // each, and may throw std::bad_alloc.
+  // From now on a dialler that this worker has not connected to waits for decide(). `on_applicant` asks for one call of
+  // next_applicant(), and may throw std::bad_alloc.
   void screen_applicants(std::function<void()> on_applicant) { callers_.screen(std::move(on_applicant)); }
   // The oldest that has not been handed out, and has not gone.
   std::optional<Applicant> next_applicant() { return callers_.next_applicant(); }
@@ -83,6 +83,8 @@ class Connector final : public PeerTable::Connector {
   bool others_hold_sockets(const Dialler& dialler) const;
   // Another session has the connection with its peer. Its dialler is told when that one ends.
   bool waits_its_turn(Session& session);
+  // And that one is closing, so the wait has an end.
+  bool waits_for_a_close(Session& session);
   // An earlier session, which is closing, may be about to find out that it has the same peer, and must come first.
   bool follows_another(Session& session, const Hello& theirs);
   // A dialler has learnt who listens. If that merges its session into another, the dialler is stopped.

@@ -10,8 +10,8 @@
 namespace weft {
 namespace {
 
-constexpr Duration least_back_off = 10ms;
-constexpr Duration most_back_off = 1s;
+// What the last of several tries gets for its next step, once the time for retrying is over.
+constexpr Duration last_chance = 250ms;
 constexpr Duration order_wait = 5ms;
 // How long others wait for it to find out where its host and port lead.
 constexpr Duration time_to_identify = 1s;
@@ -32,10 +32,13 @@ Dialler::Dialler(Connector& connector, Session& session, const Contact& contact)
       jitter_(connector.hello().worker + began_.time_since_epoch().count()),
       wake_(connector.reactor(), [this] { run(&Dialler::advance); }),
       deadline_(connector.reactor(), [this] { run(&Dialler::on_deadline); }),
-      retry_window_(connector.reactor(), [this] {
-        next_try_ = {};  // the last one
-        look_again();
-      }) {
+      retry_window_(connector.reactor(),
+                    [this] {
+                      next_try_ = {};  // the last one
+                      limit_last_try();
+                      look_again();
+                    }),
+      first_timeout_(connector.reactor(), [this] { limit_last_try(); }) {
   look_again();
 }
 
@@ -44,6 +47,7 @@ void Dialler::retry_for(Duration limit) noexcept {
   retry_for_ = limit;
   const Duration left = limit == forever ? forever : limit - (Clock::now() - began_);
   if (left > Duration::zero()) retry_window_.start(left);
+  if (try_) look_again();
 }
 
 void Dialler::look_again() noexcept {
@@ -61,11 +65,12 @@ void Dialler::stop() noexcept {
   unlink();
 }
 
-bool Dialler::may_be_dialling(const Hello& theirs) const {
+bool Dialler::may_be_dialling(const Hello& theirs, std::span<const SocketAddress> advertised) const {
   if (Clock::now() - began_ > time_to_identify) return false;
   const auto is_theirs = [&](const SocketAddress& address) {
     return (address.loopback() && address.port() == theirs.port) ||
-           std::ranges::find(theirs.candidates, address) != theirs.candidates.end();
+           std::ranges::find(theirs.candidates, address) != theirs.candidates.end() ||
+           std::ranges::find(advertised, address) != advertised.end();
   };
   return try_ ? try_->attempts.may_dial(is_theirs) : tries_ == 0;
 }
@@ -80,19 +85,26 @@ void Dialler::run(void (Dialler::*step)()) noexcept {
 }
 
 void Dialler::advance() {
-  if (connector_.waits_its_turn(session_)) {
-    end_try();
-    timing_ = false;
-    return deadline_.start(forever);
-  }
+  if (connector_.waits_its_turn(session_)) return wait_for_turn();
   if (!try_ && Clock::now() < next_try_) return wake_.set(next_try_);
   if (!try_) begin_try();
   pursue();
 }
 
+// Its session may be closing, or may begin to, and the wait must not use up the time that it has for that.
+void Dialler::wait_for_turn() {
+  end_try();
+  timing_ = false;
+  record_headway_ = 0;
+  deadline_.start(forever);
+  if (connector_.waits_for_a_close(session_)) session_.dial_moves();
+  const Duration limit = connector_.settings().duration("peer_timeout");
+  wake_.set(limit == forever ? never : after(limit / Timeout::steps));
+}
+
 void Dialler::begin_try() {
   try_ = std::make_unique<Try>(connector_, contact_, [this](std::uint32_t) { run(&Dialler::advance); });
-  ++tries_;
+  if (++tries_ == 1) first_timeout_.start(connector_.settings().duration("peer_timeout"));
   connector_.count_as_trying(*this);
   if (std::exchange(timing_, true)) return;
   most_headway_ = 0;
@@ -106,6 +118,7 @@ void Dialler::end_try() noexcept {
 
 void Dialler::pursue() {
   auto& [attempts, negotiation, identified] = *try_;
+  attempts.set_retrying(retrying());
   attempts.poll();
   if (attempts.hung_up(Path::local) && tries_ < tries_for_unix_socket) return on_failure(false);
   const std::optional<Hello>& theirs = attempts.theirs();
@@ -117,7 +130,10 @@ void Dialler::pursue() {
     return keep_time();
   }
   if (identified != theirs->worker) {
-    if (connector_.follows_another(session_, *theirs)) return wake_.set(after(order_wait));
+    if (connector_.follows_another(session_, *theirs)) {
+      session_.dial_moves();  // the other is closing, so this ends
+      return wake_.set(after(order_wait));
+    }
     identified = theirs->worker;
     connector_.identify(session_, *theirs);
     if (stopped_) return;
@@ -139,7 +155,23 @@ void Dialler::keep_time() {
     most_headway_ = headway;
     deadline_.start(connector_.settings().duration("peer_timeout"));
   }
+  // Retrying sets the deadline afresh, but must not hold up a close.
+  const bool is_record = headway > record_headway_;
+  if (is_record) {
+    record_headway_ = headway;
+    record_try_ = tries_;
+  }
+  if (is_record || (try_->negotiation.probing() && record_try_ == tries_)) session_.dial_moves();
   wake_.set(std::min(try_->attempts.take_wake(), try_->negotiation.take_wake()));
+}
+
+void Dialler::limit_last_try() noexcept {
+  if (retry_for_ == Duration::zero() || retrying() || first_timeout_.pending()) return;
+  const bool repeats = tries_ > (try_ ? 1U : 0U);
+  if (!repeats || connector_.settings().duration("peer_timeout") == forever) return;
+  if ((try_ && try_->attempts.theirs()) || connector_.waits_its_turn(session_)) return;
+  if (!std::exchange(timing_, true)) most_headway_ = 0;
+  deadline_.start(last_chance);
 }
 
 void Dialler::on_deadline() {
@@ -155,7 +187,7 @@ void Dialler::on_failure(bool timed_out) {
     last_causes_ = causes(timed_out);
   }
   if (last_error_ != Errc::access_denied && !timed_out && worth_repeating()) return rest();
-  if (last_error_ == Errc::unreachable && (retry_for_ == forever || retry_window_.pending())) {
+  if (last_error_ == Errc::unreachable && retrying()) {
     timing_ = false;
     deadline_.start(forever);
     return rest();
@@ -164,9 +196,10 @@ void Dialler::on_failure(bool timed_out) {
                tries_ > 1 ? fmt::format("{}, in the last of {} tries", last_causes_, tries_) : last_causes_);
 }
 
-// The listener is there, but one of the two ends is short of something that will come free.
+// The listener is there, but one of the two ends is short of something that will come free, or luck was bad.
 bool Dialler::worth_repeating() const {
-  return try_->attempts.hung_up(Path::any) || try_->negotiation.listener_lacks_resources() ||
+  return try_->attempts.hung_up(Path::any) || try_->attempts.met_two_workers() ||
+         try_->negotiation.listener_lacks_resources() ||
          (last_error_ == Errc::out_of_resources && connector_.others_hold_sockets(*this));
 }
 

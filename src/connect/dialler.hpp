@@ -20,7 +20,8 @@ class Dialler : public Hook<>, public std::enable_shared_from_this<Dialler> {
   // It starts in the next progress step. `contact` must last until stop(), and is read anew for each try.
   Dialler(Connector& connector, Session& session, const Contact& contact);
 
-  // Tries that fail as unreachable are repeated until `limit` after the first began.
+  // Tries that fail as unreachable are repeated until `limit` after the first began. If nobody has greeted by then,
+  // and `peer_timeout` has passed too, the try in hand is cut short.
   void retry_for(Duration limit) noexcept;
   // Another session with its peer has opened or ended.
   void look_again() noexcept;
@@ -32,8 +33,8 @@ class Dialler : public Hook<>, public std::enable_shared_from_this<Dialler> {
   bool has_proposed() const { return try_ && try_->negotiation.has_proposed(); }
   bool has_sockets() const { return try_ && try_->attempts.has_sockets(); }
   unsigned proposals() const { return try_ ? try_->negotiation.proposals() : 0; }
-  // Whether it may soon find out that its host and port lead to that worker.
-  bool may_be_dialling(const Hello& theirs) const;
+  // Whether it may soon find out that its host and port lead to that worker, whose address may name others.
+  bool may_be_dialling(const Hello& theirs, std::span<const SocketAddress> advertised = {}) const;
 
  private:
   struct Try {
@@ -45,10 +46,13 @@ class Dialler : public Hook<>, public std::enable_shared_from_this<Dialler> {
 
   void run(void (Dialler::*step)()) noexcept;
   void advance();
+  void wait_for_turn();
   void begin_try();
   void end_try() noexcept;
   void pursue();
   void keep_time();
+  bool retrying() const { return retry_for_ == forever || retry_window_.pending(); }
+  void limit_last_try() noexcept;
   void on_deadline();
   void on_failure(bool timed_out);
   bool worth_repeating() const;
@@ -69,12 +73,15 @@ class Dialler : public Hook<>, public std::enable_shared_from_this<Dialler> {
   std::string last_causes_;
   Errc last_error_ = Errc::unreachable;
 
-  unsigned most_headway_ = 0;  // of any try since the deadline was first set
-  bool timing_ = false;        // the deadline has been set
+  unsigned most_headway_ = 0;    // of any try since the deadline was first set
+  bool timing_ = false;          // the deadline has been set
+  unsigned record_headway_ = 0;  // of any try since its turn came, however often it has retried
+  unsigned record_try_ = 0;      // the one that made it
   Duration retry_for_{};
   Timer wake_;
   Timeout deadline_;
   Timeout retry_window_;
+  Timeout first_timeout_;  // `peer_timeout` from the first try
 };
 
 }  // namespace weft

@@ -109,6 +109,7 @@ void Handshake::write(std::span<const Fd> fds) {
 }
 
 HandshakeInfo Handshake::info(bool dialled) const {
+  if (path_ == Path::local) return {dialled, ours_->encrypt, {}, {}, tls_.get()};
   return {dialled, ours_->encrypt, SocketAddress::local_end(socket_.get()), SocketAddress::remote_end(socket_.get()),
           tls_.get()};
 }

@@ -60,7 +60,7 @@ class Handshake {
   // Whether it has failed because the other end closed the socket without a word.
   bool hung_up() const { return hung_up_; }
   const std::optional<Hello>& theirs() const { return theirs_; }
-  HandshakeInfo info(bool dialled) const;
+  HandshakeInfo info(bool dialled) const;  // throws Error
   // Ends the handshake.
   ControlSocket release();
 

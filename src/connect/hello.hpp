@@ -23,7 +23,7 @@ struct Hello {
   bool encrypt = false;
   std::vector<std::string> links;
   bool listens_everywhere = false;
-  std::uint16_t port = 0;
+  std::uint16_t port = 0;  // this and the candidates are as bound, never as advertised
   std::vector<SocketAddress> candidates;
   Features features = 0;
 

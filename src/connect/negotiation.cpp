@@ -82,6 +82,12 @@ std::optional<NewConnection> Negotiation::follow_up() {
   const std::shared_ptr<Attempt> attempt = proposed_on_;
   if (!attempt->handshake) {
     reject(attempt->failure);
+    // A crowded listener hangs up on those whom it keeps waiting. That is no reason to take a worse link.
+    if (!busy_with_.empty()) {
+      note_timeout();
+      listener_lacks_resources_ = true;
+      untried_.clear();
+    }
     return std::nullopt;
   }
   bool answered = probing_;

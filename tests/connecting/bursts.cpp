@@ -49,6 +49,19 @@ TEST(Burst, ClientsBeyondTheHandshakeLimitWait) {
   expect_all_served({{"handshake_limit", "2"}, {"connection_limit", "4"}}, 512, 24);
 }
 
+// With one handshake at a time, each client lets go of the port before its Unix socket is accepted. It is turned away
+// from shm there, and the port then leads to the next worker.
+TEST(Burst, AClientThatDialsASharedPortTwiceMayGetAnotherWorker) {
+  const std::string place = loopback_port();
+  Context context({.listen = place, .settings = {{"connection_limit", "0"}, {"handshake_limit", "1"}}});
+  const Worker first(context), second(context), third(context);
+  for (const char* links : {"shm,tcp", "shm,tcp,udp"}) {
+    Worker client({.links = links});
+    const Peer peer = client.connect(place);
+    EXPECT_EQ(greet(peer), no_error) << peer.explain();
+  }
+}
+
 TEST(Burst, ProvedDiallersThatFallSilentGiveWay) {
   Worker server({.listen = "127.0.0.1:0", .peer_timeout = forever, .settings = {{"handshake_limit", "2"}}});
   const MockDialler first(server.address(), 7), second(server.address(), 9);

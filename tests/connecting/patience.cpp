@@ -104,6 +104,51 @@ TEST(Retrying, OutlastsAnOutageThatIsLongerThanTheTimeout) {
   EXPECT_EQ(send.wait().error, no_error);
 }
 
+// Its kernel takes connections, and nothing answers them.
+struct SilentPort {
+  SocketAddress address() const { return SocketAddress::local_end(socket.get()); }
+  Fd socket = listen_tcp(resolve("127.0.0.1", 0, true).at(0), false);
+};
+
+TEST(Retrying, ASilentAddressDoesNotKeepItFromOneThatRefusedAtFirst) {
+  const SilentPort silent;
+  const std::string place = "127.0.0.2:" + std::to_string(silent.address().port());
+  Contact contact = Contact::parse(place);
+  contact.candidates.push_back(silent.address());
+  Worker client({.peer_timeout = forever});
+  with_connector(client, [&](Connector& connector) { connector.connect(contact, {}, forever); });
+  Request send = greeting(client.connect(place));
+  drive_for(client, 300ms);
+  const Worker server({.listen = place});
+  EXPECT_EQ(std::move(send).timeout(stretched(10s)).wait().error, no_error);
+}
+
+TEST(Retrying, ASilentTryDoesNotOutlastTheLimitByAWholeTimeout) {
+  const SilentPort silent;
+  Worker client({.peer_timeout = stretched(2s)});
+  const Peer peer = connect_retrying(client, silent.address().str(), stretched(2300ms));
+  EXPECT_EQ(greeting(peer).timeout(stretched(3800ms)).wait().error, Errc::unreachable);
+}
+
+TEST(Retrying, DoesNotHoldUpAClose) {
+  const SilentPort silent;
+  Worker client({.peer_timeout = short_timeout()});
+  const Peer peer = connect_retrying(client, silent.address().str(), forever);
+  peer.send(tag, {}, {.copy = true}).get();
+  EXPECT_EQ(peer.close().wait().error, Errc::peer_failed);
+}
+
+TEST(Patience, ACloseWaitsForAHandshakeThatMakesHeadway) {
+  const std::string place = loopback_port(), front = loopback_port();
+  Worker server({.listen = place});
+  const Relay relay(front, place, {.delay = stretched(250ms)});
+  Worker client({.links = "tcp", .peer_timeout = stretched(1400ms)});
+  const Peer peer = client.connect(front);
+  peer.send(tag, {}, {.copy = true}).get();
+  EXPECT_EQ(peer.close().wait().error, no_error) << peer.explain();
+  EXPECT_EQ(server.receive(tag, {}).timeout(stretched(5s)).wait().error, no_error);
+}
+
 TEST(Retrying, AWrongSecretIsFinal) {
   const Worker server({.secret = "one"});
   Worker client({.secret = "another"});

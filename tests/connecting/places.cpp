@@ -56,6 +56,18 @@ TEST(Places, AnUnusedHandleBecomesThePeerThatDialsFromThere) {
   }
 }
 
+TEST(Places, AnAdvertisedAddressDoesNotProveWhoIsThere) {
+  const std::string place = loopback_port();
+  const Worker owner({.listen = place});
+  Worker heir({.settings = {{"advertise", place}, {"log", "off"}}});
+  Worker dialled, dialling;
+  ASSERT_EQ(greet(heir.connect(dialled.address())), no_error);
+  ASSERT_EQ(greet(dialling.connect(heir.address())), no_error);
+  for (Worker* const each : {&dialled, &dialling}) EXPECT_EQ(greet(each->connect(place)), no_error);
+  EXPECT_EQ(owner.counters().messages_received, 2U);
+  EXPECT_EQ(heir.counters().messages_received, 1U);
+}
+
 // Nothing reports the death of an idle peer on udp.
 TEST(Places, AWorkerThatWasRestartedAndDialsInTakesOverItsPlace) {
   const Options options{.listen = loopback_port(), .links = "udp"};

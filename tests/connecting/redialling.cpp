@@ -47,6 +47,28 @@ TEST_P(Redial, ASessionThatWaitsForAnEarlierOneStartsWhenThatIsAborted) {
   EXPECT_EQ(second.wait().error, no_error);
 }
 
+// The first close makes headway for twice the timeout, since the server takes its messages slowly.
+TEST(Redialling, ASessionThatIsClosedWhileItWaitsItsTurnStillDelivers) {
+  const Options options{
+      .links = "tcp", .peer_timeout = stretched(1s), .settings = {{"log", "off"}, {"unexpected_limit", "1MiB"}}};
+  Worker server(options), client(options);
+  const Peer first = client.connect(server.address());
+  ASSERT_EQ(greet(first), no_error);
+  constexpr int count = 10;
+  Data payload(2 * kib * kib);
+  for (int i = 0; i < count; ++i) first.send(other_tag, payload, {.copy = true}).get();
+  const Request first_close = first.close();
+  const Peer second = client.connect(server.address());
+  second.send(tag, {}, {.copy = true}).get();
+  Request second_close = second.close();
+  for (int i = 0; i < count; ++i) {
+    drive_for(client, stretched(200ms));
+    ASSERT_EQ(server.receive(other_tag, payload).wait().error, no_error);
+  }
+  EXPECT_EQ(second_close.wait().error, no_error) << second.explain();
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(server.receive(tag, {}).timeout(stretched(5s)).wait().error, no_error);
+}
+
 TEST(Outage, AClientWhosePathWentForGoodIsServedOverAnother) {
   SKIP_WITHOUT_HOSTS();
   for (const char* link : {"tcp", "udp"}) {
@@ -104,6 +126,20 @@ TEST(Outage, AConnectionThatAnswersIsNotDisplacedByAnotherWhoClaimsItsId) {
     for (int i = 0; i < 40; ++i, drive_for(client, 10ms)) ASSERT_EQ(other.propose("tcp").type, Handshake::Type::busy);
     EXPECT_EQ(greet(peer), no_error);
   }
+}
+
+TEST(Outage, AConfirmationThatIsLateIsTakenThoughThisEndDialsToo) {
+  Worker server({.listen = "127.0.0.1:0"});
+  const Worker client;
+  MockDialler late(server.address(), Contact::parse(client.address().str()).worker);
+  ASSERT_EQ(late.propose("tcp").type, Handshake::Type::answer);
+  const Peer peer = server.connect(client.address());
+  Request send = peer.send(tag, {});
+  drive_for(server, 3s);
+  ASSERT_EQ(server.counters().drops, 0U);
+  late.confirm();
+  EXPECT_EQ(send.get().peer.link(), "tcp");
+  peer.abort();
 }
 
 TEST(Outage, AHandshakeThatWasCutOffDoesNotKeepThisEndFromDialling) {

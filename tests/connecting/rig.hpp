@@ -47,6 +47,7 @@ class MockDialler {
   Handshake::Message propose(std::string_view link);
   // Repeats it while the listener is busy.
   Handshake::Message insist(std::string_view link);
+  SocketAddress source() const { return handshake_->info(true).local; }
   void confirm() { handshake_->send(Handshake::Type::confirm); }
 
  private:

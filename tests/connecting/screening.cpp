@@ -87,6 +87,53 @@ TEST_F(Screening, ADiallerOfTheFirstReleaseIsDeclinedEveryLink) {
   EXPECT_EQ(applicants, 1U);
 }
 
+TEST_F(Screening, ARefusedDiallerThatGoesOnIsHungUpOn) {
+  MockDialler stubborn(server.address(), 7);
+  stubborn.propose("tcp");
+  decide(next().value(), "no");
+  for (std::size_t i = 0; i < link_table().size(); ++i)
+    EXPECT_EQ(stubborn.propose("tcp").type, Handshake::Type::decline);
+  EXPECT_THROW(stubborn.propose("tcp"), Error);
+}
+
+TEST_F(Screening, ThoseThatHaveGoneLeaveNoPileOfEvents) {
+  for (std::uint64_t id = 1; id <= 10; ++id) {
+    MockDialler(server.address(), id).propose("tcp");
+    for (std::size_t left = 1; left != 0; server.wait(1ms)) {
+      with_connector(server, [&](Connector& connector) { left = connector.accept_queue().handshakes(); });
+    }
+  }
+  MockDialler stays(server.address(), 11);
+  stays.propose("tcp");
+  EXPECT_EQ(applicants, 1U);
+  EXPECT_EQ(next().value().worker, 11U);
+}
+
+TEST_F(Screening, AnApplicantHasTheAddressOfTheSocketThatProposed) {
+  MockDialler first(server.address(), 7);
+  const MockDialler second(server.address(), 7);
+  drive_for(server, 50ms);
+  first.propose("tcp");
+  EXPECT_EQ(next().value().remote.str(), first.source().str());
+}
+
+TEST(CrowdedScreening, AnUndecidedApplicantGivesWayAndComesBack) {
+  Context context({.listen = "127.0.0.1:0", .settings = {{"handshake_limit", "1"}}});
+  Worker screening(context);
+  const Worker sibling(context);
+  with_connector(screening, [](Connector& connector) { connector.screen_applicants([] {}); });
+  Worker waiting, other;
+  Request send = greeting(waiting.connect(screening.address()));
+  drive_for(waiting, 200ms);
+  EXPECT_EQ(greeting(other.connect(sibling.address())).timeout(stretched(8s)).wait().error, no_error);
+  for (; !send.done(); waiting.wait(1ms)) {
+    with_connector(screening, [](Connector& connector) {
+      if (const auto applicant = connector.next_applicant()) connector.decide(applicant->ticket, std::nullopt);
+    });
+  }
+  EXPECT_EQ(send.get().peer.link(), "shm");
+}
+
 TEST_F(Screening, ApplicantsComeOldestFirstWithoutThoseThatHaveGone) {
   std::optional<MockDialler> diallers[3];
   for (const std::uint64_t i : {0, 1, 2}) diallers[i].emplace(server.address(), 30 - i).propose("tcp");

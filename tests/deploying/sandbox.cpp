@@ -57,6 +57,16 @@ TEST_F(Sandbox, WithNoListOfInterfacesOnlyAWorkerThatNeedsOneFails) {
   });
 }
 
+TEST_F(Sandbox, APortThatCannotBeLearntIsNotNamed) {
+  const Process process([](Pipe&) {
+    deny_system_call(SYS_getsockname);
+    EXPECT_TRUE(mentions(failure_to_start({{"listen", "127.0.0.1:0"}}).text, "getsockname"));
+    const Worker worker({.settings = {{"log", "off"}}});
+    EXPECT_EQ(hosts_of(worker), Strings{});
+    EXPECT_EQ(link_to(worker.address(), {.links = "shm"}), "shm");
+  });
+}
+
 TEST_F(Sandbox, WithoutIpv6TheAddressNamesNone) {
   add_interface("eth0", {"10.77.0.1/24", "fd77::1/64"});
   without({AF_INET6}, [] {
