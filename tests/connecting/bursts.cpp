@@ -1,8 +1,10 @@
 // More diallers at once than the listener has room for.
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include "connecting/rig.hpp"
 #include "support/socket.hpp"
+#include "support/system.hpp"
 
 namespace weft::test {
 namespace {
@@ -49,17 +51,27 @@ TEST(Burst, ClientsBeyondTheHandshakeLimitWait) {
   expect_all_served({{"handshake_limit", "2"}, {"connection_limit", "4"}}, 512, 24);
 }
 
-// With one handshake at a time, each client lets go of the port before its Unix socket is accepted. It is turned away
-// from shm there, and the port then leads to the next worker.
+// The client lets go of the port while the first worker is slow to greet on its Unix socket. Then shm fails, and the
+// port leads to the second worker.
 TEST(Burst, AClientThatDialsASharedPortTwiceMayGetAnotherWorker) {
-  const std::string place = loopback_port();
-  Context context({.listen = place, .settings = {{"connection_limit", "0"}, {"handshake_limit", "1"}}});
-  const Worker first(context), second(context), third(context);
-  for (const char* links : {"shm,tcp", "shm,tcp,udp"}) {
-    Worker client({.links = links});
+  const Process process([](Pipe&) {
+    deny_system_call(SYS_memfd_create);
+    const std::string place = loopback_port();
+    Context context({.listen = place});
+    Worker first(context), second(context), client({.links = "shm,tcp"});
+    const std::uint64_t id = Contact::parse(first.address().str()).worker;
     const Peer peer = client.connect(place);
-    EXPECT_EQ(greet(peer), no_error) << peer.explain();
-  }
+    Request send = greeting(peer);
+    for (bool greeted = false; !greeted && !send.done();) {
+      client.progress();
+      with_connector(client, [&](Connector& connector) { greeted = connector.find(id) != nullptr; });
+    }
+    with_connector(first, [&](Connector&) { drive_for(client, 150ms); });
+    while (!send.done()) {
+      for (Worker* const each : {&first, &second, &client}) each->progress();
+    }
+    EXPECT_EQ(send.wait().error, no_error) << peer.explain();
+  });
 }
 
 TEST(Burst, ProvedDiallersThatFallSilentGiveWay) {
