@@ -47,10 +47,21 @@ void TcpProbes::enable(int socket) const noexcept {
   if (idle_ == 0s || !set(IPPROTO_TCP, TCP_KEEPIDLE, idle_.count())) return;
   set(IPPROTO_TCP, TCP_KEEPINTVL, interval_.count());
   set(IPPROTO_TCP, TCP_KEEPCNT, std::min(count_, max_probes));
-  // This replaces the count. It is used only where that is too small, since it also limits how long a stopped peer may
-  // keep its window closed.
-  if (count_ > max_probes) set(IPPROTO_TCP, TCP_USER_TIMEOUT, limit_ / 1ms);
+  adapt(socket, false);
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+// The user timeout replaces a count that the kernel cannot hold; a longer interval would let firewalls forget. It also
+// limits how long a peer may keep its window closed, so it is lifted for that time, in which no keepalive is sent.
+void TcpProbes::adapt(int socket, bool window_closed) const noexcept {
+  if (count_ <= max_probes) return;
+  const int timeout = window_closed ? 0 : static_cast<int>(std::min<Duration::rep>(limit_ / 1ms, INT_MAX));
+  setsockopt(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, &timeout, sizeof timeout);
+}
+
+// A lifted user timeout must be back before the kernel's count runs out.
+Duration TcpProbes::check_period() const {
+  return idle_ == 0s ? forever : std::min<Duration>(limit_ / 8, interval_ * (max_probes / 4));
 }
 
 void TcpProbes::release(int socket) const noexcept {

@@ -23,10 +23,13 @@ class TcpProbes {
 
   // It does nothing to a socket that is not TCP, or where the host denies the options.
   void enable(int socket) const noexcept;
+  // Call it every check_period() on a socket that carries data, or a stopped peer's closed window may end it.
+  void adapt(int socket, bool window_closed) const noexcept;
   // Before closing it, so that the kernel does not go on retransmitting to a dead host for as long as limit().
   void release(int socket) const noexcept;
   // For how long a host may answer nothing; `forever` if there is no limit.
   Duration limit() const { return limit_; }
+  Duration check_period() const;
 
  private:
   std::chrono::seconds idle_{};  // 0 if probes are off

@@ -236,6 +236,30 @@ TEST(Reliability, PacketsShrinkUntilTheyPassABlackHole) {
   }
 }
 
+TEST(Reliability, APolicerIsNotTakenForABlackHole) {
+  constexpr double burst = 20'000;
+  for (const double bytes_per_second : {125e3, 1.25e6}) {
+    Duo duo(1, {.mtu = 9000}, {1, endless}, {});
+    double tokens = burst;
+    Time filled = duo.now;
+    std::size_t longest = 0;
+    duo.tap = [&](std::size_t from, const Buffer& packet) {
+      if (from != 0) return true;
+      const std::chrono::duration<double> passed = duo.now - std::exchange(filled, duo.now);
+      tokens = std::min(burst, tokens + (passed.count() * bytes_per_second));
+      if (tokens < static_cast<double>(packet.size())) return false;
+      tokens -= static_cast<double>(packet.size());
+      longest = std::max(longest, packet.size());
+      return true;
+    };
+    duo.run(2s);
+    longest = 0;
+    duo.run(2s);
+    EXPECT_EQ(longest, 9000U) << bytes_per_second;
+    EXPECT_FALSE(duo.near.closed);
+  }
+}
+
 TEST(Reliability, OnlyAPathThatCarriesSmallPacketsIsBlamedOnItsMtu) {
   for (const std::size_t passes : {0, 300}) {
     Duo duo(1, {}, {1, 300}, {});

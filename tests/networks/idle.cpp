@@ -90,10 +90,34 @@ TEST(IdleTcp, ADeadHostIsHeardOfWithOrWithoutBytesOnTheirWay) {
       impatient("tcp"),
       [&](Side& near) {
         site.cut();
-        near.peer.send(tag, {}).get();
+        const Data larger_than_any_before(600);
+        near.peer.send(tag, larger_than_any_before).get();
         hear_of_it(near);
       },
       hear_of_it);
+}
+
+TEST(IdleTcp, AnEndThatHasOnlyReceivedOutlastsAShortOutage) {
+  SKIP_WITHOUT_HOSTS();
+  const Site site;
+  constexpr int count = 20;
+  site.run(
+      impatient("tcp"),
+      [&](Side& near) {
+        for (int i = 0; i < count; ++i) near.worker->receive(tag, {}).get();
+        site.cut();
+        near.peer.send(tag, {}).get();
+        drive_for(*near.worker, 1200ms);
+        site.rules("accept");
+        EXPECT_EQ(near.peer.error(), no_error) << near.peer.explain();
+      },
+      [&](Side& far) {
+        for (int i = 0; i < count; ++i) {
+          drive_for(*far.worker, (tcp_limit + 500ms) / count);
+          far.peer.send(tag, {}).get();
+        }
+        far.worker->receive(tag, {}).timeout(10s).get();
+      });
 }
 
 TEST(IdleTcp, AStoppedPeerSurvivesWithItsWindowClosed) {

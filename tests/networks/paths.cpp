@@ -142,6 +142,38 @@ TEST_F(Path, UdpFollowsADiallerWhosePortIsTranslatedAndThenTranslatedAnew) {
   }
 }
 
+// The refusals are those of a NAT that has forgotten the mapping.
+TEST_F(Path, UdpOutlastsTheRefusalsOfANatThatKeepsThePort) {
+  site->rules("oifname outer masquerade", "nat hook postrouting priority 100");
+  site->run(
+      {{"links", "udp"}, {"keepalive", "300ms"}},
+      [&](Side& near) {
+        run_on(site->router,
+               "nft 'table ip forgot { chain only { type filter hook forward priority 0; iifname inner drop; "
+               "meta l4proto udp counter reject; }; }'");
+        drive_for(*near.worker, 1s);
+        EXPECT_NO_THROW(run_on(site->router, "nft list ruleset | grep -q 'counter packets [1-9]'"));
+        run_on(site->router, "nft delete table ip forgot");
+        ask_for_an_echo(near);
+      },
+      echo);
+}
+
+TEST_F(Path, AUdpProbeThatThisHostRefusesNamesTheError) {
+  site->run(
+      {{"links", "tcp,udp"}},
+      [&](Side& near) {
+        run_on(site->client,
+               "nft 'table ip wall { chain only { type filter hook output priority 0; meta l4proto udp drop; }; }'");
+        Worker second({.links = "udp"});
+        const Peer peer = second.connect(near.other_address);
+        EXPECT_EQ(peer.send(tag, {}, {.until = Until::delivered}).wait().error, Errc::unreachable);
+        EXPECT_TRUE(mentions(peer.explain(), "nothing came back"));
+        EXPECT_TRUE(mentions(peer.explain(), "Operation not permitted"));
+      },
+      nothing);
+}
+
 TEST_F(Path, AUdpCloseEndsThoughThePeersLastPacketsAreLost) {
   site->run(
       {{"links", "udp"}, {"keepalive", "inf"}},

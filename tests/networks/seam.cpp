@@ -1,5 +1,6 @@
 // tcp and udp at the seam: what they say of their headway, and what they do when there is no memory.
 #include <gtest/gtest.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 
 #include <cstdlib>
@@ -7,7 +8,9 @@
 
 #include "datagram/talker.hpp"
 #include "link/datagram/datagram.hpp"
+#include "link/idle_probes.hpp"
 #include "link/sweep.hpp"
+#include "link/tcp/path_monitor.hpp"
 #include "link/tcp/tcp.hpp"
 #include "support/data.hpp"
 #include "support/pace.hpp"
@@ -110,6 +113,27 @@ TEST(Headway, CountsWhatIsStillInTheChannelAndEndsWithAllAcknowledged) {
     EXPECT_EQ(channel.headway().written, full.written);
     EXPECT_EQ(ends.far.channel->headway().received, frames * 1008);
   }
+}
+
+TEST(TcpProbes, StayFrequentUnderALongTimeoutAndPutNoLimitOnAClosedWindow) {
+  Reactor reactor;
+  const Owner owner(reactor, {.settings = {{"peer_timeout", "1000s"}, {"keepalive", "1s"}}});
+  const TcpProbes probes(owner.context.settings);
+  const Fd listener = listen_tcp(resolve("127.0.0.1", 0, true).front(), false);
+  const Fd socket = dial_tcp(SocketAddress::local_end(listener.get()));
+  const auto checked = [&](int option) {
+    probes.adapt(socket.get(), tcp::PathMonitor::window_closed(socket.get()));
+    int value = -1;
+    socklen_t size = sizeof value;
+    getsockopt(socket.get(), IPPROTO_TCP, option, &value, &size);
+    return value;
+  };
+  probes.enable(socket.get());
+  EXPECT_EQ(checked(TCP_KEEPINTVL), 1);
+  EXPECT_EQ(checked(TCP_USER_TIMEOUT), 1'001'000);
+  EXPECT_LT(2 * probes.check_period(), checked(TCP_KEEPCNT) * 1s);
+  const Data bytes(64 * kib);
+  while (checked(TCP_USER_TIMEOUT) != 0) send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
 }
 
 TEST(Sweep, VisitsEveryChannelInEachRoundButFewAtATime) {

@@ -6,6 +6,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "base/clock.hpp"
+
 namespace weft::datagram {
 
 inline constexpr std::string_view black_hole_text =
@@ -29,7 +31,8 @@ class SizeProbe {
 };
 
 // For an open connection. When the oldest data keeps timing out, a ping follows each retransmission. If the pings
-// arrive and the data does not, the packets get smaller, and stay so.
+// arrive and the data does not, the packets get smaller, and stay so. A policer's empty token bucket does the same for
+// a moment, so the stall must also last.
 class BlackHoleDetector {
  public:
   // The state of the sender at a timeout.
@@ -38,14 +41,15 @@ class BlackHoleDetector {
     std::size_t size;      // of its packet
     std::uint64_t number;  // that its retransmission will have
     std::uint64_t echo;    // the highest number that is known to have arrived
+    Duration timeout;      // that has just passed
   };
   enum class Step : std::uint8_t {
     resend,
     ping,        // after resending
-    ping_again,  // the same, and the last ping was answered, so there is no need to back off
+    ping_again,  // the same, and a lasting stall's last ping was answered, so there is no need to back off
   };
 
-  Step on_timeout(const Stall& stall);
+  Step on_timeout(const Stall& stall, Duration peer_timeout);
   std::size_t mtu() const { return mtu_; }
   // Whether the data at `offset` has been lost repeatedly while pings arrived.
   bool suspects(std::uint64_t offset) const { return offset == offset_ && misses_ > 1; }
@@ -54,6 +58,7 @@ class BlackHoleDetector {
   std::size_t mtu_ = ~std::size_t{0};
   std::uint64_t offset_ = ~std::uint64_t{0};  // of the data that the rest is about
   std::uint64_t resent_as_ = 0;               // a ping has followed this packet; 0 if none has
+  Duration lasted_{};                         // the sum of its timeouts
   unsigned timeouts_ = 0;
   unsigned misses_ = 0;  // round trips in which a ping arrived and the data did not
 };

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "link/best_effort.hpp"
 #include "link/datagram/mux.hpp"
 
 namespace weft::datagram {
@@ -16,6 +17,7 @@ static_assert(Route::min_mtu > sizeof(Header) + PacketCipher::tag_size &&
               PacketBatch::max_bytes <= BlockPool::guaranteed);
 
 constexpr Duration probe_interval = 20ms;
+constexpr unsigned max_refused_probes = 25;  // a firewall that drops at random gives the same error
 
 constexpr std::string_view no_memory = "this process has no memory left for its packets";
 
@@ -86,12 +88,20 @@ bool Connection::probe() {
   if (verdict == SizeProbe::Verdict::black_hole) fail(Errc::unreachable, "{}", black_hole_text);
   const Time now = mux_.now();
   if (now < next_probe_) return false;
-  const auto ping = [this](bool large) {
+  bool refused = true;
+  const auto ping = [&](bool large) {
     next_number_ = SizeProbe::number_for(large, next_number_);
-    return send_control(Kind::ping, large ? max_body() : 0);
+    const bool had_room = send_control(Kind::ping, large ? max_body() : 0);
+    refused = refused && had_room && route_->send_error() != 0;
+    return had_room;
   };
   if (size_probe_.begin_round()) ping(false);
   if (ping(true)) next_probe_ = now + probe_interval;
+  if (!refused) {
+    refused_probes_ = 0;
+  } else if (++refused_probes_ >= max_refused_probes) {
+    fail(Errc::unreachable, "nothing came back over it: {}", explain_silence());
+  }
   return false;
 }
 
@@ -153,7 +163,15 @@ Headway Connection::headway() const noexcept {
 }
 
 std::string Connection::explain_silence() const noexcept {
-  return sender_.suspects_black_hole() ? try_format("{}", black_hole_text) : std::string();
+  std::string why;
+  best_effort([&] {
+    if (sender_.suspects_black_hole()) {
+      why = black_hole_text;
+    } else if (const int error = route_->send_error(); error != 0) {
+      why = "this host refuses to send the packets (sendto or sendmsg: " + errno_text(error) + ")";
+    }
+  });
+  return why;
 }
 
 // No answer is demanded, since a stopped peer gives none. One that has gone is reported by a reset or by ICMP.

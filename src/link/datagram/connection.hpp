@@ -91,6 +91,7 @@ class Connection final : public Channel, public Hook<>, public Hook<Swept>, publ
   Time deadline_ = never;
   Time next_probe_{};
   SizeProbe size_probe_;
+  std::uint16_t refused_probes_ = 0;  // rounds in a row in which this host sent nothing
   std::uint64_t number_at_sweep_ = 0;
   std::uint64_t resumed_in_poll_ = 0;  // the mux's poll count when delivery was last resumed
   std::uint64_t pushed_in_poll_ = 0;   // the mux's poll count at the last immediate send

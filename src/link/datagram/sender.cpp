@@ -183,7 +183,8 @@ void Sender::start_timer(Time now) {
 }
 
 Sender::TimeoutAction Sender::on_timeout(Time now, std::uint64_t next_number, std::size_t overhead) {
-  waited_ += timeout();
+  const Duration passed = timeout();
+  waited_ += passed;
   if (waited_ >= peer_timeout_) return TimeoutAction::give_up;
   backoff_ = std::min(backoff_ + 1, max_backoff);
   deadline_ = now + timeout();
@@ -193,7 +194,8 @@ Sender::TimeoutAction Sender::on_timeout(Time now, std::uint64_t next_number, st
   first_lost_ = 0;
   probe_due_ = true;
   using Step = BlackHoleDetector::Step;
-  const Step step = black_hole_.on_timeout({acked_, segments_.front().size + overhead, next_number, largest_acked_});
+  const Step step = black_hole_.on_timeout(
+      {acked_, segments_.front().size + overhead, next_number, largest_acked_, passed}, peer_timeout_);
   if (step == Step::ping_again) backoff_ = 0;
   return step == Step::resend ? TimeoutAction::resend : TimeoutAction::ping;
 }

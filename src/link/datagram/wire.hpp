@@ -51,8 +51,10 @@ class Route {
   virtual void send(const PacketBatch& packets) = 0;
   // Optional, during PacketSink::on_packets(): those packets are the peer's, so a translated address can be learnt.
   virtual void follow_source() {}
-  // Whether that has shown the peer to be behind NAT.
+  // Whether the peer has dialled from behind NAT.
   virtual bool translated() const { return false; }
+  // The errno with which this host refused the last send(), or 0. Congestion does not count.
+  virtual int send_error() const { return 0; }
 };
 
 // Receives a wire's input, from inside Wire::poll(). It may send, but must not destroy a route.

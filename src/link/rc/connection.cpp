@@ -138,6 +138,7 @@ void Connection::flush() {
 Headway Connection::headway() const {
   Headway headway = qp_.headway();
   if (open_ != nullptr && open_->used != 0) ++headway.written;
+  headway.received = bytes_received_;
   return headway;
 }
 
@@ -165,6 +166,7 @@ bool Connection::on_received(Segment& segment, const ibv_wc& completion) {
     return false;
   }
   ++credits_held_;
+  bytes_received_ += completion.byte_len;
   segment.used = completion.byte_len;
   received_.push_back(segment);
   adapter.schedule(*this);

@@ -88,6 +88,7 @@ class Connection final : public Hook<>, public Hook<Adapter>, private QueuePair:
   Sink* sink_ = nullptr;
   Segment* open_ = nullptr;  // being filled; it already has a credit and a send slot
   List<Segment> received_;   // not yet delivered
+  std::uint64_t bytes_received_ = 0;
   std::uint64_t credits_ = 0;
   std::uint32_t credits_held_ = 0;       // segments received whose credit has not gone back
   std::uint32_t credits_to_return_ = 0;  // those of them that have been delivered

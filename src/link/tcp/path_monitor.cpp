@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <limits>
 
 namespace weft::tcp {
@@ -51,8 +52,14 @@ void PathMonitor::on_large_write(int socket, std::size_t size) {
 
 bool PathMonitor::stalled(int socket, Duration limit) {
   const tcp_info info = info_of(socket);
-  return (info.tcpi_retransmits >= repeated || info.tcpi_probes >= repeated) &&
-         std::chrono::milliseconds(info.tcpi_last_ack_recv) >= limit;
+  // On an end that only receives, the kernel does not note the time of acknowledgements.
+  const std::chrono::milliseconds silence(std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv));
+  return (info.tcpi_retransmits >= repeated || info.tcpi_probes >= repeated) && silence >= limit;
+}
+
+bool PathMonitor::window_closed(int socket) {
+  const tcp_info info = info_of(socket);
+  return queued_in(socket) != 0 && (info.tcpi_unacked == 0 || info.tcpi_snd_wnd == 0);
 }
 
 bool PathMonitor::loses_large_packets(int socket) const {

@@ -107,7 +107,7 @@ class TcpLink final : public Link {
   explicit TcpLink(const LinkContext& context)
       : reactor(context.reactor),
         probes(context.settings),
-        sweep(reactor, probes.limit() == forever ? forever : probes.limit() / 8),
+        sweep(reactor, probes.check_period()),
         interfaces_(context.settings.list("interfaces")) {}
 
   std::unique_ptr<Channel> open(const HandshakeInfo& /*handshake*/) override {
@@ -336,6 +336,7 @@ Headway TcpChannel::headway() const noexcept {
 }
 
 void TcpChannel::on_sweep() {
+  link_.probes.adapt(stream_.fd(), tcp::PathMonitor::window_closed(stream_.fd()));
   if (tcp::PathMonitor::stalled(stream_.fd(), link_.probes.limit())) abort(TcpProbes::unanswered);
 }
 

@@ -143,13 +143,13 @@ int UdpSocket::send_with_fallback(const SocketAddress& remote, const PacketBatch
   return error;
 }
 
-bool UdpSocket::send(const SocketAddress& remote, const PacketBatch& packets) {
+int UdpSocket::send(const SocketAddress& remote, const PacketBatch& packets) {
   const int error = send_with_fallback(remote, packets);
   if (error == EAGAIN) {
     best_effort([&] { stalled_ = {remote, Writer().raw(packets.bytes).raw(packets.tail).take(), packets.stride}; });
     if (armed_) arm();
   }
-  return error != EMSGSIZE;  // anything else is a loss
+  return error;
 }
 
 bool UdpSocket::send_stalled() {

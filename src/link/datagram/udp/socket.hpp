@@ -19,8 +19,8 @@ class UdpSocket {
   std::size_t path_mtu(const SocketAddress& remote) const;
 
   bool writable() { return stalled_.bytes.empty() || send_stalled(); }
-  // Call it only when writable. False if the packets were too long for the path.
-  bool send(const SocketAddress& remote, const PacketBatch& packets);
+  // Call it only when writable. Returns 0 or the errno; after EAGAIN the packets are sent later.
+  int send(const SocketAddress& remote, const PacketBatch& packets);
 
   std::size_t poll(PacketSink& sink, Span buffer);
   // The source of the packets that poll() is delivering.

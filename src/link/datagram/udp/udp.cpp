@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
 #include <list>
 
@@ -16,15 +17,24 @@ namespace {
 class UdpRoute final : public Route {
  public:
   // `reading` is the wire's pointer to the socket that it is polling.
-  UdpRoute(UdpSocket& socket, UdpSocket* const& reading, const SocketAddress& remote, std::size_t max_mtu)
-      : socket_(socket), reading_(reading), remote_(remote), mtu_(std::min(max_mtu, socket.path_mtu(remote))) {}
+  UdpRoute(UdpSocket& socket, UdpSocket* const& reading, const HandshakeInfo& handshake, std::size_t max_mtu)
+      : socket_(socket),
+        reading_(reading),
+        remote_(handshake.remote),
+        mtu_(std::min(max_mtu, socket.path_mtu(remote_))),
+        dialled_(handshake.dialled) {}
 
-  void offer(Writer& ours) override { ours.put(socket_.local().port()).put(static_cast<std::uint16_t>(mtu_)); }
+  void offer(Writer& ours) override {
+    ours.put(socket_.local().port()).put(static_cast<std::uint16_t>(mtu_));
+    if (dialled_) ours.blob(socket_.local().ip());
+  }
 
   void accept(Reader& theirs) override {
     remote_ = remote_.with_port(theirs.get<std::uint16_t>());
     mtu_ = std::min<std::size_t>(mtu_, theirs.get<std::uint16_t>());
     if (mtu_ < min_mtu) fail(Errc::peer_failed, "it offers an MTU of {} bytes", mtu_);
+    // A NAT that keeps the port shows only in the address, which a dialler need not offer.
+    if (!dialled_ && !theirs.rest().empty()) translated_ = !std::ranges::equal(theirs.blob(), remote_.ip());
   }
 
   std::size_t capacity() const override { return socket_.capacity(); }
@@ -32,7 +42,13 @@ class UdpRoute final : public Route {
   std::size_t room() override { return socket_.writable() ? PacketBatch::max_packets : 0; }
 
   void send(const PacketBatch& packets) override {
-    if (!socket_.send(remote_, packets)) mtu_ = std::min(mtu_, socket_.path_mtu(remote_));
+    last_error_ = socket_.send(remote_, packets);
+    if (last_error_ == EMSGSIZE) mtu_ = std::min(mtu_, socket_.path_mtu(remote_));
+  }
+
+  int send_error() const override {
+    const bool passing = last_error_ == EAGAIN || last_error_ == ENOBUFS || last_error_ == ENOMEM;
+    return passing ? 0 : last_error_;
   }
 
   // Only the port may change, so that packets never go to a host other than the handshake's.
@@ -49,6 +65,8 @@ class UdpRoute final : public Route {
   UdpSocket* const& reading_;
   SocketAddress remote_;
   std::size_t mtu_;
+  int last_error_ = 0;
+  bool dialled_;
   bool translated_ = false;
 };
 
@@ -64,7 +82,7 @@ class UdpWire final : public Wire {
   explicit UdpWire(const LinkContext& context) : context_(context) {}
 
   std::unique_ptr<Route> open(const HandshakeInfo& handshake) override {
-    return std::make_unique<UdpRoute>(socket_at(handshake.local), reading_, handshake.remote, max_mtu());
+    return std::make_unique<UdpRoute>(socket_at(handshake.local), reading_, handshake, max_mtu());
   }
 
   std::size_t poll(PacketSink& sink) override {
