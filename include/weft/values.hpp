@@ -156,7 +156,9 @@ struct Options {
 
 // How a peer is dialled.
 struct ConnectOptions {
-  Duration retry_for{};  // while nobody answers, the dial is repeated with back-off for this long
+  // While nobody answers, the dial is repeated with back-off. It ends after this long, or after peer_timeout if that
+  // is later and an address is silent. A handshake that has begun may finish, and access_denied is final.
+  Duration retry_for{};
 };
 
 enum class LogLevel { warn, info, debug };

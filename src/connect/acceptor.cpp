@@ -48,6 +48,11 @@ bool Acceptor::stalled() const {
   return silence_ > (probing ? time_to_probe : time_to_speak_again);
 }
 
+// The first tick may come at once, and does not count.
+bool Acceptor::holds_up_own_dial() const {
+  return stalled() || silence_ - silence_tick >= connector_.settings().duration("peer_timeout") / 2;
+}
+
 void Acceptor::tick() noexcept {
   silence_ += silence_tick;
   age_ += silence_tick;

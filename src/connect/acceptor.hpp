@@ -26,6 +26,8 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
   std::uint64_t messages() const { return messages_; }
   // Its dialler has been silent for longer than its next step can take.
   bool stalled() const;
+  // The same, but soon enough for a dial from this end to succeed within a short `peer_timeout`.
+  bool holds_up_own_dial() const;
 
  private:
   void advance() noexcept;

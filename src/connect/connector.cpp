@@ -228,7 +228,7 @@ Dialler* Connector::proposer(std::uint64_t worker) {
 }
 
 bool Connector::may_propose(std::uint64_t worker) {
-  if (const auto answer = answered_.find(worker); answer != answered_.end() && answer->second->stalled()) {
+  if (const auto answer = answered_.find(worker); answer != answered_.end() && answer->second->holds_up_own_dial()) {
     refuse(*answer->second, "it did not confirm, though it answers a dial from this end");
   }
   return directory_.open(worker) == nullptr && !answered_.contains(worker) && proposer(worker) == nullptr;

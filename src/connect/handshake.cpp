@@ -32,7 +32,8 @@ bool Handshake::prove() {
   for (int records = 0; !proved_ && records < max_records; ++records) {
     try {
       proved_ = tls_->handshake();
-    } catch (const Error&) {
+    } catch (const Error& error) {
+      hung_up_ = error.code() == Errc::unreachable;
       send_with_fds(socket_.get(), tls_->output(), {});  // the alert tells the other end why
       throw;
     }

@@ -143,11 +143,13 @@ TEST(Outage, AConfirmationThatIsLateIsTakenThoughThisEndDialsToo) {
 }
 
 TEST(Outage, AHandshakeThatWasCutOffDoesNotKeepThisEndFromDialling) {
-  Worker server({.listen = "127.0.0.1:0", .peer_timeout = forever});
-  const Worker client;
-  MockDialler cut_off(server.address(), Contact::parse(client.address().str()).worker);
-  ASSERT_EQ(cut_off.propose("tcp").type, Handshake::Type::answer);
-  EXPECT_EQ(greeting(server.connect(client.address())).timeout(stretched(15s)).wait().error, no_error);
+  for (const Duration timeout : {forever, stretched(3s)}) {
+    Worker server({.listen = "127.0.0.1:0", .peer_timeout = timeout});
+    const Worker client;
+    MockDialler cut_off(server.address(), Contact::parse(client.address().str()).worker);
+    ASSERT_EQ(cut_off.propose("tcp").type, Handshake::Type::answer);
+    EXPECT_EQ(greeting(server.connect(client.address())).timeout(stretched(15s)).wait().error, no_error);
+  }
 }
 
 }  // namespace

@@ -12,7 +12,7 @@ from support import ADDRESS, BUILD, SOURCE, ProgramTest, main
 
 HELLO = SOURCE / "examples/hello.cpp"
 PROVIDER = "lib/libfabric/libweft-fi.so"
-PUBLIC = re.compile(r"weft::(version|make_error_code)\("
+PUBLIC = re.compile(r"weft::(version|make_error_code|on_log)\("
                     r"|weft::(Address|Claim|Context|Error|Message|Peer|Region|Request|Worker)::[^:(]+(\[abi:\w+])?\("
                     r"|(typeinfo|typeinfo name|vtable) for weft::Error$")
 
