@@ -9,16 +9,25 @@ target_link_libraries(weft_core PUBLIC Boost::headers fmt::fmt Threads::Threads)
 
 # See base/openssl.hpp. A distribution that wants its OpenSSL updates to reach Weft without a rebuild turns this off.
 cmake_path(GET OPENSSL_SSL_LIBRARY PARENT_PATH openssl_directory)
-set(openssl_archives ${openssl_directory}/libssl.a ${openssl_directory}/libcrypto.a)
 include(CMakeDependentOption)
 cmake_dependent_option(WEFT_PRIVATE_OPENSSL "Link a hidden copy of OpenSSL" ON
   "EXISTS ${openssl_directory}/libssl.a" OFF)
 if(WEFT_PRIVATE_OPENSSL)
-  target_link_libraries(weft_core PRIVATE ${openssl_archives} ${CMAKE_DL_LIBS})
+  # See base/openssl_modules.hpp. The linker's --wrap would also catch Weft's own calls.
+  set(private_libcrypto ${CMAKE_CURRENT_BINARY_DIR}/libcrypto.a)
+  add_custom_command(OUTPUT ${private_libcrypto} DEPENDS ${openssl_directory}/libcrypto.a VERBATIM
+    COMMAND ${CMAKE_OBJCOPY} --redefine-sym dlopen=weft_open_openssl_module
+      ${openssl_directory}/libcrypto.a ${private_libcrypto})
+  add_custom_target(weft_libcrypto DEPENDS ${private_libcrypto})
+  add_dependencies(weft_core weft_libcrypto)
+  target_link_libraries(weft_core PRIVATE ${openssl_directory}/libssl.a ${private_libcrypto} ${CMAKE_DL_LIBS})
   target_include_directories(weft_core SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIR})
   target_link_options(weft_core INTERFACE LINKER:--exclude-libs=libssl.a:libcrypto.a)
 else()
-  message(STATUS "Weft will share OpenSSL, and its state, with the programs that use it")
+  if(NOT EXISTS ${openssl_directory}/libssl.a)
+    message(WARNING "There is no ${openssl_directory}/libssl.a, so Weft will share OpenSSL, and its state, with the "
+      "programs that use it: see docs/building.md")
+  endif()
   target_link_libraries(weft_core PRIVATE OpenSSL::SSL)
 endif()
 

@@ -10,6 +10,7 @@
 #include <memory>
 
 #include "base/mapping.hpp"
+#include "base/openssl_modules.hpp"
 
 namespace weft {
 namespace {
@@ -76,7 +77,12 @@ SSL_CTX* make_tls_context() {
   // OpenSSL 3.0 takes half a megabyte to start, and crashes if it runs out on the way. This throws instead.
   static_cast<void>(Mapping(std::size_t{2} << 20));
   // No cleanup at exit, when a keeper may still be running, or a static worker has yet to deliver.
-  if (OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr) != 1) fail_openssl("start");
+  const bool started = OPENSSL_init_ssl(OPENSSL_INIT_NO_ATEXIT, nullptr) == 1;
+  if (const std::string_view failure = openssl_module_failure(); !failure.empty()) {
+    ERR_clear_error();
+    fail_openssl(fmt::format("load Weft's own copy of the module {}", failure));
+  }
+  if (!started) fail_openssl("start");
   // Making the context hides this failure, which would otherwise show only in each handshake.
   if (unsigned char byte = 0; RAND_bytes(&byte, 1) != 1) {
     random_value<char>();  // throws if the kernel is the cause

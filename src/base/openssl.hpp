@@ -3,7 +3,7 @@
 // Weft links a private copy of it (WEFT_PRIVATE_OPENSSL). A library context of its own would not be enough: the first
 // call of libssl loads the configuration into the default context and settles whether OPENSSL_cleanup() runs at exit,
 // and after that cleanup no context works. The copy reads the host's configuration, so its providers and its FIPS mode
-// hold for Weft too.
+// hold for Weft too: see openssl_modules.hpp.
 #pragma once
 
 #include <string_view>

@@ -6,7 +6,15 @@ endif()
 target_link_libraries(soak_test PRIVATE weft_failing_new)
 
 add_library(approved_provider MODULE approved_provider.cpp)
-target_link_libraries(approved_provider PRIVATE OpenSSL::Crypto)
+if(WEFT_PRIVATE_OPENSSL)
+  # Like fips.so, it holds its algorithms itself, and does not touch the program's OpenSSL.
+  cmake_path(REPLACE_FILENAME OPENSSL_SSL_LIBRARY libcrypto.a OUTPUT_VARIABLE crypto_archive)
+  target_link_libraries(approved_provider PRIVATE ${crypto_archive} ${CMAKE_DL_LIBS})
+  target_include_directories(approved_provider SYSTEM PRIVATE ${OPENSSL_INCLUDE_DIR})
+  target_link_options(approved_provider PRIVATE LINKER:--exclude-libs=libcrypto.a LINKER:-z,nodelete)
+else()
+  target_link_libraries(approved_provider PRIVATE OpenSSL::Crypto)
+endif()
 
 weft_add_test(limits_test LABEL limits LIBRARIES weft_failing_new OpenSSL::SSL SOURCES
   allocations.cpp denied_calls.cpp life.cpp openssl.cpp resource_limits.cpp trial.cpp)

@@ -1,5 +1,5 @@
-// An OpenSSL provider that behaves as a FIPS one does: its algorithms have the property fips=yes, and it can make no
-// X25519 key. It borrows them from the default provider.
+// An OpenSSL provider that behaves as a FIPS one does: its algorithms have the property fips=yes, it can make no
+// X25519 key, and it serves only the first OpenSSL that starts it. It borrows the algorithms from the default provider.
 #include <openssl/core.h>
 #include <openssl/core_dispatch.h>
 #include <openssl/crypto.h>
@@ -10,6 +10,7 @@
 
 namespace {
 
+const OSSL_DISPATCH* first_core = nullptr;
 OSSL_PROVIDER* lender = nullptr;
 // By operation. Each list ends with an empty entry.
 std::array<std::array<OSSL_ALGORITHM, 512>, OSSL_OP__HIGHEST + 1> approved{};
@@ -36,14 +37,16 @@ int capabilities(void* /*context*/, const char* name, OSSL_CALLBACK* callback, v
 }  // namespace
 
 extern "C" [[gnu::visibility("default")]] int OSSL_provider_init(const OSSL_CORE_HANDLE* /*handle*/,
-                                                                 const OSSL_DISPATCH* /*in*/, const OSSL_DISPATCH** out,
+                                                                 const OSSL_DISPATCH* in, const OSSL_DISPATCH** out,
                                                                  void** provctx) {
   static const OSSL_DISPATCH functions[] = {
       {OSSL_FUNC_PROVIDER_QUERY_OPERATION, reinterpret_cast<void (*)()>(algorithms)},
       {OSSL_FUNC_PROVIDER_GET_CAPABILITIES, reinterpret_cast<void (*)()>(capabilities)},
       {0, nullptr}};
+  if (first_core != nullptr && first_core != in) return 0;
+  first_core = in;
   // The configuration that loads this provider is not for the OpenSSL that it borrows from.
-  OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG, nullptr);
+  OPENSSL_init_crypto(OPENSSL_INIT_NO_LOAD_CONFIG | OPENSSL_INIT_NO_ATEXIT, nullptr);
   lender = OSSL_PROVIDER_load(OSSL_LIB_CTX_new(), "default");
   if (lender == nullptr) return 0;
   for (int operation = 1; operation <= OSSL_OP__HIGHEST; ++operation) borrow(operation);

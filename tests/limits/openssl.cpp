@@ -1,11 +1,14 @@
 // Weft beside a program that uses OpenSSL itself, and on hosts that set OpenSSL up in their own way. OpenSSL starts
 // once in a process, so only children use it.
+#include <link.h>
 #include <openssl/err.h>
 #include <openssl/evp.h>
 #include <openssl/ssl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
+#include <filesystem>
 #include <thread>
 
 #include "limits/trial.hpp"
@@ -14,25 +17,30 @@
 namespace weft::test {
 namespace {
 
+void configure_openssl(const std::string& sections) {
+  const std::string text = "openssl_conf = start\n[start]\n" + sections;
+  const int file = checked(memfd_create("openssl.cnf", 0), "memfd_create");
+  checked(write(file, text.data(), text.size()), "write");
+  setenv("OPENSSL_CONF", ("/proc/self/fd/" + std::to_string(file)).c_str(), 1);
+}
+
 Verdict with_configuration(const std::string& sections) {
-  const auto configure = [&] {
-    const std::string text = "openssl_conf = start\n[start]\n" + sections;
-    const int file = checked(memfd_create("openssl.cnf", 0), "memfd_create");
-    checked(write(file, text.data(), text.size()), "write");
-    setenv("OPENSSL_CONF", ("/proc/self/fd/" + std::to_string(file)).c_str(), 1);
-  };
-  return run_trial({.links = "tcp", .encrypt = true, .hinder = configure});
+  return run_trial({.links = "tcp", .encrypt = true, .hinder = [&] { configure_openssl(sections); }});
 }
 
 const std::string fips_only = "alg_section = algorithms\n[algorithms]\ndefault_properties = fips=yes\n";
+const std::string approved_module =
+    "[providers]\napproved = approved\n[approved]\nactivate = 1\nmodule = " APPROVED_PROVIDER "\n";
+const std::string approved_only = "providers = providers\n" + fips_only + approved_module;
 
 // Its peers prefer X25519, so the caller has to start again with another key.
 TEST(OpenSslConfiguration, AFipsProviderWithoutX25519IsUsed) {
   if (!PRIVATE_OPENSSL) GTEST_SKIP() << "the test's provider needs an OpenSSL of its own to borrow from";
-  EXPECT_TRUE(with_configuration("providers = providers\n" + fips_only +
-                                 "[providers]\napproved = approved\n"
-                                 "[approved]\nactivate = 1\nmodule = " APPROVED_PROVIDER "\n")
-                  .worked());
+  EXPECT_TRUE(with_configuration(approved_only).worked());
+}
+
+TEST(OpenSslConfiguration, AnAbsentModuleIsPassedOverAsInAnyProgram) {
+  EXPECT_TRUE(with_configuration("absent = absent\n[absent]\n").worked());
 }
 
 TEST(OpenSslConfiguration, OneThatLeavesNoAlgorithmsIsObeyedAndNamed) {
@@ -64,6 +72,13 @@ class ProgramsOpenSsl : public testing::Test {
 
   // This also has OPENSSL_cleanup() run at exit.
   static void use_it() { SSL_CTX_free(SSL_CTX_new(TLS_method())); }
+
+  static bool has_approved_digest() {
+    EVP_MD* const digest = EVP_MD_fetch(nullptr, "SHA256", "fips=yes");
+    const bool found = digest != nullptr;
+    EVP_MD_free(digest);
+    return found;
+  }
 
   // Runs `program`, which must send one message to the address that it is given, and exit well.
   static void expect_a_message_from(const std::function<void(const std::string&)>& program) {
@@ -148,6 +163,64 @@ TEST_F(ProgramsOpenSsl, ItsPropertiesAndItsErrorsAreItsOwn) {
     say_hello(address);
     EXPECT_EQ(ERR_peek_last_error(), error);
   });
+}
+
+TEST_F(ProgramsOpenSsl, AProviderThatItHasStartedServesWeftToo) {
+  expect_a_message_from([](const std::string& address) {
+    configure_openssl(approved_only);
+    ASSERT_TRUE(has_approved_digest());
+    say_hello(address);
+    EXPECT_TRUE(has_approved_digest());
+  });
+}
+
+TEST_F(ProgramsOpenSsl, AProviderThatWeftHasStartedServesItToo) {
+  expect_a_message_from([](const std::string& address) {
+    configure_openssl(approved_only);
+    const Worker earlier(options());
+    EXPECT_TRUE(has_approved_digest());
+    say_hello(address);
+  });
+}
+
+// Another copy of Weft, or the program, may load a library from a descriptor that has the same number.
+TEST_F(ProgramsOpenSsl, WeftsCopyOfAProviderDoesNotTakeTheNameOfADescriptor) {
+  Process([](Pipe&) {
+    configure_openssl(approved_only);
+    const Worker worker(options());
+    int copies = 0;
+    const auto count = [](dl_phdr_info* object, std::size_t, void* sum) {
+      const std::string_view name = object->dlpi_name;
+      if (!name.starts_with("/proc/")) return 0;
+      ++*static_cast<int*>(sum);
+      EXPECT_NE(name, std::filesystem::path(name).lexically_normal().string());
+      return 0;
+    };
+    dl_iterate_phdr(count, &copies);
+    EXPECT_EQ(copies, 1);
+  }).join();
+}
+
+// Nothing here demands fips=yes, so OpenSSL alone would go on with its default provider.
+TEST_F(ProgramsOpenSsl, AProviderThatCannotBeCopiedIsNamedAndLeftToIt) {
+  Process([](Pipe&) {
+    configure_openssl("providers = providers\n" + approved_module);
+    rlimit before{};
+    checked(getrlimit(RLIMIT_FSIZE, &before), "getrlimit");
+    const rlimit small{4096, before.rlim_max};
+    for (int attempt = 0; attempt < 2; ++attempt) {
+      std::string error;
+      checked(setrlimit(RLIMIT_FSIZE, &small), "setrlimit");
+      try {
+        const Worker worker(options());
+      } catch (const Error& thrown) {
+        error = thrown.what();
+      }
+      checked(setrlimit(RLIMIT_FSIZE, &before), "setrlimit");
+      EXPECT_TRUE(mentions(error, APPROVED_PROVIDER ": it is larger than RLIMIT_FSIZE"));
+    }
+    EXPECT_TRUE(has_approved_digest());
+  }).join();
 }
 
 }  // namespace
