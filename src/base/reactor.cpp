@@ -42,7 +42,7 @@ Reactor::Reactor() : epoll_(make_epoll()) {}
 // The callback may destroy its owner, so it runs from here. It is moved, since a copy could fail for lack of memory.
 template <class Callback, class... Args>
 void Reactor::call(Callback& owners, Args... args) {
-  Callback callback = std::move(owners);
+  Callback callback = std::exchange(owners, nullptr);
   running_ = &owners;
   const auto put_back = [&] {
     if (std::exchange(running_, nullptr) != nullptr) owners = std::move(callback);

@@ -272,6 +272,8 @@ void Tls::throw_failure() {
     case SSL_R_SSLV3_ALERT_HANDSHAKE_FAILURE:
     case SSL_R_NO_SUITABLE_SIGNATURE_ALGORITHM:
     case SSL_R_NO_SHARED_CIPHER: fail(Errc::unsupported, "the listener is not the worker that was asked for");
+    case SSL_R_TLSV1_ALERT_INTERNAL_ERROR:
+      fail(Errc::unreachable, "its OpenSSL has failed, probably for lack of memory");
     case SSL_R_NO_SHARED_GROUPS:
     case SSL_R_NO_SUITABLE_KEY_SHARE:
       fail(Errc::unsupported, "the two sides' OpenSSL configurations have no key exchange in common");

@@ -47,7 +47,7 @@ class Tls {
   Span input_room(std::size_t size);
   void fed(std::size_t size) { input_end_ += size; }
   // Advances the handshake, and says whether it is complete. Throws Error: access_denied if the keys differ,
-  // unsupported if the identity was refused, else peer_failed.
+  // unsupported if the identity was refused, unreachable if the other end lacks resources, else peer_failed.
   bool handshake();
   // Returns how many bytes it decrypted: 0 if more must be fed. Throws Error if they were altered.
   std::size_t read(Span plaintext);

@@ -72,7 +72,7 @@ class Arguments(ProgramTest):
             for command, field in (("config", "settings"), ("info", "links")):
                 with self.subTest(command=command, value=value):
                     self.assertIn(complaint, self.finish(self.start(WEFT, command, **{name: value}), status=1))
-                    self.assertIn(field, self.failure(WEFT, command, **{name: value}))
+                    self.assertIn(field, self.failure(WEFT, command, status=1, **{name: value}))
 
     def test_a_server_that_holds_the_port_is_no_failure(self) -> None:
         port = self.enterContext(socket.create_server(("127.0.0.1", 0))).getsockname()[1]

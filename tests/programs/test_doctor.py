@@ -45,7 +45,7 @@ class Doctor(ProgramTest):
 
     def test_blames_no_firewall_for_the_wrong_listener_or_secret(self) -> None:
         def remedy(link: str, **variables: str) -> str:
-            report = self.failure(WEFT, "doctor", "--connect", ADDRESS, WEFT_LINKS="tcp,udp", **variables)
+            report = self.failure(WEFT, "doctor", "--connect", ADDRESS, status=1, WEFT_LINKS="tcp,udp", **variables)
             self.assertNotIn("firewall", str(report))
             return str(by_subject(report)[link]["remedy"])
 
