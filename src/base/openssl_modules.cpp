@@ -46,10 +46,14 @@ void* refuse_module(const char* path, const char* step, const char* reason = str
   return nullptr;
 }
 
+// The whole loop is quiet, since a sendfile() that reaches the limit raises SIGXFSZ even as it returns a count.
 bool copy_module(int from, int to) {
-  ssize_t sent = 1;
-  while (sent > 0) sent = write_quietly([&] { return sendfile(to, from, nullptr, std::size_t{1} << 30); });
-  return sent == 0;
+  const auto copy = [&] {
+    ssize_t sent = 1;
+    while (sent > 0) sent = sendfile(to, from, nullptr, std::size_t{1} << 30);
+    return sent;
+  };
+  return write_quietly(copy) == 0;
 }
 
 // The loader takes a name that it has seen for the same object, and the numbers of descriptors are used again. So the
