@@ -82,7 +82,7 @@ class Server {
     client.quiesced.then([this, id = peer.id()](const weft::Outcome&) {
       const auto gone = clients_.extract(id);
       for (const auto& [name, lease] : gone.mapped().leases) unref(lease.slot);
-      if (!gone.mapped().leases.empty()) std::cout << "reclaimed " << gone.mapped().leases.size() << std::endl;
+      if (!gone.mapped().leases.empty()) std::cout << "reclaimed " << gone.mapped().leases.size() << '\n' << std::flush;
     });
   }
 
@@ -144,7 +144,7 @@ void serve(const std::string& listen) {
       if (weft::Worker* const sleeper = running.exchange(nullptr)) sleeper->wake();
     });
   }
-  std::cout << worker.port() << std::endl;
+  std::cout << worker.port() << '\n' << std::flush;
   while (running != nullptr) worker.wait();
   const weft::Statistics served = worker.statistics();
   std::cout << served.peers_closed << " closed, " << served.peers_failed << " failed, " << served.bytes_written
@@ -171,7 +171,7 @@ bool run_client(const std::string& address, const std::string& verb, const std::
   const std::array expected{block_for(name, 0), block_for(name, 1)};
   if (verb == "stall") {
     server.put(places[0].key, places[0].offset, expected[0]).get();
-    std::cout << "stalling" << std::endl;
+    std::cout << "stalling\n" << std::flush;
     pause();
   } else if (verb == "store") {
     const std::array<weft::PutBlock, 2> blocks{

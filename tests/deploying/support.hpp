@@ -52,7 +52,8 @@ class OwnHost : public testing::Test {
 
   void add_interface(const std::string& name, const Strings& addresses) const {
     host->plug(*outside, name);
-    for (const std::string& address : addresses) host->ip("address add " + address + " dev " + name);
+    const std::string command = "address add dev " + name + " local ";
+    for (const std::string& address : addresses) host->ip(command + address);
   }
 
   std::optional<Host> host, outside;

@@ -28,7 +28,8 @@ struct {
 
 #ifndef WEFT_SANITIZED  // their runtimes define these
 void* operator new(std::size_t size) {
-  const bool fails = shortage.counting && --shortage.left < 0 && (shortage.lasting || shortage.left == -1);
+  if (shortage.counting) --shortage.left;
+  const bool fails = shortage.counting && shortage.left < 0 && (shortage.lasting || shortage.left == -1);
   void* const memory = fails ? nullptr : std::malloc(std::max<std::size_t>(size, 1));
   return memory != nullptr ? memory : throw std::bad_alloc();
 }

@@ -59,8 +59,8 @@ TEST_P(Batch, SendsNoNotificationIfAnyBlockFails) {
         const Keys keys = far.hear<Keys>();
         const Data payload(large);
         for (std::size_t bad = 0; bad < 4; ++bad) {
-          std::vector<PutBlock> blocks;
-          for (std::size_t i = 0; i < 4; ++i) blocks.push_back({keys[i % 2], i == bad ? 1U : 0U, payload});
+          std::array<PutBlock, 4> blocks{};
+          for (std::size_t i = 0; i < 4; ++i) blocks[i] = {keys[i % 2], i == bad ? 1U : 0U, payload};
           EXPECT_EQ(far.peer.put(blocks, Notification{tag}).wait().error, Errc::out_of_range) << bad;
           far.peer.put(blocks, Notification{tag}).detach();
           EXPECT_EQ(far.peer.flush().wait().error, Errc::out_of_range) << bad;
