@@ -156,8 +156,9 @@ struct Options {
 
 // How a peer is dialled.
 struct ConnectOptions {
-  // While nobody answers, the dial is repeated with back-off. It ends after this long, or after peer_timeout if that
-  // is later and an address is silent. A handshake that has begun may finish, and access_denied is final.
+  // While nobody answers, the dial is repeated with back-off. It ends this long after the first operation, or after
+  // peer_timeout if that is later and an address is silent. A handshake that has begun may finish, and access_denied
+  // is final.
   Duration retry_for{};
 };
 
@@ -187,15 +188,17 @@ struct Counters {
 // What a server wants to know beyond Counters, of one peer or of a whole worker. Later releases may add fields.
 struct Statistics {
   // Totals so far. A worker cannot see what peers do through a mapping or an adapter.
-  std::uint64_t bytes_written = 0;        // here, by peers' puts and atomics
-  std::uint64_t bytes_read = 0;           // here, by their gets and atomics
-  std::uint64_t accesses_refused = 0;     // of theirs, for the key, the rights or the range
-  std::uint64_t failed_operations = 0;    // sends, puts, gets and atomics posted here, unless they were cancelled
-  std::uint64_t retransmissions = 0;      // packets, on tcp and the datagram links
-  std::uint64_t peers_closed = 0;         // were connected, and were closed or aborted here or closed in good order
-  std::uint64_t peers_failed = 0;         // were connected, and ended otherwise
-  std::uint64_t connections_refused = 0;  // a worker only, as is the next
-  std::uint64_t expired_messages = 0;     // dropped after `message_expiry`
+  std::uint64_t bytes_written = 0;      // here, by peers' puts and atomics
+  std::uint64_t bytes_read = 0;         // here, by their gets and atomics
+  std::uint64_t accesses_refused = 0;   // of theirs, for the key, the rights or the range
+  std::uint64_t failed_operations = 0;  // sends, puts, gets and atomics posted here, unless they were cancelled
+  std::uint64_t retransmissions = 0;    // packets, on tcp and the datagram links
+  std::uint64_t peers_closed = 0;       // were connected, and were closed or aborted here or closed in good order
+  std::uint64_t peers_failed = 0;       // were connected, and ended otherwise
+  // A worker only. Handshakes that were refused, dropped or abandoned, as a dialler does with the addresses that it
+  // turns out not to need. Those that had not named a worker count for each worker of the context.
+  std::uint64_t connections_refused = 0;
+  std::uint64_t expired_messages = 0;  // a worker only: dropped after `message_expiry`
   // As of now.
   std::uint64_t peers = 0;               // connected
   std::uint64_t queued_operations = 0;   // sends, puts, gets and atomics that wait for their turn

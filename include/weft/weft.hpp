@@ -25,7 +25,8 @@ namespace weft {
 WEFT_EXPORT std::string_view version() noexcept;
 
 // Gives all of this process's log lines to `callback` instead of standard error; an empty one restores that. WEFT_LOG
-// still sets the level. It runs on any thread, Weft's own too, one call at a time. It must not call Weft or block.
+// still sets the level. It runs on any thread, Weft's own too, one call at a time. It must not call Weft or block, and
+// what it throws is ignored.
 WEFT_EXPORT void on_log(std::function<void(LogLevel, std::string_view line)> callback);
 
 // How to reach one worker. Its text is one printable word; "host:port" is an address too.
@@ -119,6 +120,7 @@ class WEFT_EXPORT Region {
   RemoteKey key() const noexcept;               // for the peers that may reach it
   // A region with a key of its own for `size` bytes at `offset`, which only `peer` may use; with an empty Peer, anyone.
   // Destroying it, or this one, revokes that key. Peers never map it. By default it allows what this one does.
+  // It can be granted from in turn, for any peer. An atomic's word must be aligned in memory, whatever its offset.
   Region grant(Peer peer, std::uint64_t offset, std::uint64_t size, std::optional<Access> access = {}) const;
 
  private:
@@ -338,10 +340,11 @@ class WEFT_EXPORT Worker {
   template <std::invocable<const Message&> F>
   void on_unknown_message(F handler);
 
-  // Done when any of this worker's `requests` is, and Outcome::size is its index. They are left as they are, and
-  // one that is done already counts.
+  // Done when any of this worker's `requests` is, and Outcome::size is its index. It succeeds even if that one
+  // has failed. They are left as they are, and one that is done already counts.
   Request any_of(std::span<const Request> requests);
-  // Done when all are. It has the error of the first to fail, and Outcome::size is that one's index.
+  // Done when all are. It has the error of the first to fail, and Outcome::size is that one's index; those that had
+  // failed before the call count in their order. If its own timeout ends it, the index means nothing.
   Request all_of(std::span<const Request> requests);
 
   // Lets those who get the region's key reach `memory`, which must stay until the region is destroyed.
@@ -351,7 +354,8 @@ class WEFT_EXPORT Worker {
 
   std::size_t progress();                      // never blocks; returns how many events it handled
   std::size_t wait(Duration limit = forever);  // progress, sleeping until there is an event or a signal
-  // Ends the current or the next wait() or Request::wait_for(), from any thread or a signal's handler.
+  // Ends the current or the next wait() or Request::wait_for(), from any thread or a signal's handler. Calls merge
+  // until a wait has ended.
   void wake() noexcept;
   int fd() const noexcept;                // for the application's own poll or epoll
   [[nodiscard]] bool prepare_to_sleep();  // true: fd() becomes readable on the next event

@@ -59,9 +59,15 @@ void Listener::remove_worker(std::uint64_t worker) {
 }
 
 void Listener::admit(Fd socket, std::uint64_t worker) noexcept {
-  auto stranger = strangers_.end();
+  // Not an iterator that is assigned in the try block: g++ 12 drops its first value as dead if the call throws.
   try {
-    stranger = strangers_.emplace(strangers_.end(), worker);
+    strangers_.emplace_back(worker);
+  } catch (const std::bad_alloc&) {
+    ++drops_;
+    return;
+  }
+  const auto stranger = std::prev(strangers_.end());
+  try {
     greet(stranger, std::move(socket));
   } catch (const std::exception& error) {
     refuse(stranger, error.what());
@@ -134,10 +140,8 @@ AcceptQueue* Listener::choose(std::uint64_t worker) {
   return route->queue;
 }
 
-// `stranger` is the end of the list if there was no memory for it.
 void Listener::refuse(Strangers::iterator stranger, std::string_view why) noexcept {
   ++drops_;
-  if (stranger == strangers_.end()) return;
   log_.info("refused a connection from {}: {}", stranger->dialler.origin, why);
   strangers_.erase(stranger);
 }

@@ -219,7 +219,7 @@ bool Connection::receive(Span bytes, Time now) try {
   if (!packet) return false;
   if (packet->header.kind == Kind::reset) {  // it may come several times
     peer_gone_ = true;
-    close("it has closed the connection");
+    close("it has ended the connection, or given this end up");
     return true;
   }
   if (!close_reason_.empty() || !replays_.admit(packet->header.number)) return false;
