@@ -14,7 +14,7 @@ namespace {
 constexpr Duration last_chance = 250ms;
 constexpr Duration order_wait = 5ms;
 // How long others wait for it to find out where its host and port lead.
-constexpr Duration time_to_identify = 1s;
+constexpr Duration time_to_identify = 2s;
 // A hang-up on the Unix socket is usually bad luck, so it takes this many before the dial settles for a slower link.
 constexpr unsigned tries_for_unix_socket = 3;
 
@@ -38,7 +38,9 @@ Dialler::Dialler(Connector& connector, Session& session, const Contact& contact)
                       limit_last_try();
                       look_again();
                     }),
-      first_timeout_(connector.reactor(), [this] { limit_last_try(); }) {
+      first_timeout_(connector.reactor(), [this] { limit_last_try(); }),
+      identifying_(connector.reactor(), [] {}) {
+  identifying_.start(time_to_identify);
   look_again();
 }
 
@@ -66,7 +68,7 @@ void Dialler::stop() noexcept {
 }
 
 bool Dialler::may_be_dialling(const Hello& theirs, std::span<const SocketAddress> advertised) const {
-  if (Clock::now() - began_ > time_to_identify) return false;
+  if (!identifying_.pending()) return false;
   const auto is_theirs = [&](const SocketAddress& address) {
     return (address.loopback() && address.port() == theirs.port) ||
            std::ranges::find(theirs.candidates, address) != theirs.candidates.end() ||

@@ -82,6 +82,7 @@ class Dialler : public Hook<>, public std::enable_shared_from_this<Dialler> {
   Timeout deadline_;
   Timeout retry_window_;
   Timeout first_timeout_;  // `peer_timeout` from the first try
+  Timeout identifying_;    // while it runs, later sessions wait to learn whether this has their peer
 };
 
 }  // namespace weft

@@ -79,6 +79,7 @@ TEST(PortList, AMalformedOneIsRefused) {
 }
 
 TEST(Backlog, ADiallerWaitsUntilTheListenerHasDescriptorsAgain) {
+  if (sanitized) GTEST_SKIP() << "UndefinedBehaviorSanitizer needs a pipe to check a virtual call";
   Process client([](Pipe& pipe) { EXPECT_EQ(link_to(Address(pipe.read()), {.links = "tcp"}), "tcp"); });
   Worker server;
   const std::string address = server.address().str();
