@@ -8,25 +8,35 @@ class Redial : public testing::TestWithParam<const char*> {};
 INSTANTIATE_TEST_SUITE_P(, Redial, testing::Values("shm", "tcp", "udp"),
                          [](const auto& each) { return std::string(each.param); });
 
-// Three sessions, by every combination of the three kinds of address, and with the other end dialling or not.
+// Three sessions, by every combination of the three kinds of address. The other end dials too, before or after them, or
+// not at all. If it is first, one address may lead to an open connection while another has yet to be found to, and
+// then no order between the two can be promised.
 TEST_P(Redial, EverySessionDeliversInItsTurn) {
-  for (unsigned round = 0; round < 27 * 2; ++round) {
+  for (unsigned round = 0; round < 27 * 3; ++round) {
     SCOPED_TRACE(round);
     const std::string port = std::to_string(free_port());
     Worker server({.listen = "127.0.0.1:" + port, .links = GetParam()});
     Worker client({.links = GetParam()});
     const std::string addresses[] = {server.address().str(), "127.0.0.1:" + port, "localhost:" + port};
-    if (round % 2 == 1) server.connect(client.address()).send(other_tag, {}, {.copy = true}).get();
+    const auto server_dials = [&] { server.connect(client.address()).send(other_tag, {}, {.copy = true}).get(); };
+    const bool before = round % 3 == 1, after = round % 3 == 2;
+    const bool one_address = round / 3 % 13 == 0;
+    if (before) server_dials();
     std::vector<Request> closes;
     Peer last;
-    for (unsigned i = 0, kinds = round / 2; i < 3; ++i, kinds /= 3) {
+    for (unsigned i = 0, kinds = round / 3; i < 3; ++i, kinds /= 3) {
       last = client.connect(addresses[kinds % 3]);
       last.send(tag, {}, {.data = i, .copy = true}).get();
       if (i < 2) closes.push_back(last.close());
     }
+    if (after) server_dials();
     for (Request& close : closes) ASSERT_EQ(close.wait().error, no_error);
-    for (unsigned i = 0; i < 3; ++i) ASSERT_EQ(server.receive(tag, {}).timeout(stretched(10s)).get().data, i);
-    if (round % 2 == 1) client.receive(other_tag, {}).timeout(stretched(10s)).get();
+    std::vector<std::uint64_t> got(3);
+    for (std::uint64_t& each : got) each = server.receive(tag, {}).timeout(stretched(10s)).get().data.value();
+    if (before && !one_address) std::ranges::sort(got);
+    ASSERT_EQ(got, (std::vector<std::uint64_t>{0, 1, 2}));
+    if (before || after) client.receive(other_tag, {}).timeout(stretched(10s)).get();
+    if (before && !one_address) continue;
     ASSERT_EQ(greet(last), no_error) << last.explain();
   }
 }
