@@ -50,7 +50,7 @@ class Connector final : public PeerTable::Connector {
   // Drops the handshakes of those who have dialled.
   void stop_accepting() noexcept;
   // A handshake is under way whose next step should not wait for the keeper to notice it.
-  bool handshaking() const { return !trying_.empty() || !answered_.empty(); }
+  bool handshaking() const { return !trying_.empty() || !acceptors_.empty(); }
   std::uint64_t drops() const { return drops_; }
 
   // From now on a dialler that this worker has not connected to waits for decide(). `on_applicant` asks for one call of
