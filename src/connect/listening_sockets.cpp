@@ -45,24 +45,36 @@ void ListeningSockets::pause(bool paused) {
 
 void ListeningSockets::add(Fd fd, std::uint64_t worker) {
   const int listener = fd.get();
-  sockets_.emplace_back(worker, std::move(fd), reactor_,
-                        [this, listener, worker](std::uint32_t) { accept_from(listener, worker); });
+  sockets_.emplace_back(worker, std::move(fd), reactor_, [this, listener](std::uint32_t) { on_ready(listener); });
   if (!accepting()) set_watches();
 }
 
-void ListeningSockets::accept_from(int listener, std::uint64_t worker) {
+// After a pause there may be room for just one. It goes to the socket that has waited longest, whichever the kernel
+// reports first, or a crowd at one socket would shut out those at the others.
+void ListeningSockets::on_ready(int listener) {
   if (!accepting()) return;  // the reactor had fetched the event already
+  const bool any = std::exchange(resumed_, false);
+  for (auto socket = sockets_.begin(); socket != sockets_.end() && accepting(); ++socket) {
+    if ((any || socket->fd.get() == listener) && accept_from(socket)) return;
+  }
+}
+
+// False if it got no connection.
+bool ListeningSockets::accept_from(Sockets::iterator listener) {
   try {
-    Fd socket([listener] { return accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
+    Fd socket([fd = listener->fd.get()] { return accept4(fd, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC); });
     if (!socket) {
       if (!is_passing(errno)) retry_later(errno);
-      return;
+      return false;
     }
     retries_ = 0;
-    on_connection_(std::move(socket), worker);
+    sockets_.splice(sockets_.end(), sockets_, listener);
+    on_connection_(std::move(socket), listener->worker);
+    return true;
   } catch (const std::bad_alloc&) {
     ++drops_;
     retry_later(ENOMEM);
+    return false;
   }
 }
 
@@ -80,6 +92,7 @@ void ListeningSockets::retry_later(int error) {
 }
 
 void ListeningSockets::set_watches() {
+  resumed_ = accepting();
   // EPOLLHUP keeps a socket registered, so that resuming needs no kernel memory.
   for (Socket& socket : sockets_) socket.watch.set(accepting() ? EPOLLIN : EPOLLHUP);
 }

@@ -36,9 +36,12 @@ class ListeningSockets {
     Watch watch;
   };
 
+  using Sockets = std::list<Socket>;
+
   bool accepting() const { return !paused_ && !resume_.pending(); }
   void add(Fd fd, std::uint64_t worker);
-  void accept_from(int listener, std::uint64_t worker);
+  void on_ready(int listener);
+  bool accept_from(Sockets::iterator listener);
   void retry_later(int error);
   void set_watches();
 
@@ -46,10 +49,11 @@ class ListeningSockets {
   Reactor& reactor_;
   std::atomic<std::uint64_t>& drops_;
   Callback on_connection_;
-  std::list<Socket> sockets_;
+  Sockets sockets_;  // the one that was served last comes last
   SharedPort port_;
   unsigned retries_ = 0;  // since a connection was last accepted
   bool paused_ = false;
+  bool resumed_ = false;  // and has accepted nothing since
   bool warned_ = false;
   Timer resume_;
 };

@@ -92,6 +92,16 @@ TEST(Burst, ABacklogOfSilentStrangersIsClearedAtOnce) {
   EXPECT_EQ(greet(client.connect(server.address())), no_error);
 }
 
+// The kernel does not say how long those have waited, so each has its half second.
+TEST(Burst, ACrowdAtOneWorkersSocketDoesNotShutOutAnother) {
+  Context context({.settings = {{"handshake_limit", "1"}}});
+  const Worker crowded(context), other(context);
+  std::vector<Fd> silent(60);
+  for (Fd& each : silent) each = dial_unix(unix_name(Contact::parse(crowded.address().str()).worker));
+  Worker client({.links = "shm", .peer_timeout = stretched(10s)});
+  EXPECT_EQ(greet(client.connect(other.address())), no_error);
+}
+
 TEST(Burst, AFullBacklogAtTheUnixSocketIsWaitedFor) {
   SKIP_WITHOUT_HOSTS();
   const Host host;
