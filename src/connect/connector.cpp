@@ -136,6 +136,13 @@ void Connector::wake_diallers(std::uint64_t worker) noexcept {
   }
 }
 
+// One handshake serves the session whose turn it is. The others look again by their own timers, in case it hangs.
+void Connector::wake_one_dialler(std::uint64_t worker) noexcept {
+  List<Entry>& entries = directory_.sessions_with(worker);
+  const auto first = std::ranges::find_if(entries, [](const Entry& each) { return each.dialler != nullptr; });
+  if (first != entries.end()) first->dialler->look_again();
+}
+
 void Connector::forget_places(Session& session) noexcept {
   if (Entry* const entry = directory_.find(session)) directory_.remove_places(*entry);
 }
@@ -147,6 +154,8 @@ void Connector::forget(Session& session) noexcept {
   if (entry->link != nullptr) {
     if (!entry->link->datagram) --descriptors_held_;
     accept_queue_.remove_peer();
+    wake_one_dialler(entry->worker);
+  } else if (entry->worker != 0) {
     wake_diallers(entry->worker);
   }
   directory_.remove(*entry);

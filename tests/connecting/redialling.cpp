@@ -57,6 +57,20 @@ TEST_P(Redial, ASessionThatWaitsForAnEarlierOneStartsWhenThatIsAborted) {
   EXPECT_EQ(second.wait().error, no_error);
 }
 
+// Each dials once as it is made, and once in its turn. If all dialled after every close, it would take 1,800 tries.
+TEST(Redialling, QueuedSessionsDoNotAllShakeHandsAfterEachClose) {
+  const Options options{.links = "shm", .peer_timeout = forever};
+  Worker server(options), client(options);
+  constexpr std::uint64_t count = 60;
+  for (std::uint64_t i = 0; i < count; ++i) {
+    const Peer peer = client.connect(server.address());
+    peer.send(tag, {}, {.data = i, .copy = true}).get();
+    peer.close().detach();
+  }
+  for (std::uint64_t i = 0; i < count; ++i) ASSERT_EQ(server.receive(tag, {}).get().data, i);
+  EXPECT_LT(server.statistics().connections_refused, 3 * count);
+}
+
 // The first close makes headway for twice the timeout, since the server takes its messages slowly.
 TEST(Redialling, ASessionThatIsClosedWhileItWaitsItsTurnStillDelivers) {
   const Options options{
