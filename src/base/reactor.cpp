@@ -37,6 +37,10 @@ void Timer::set(Time when) {
   reactor_.add(deadline_);
 }
 
+void Timer::bring_forward(Time when) {
+  if (!pending() || when < deadline_.when) set(when);
+}
+
 Reactor::Reactor() : epoll_(make_epoll()) {}
 
 // The callback may destroy its owner, so it runs from here. It is moved, since a copy could fail for lack of memory.

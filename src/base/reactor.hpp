@@ -82,7 +82,8 @@ class Timer {
   Timer& operator=(const Timer&) = delete;
   ~Timer();
 
-  void set(Time when);  // replaces an earlier setting; `never` cancels
+  void set(Time when);            // replaces an earlier setting; `never` cancels
+  void bring_forward(Time when);  // the same, unless it is due sooner
   bool pending() const { return deadline_.is_linked(); }
 
  private:

@@ -21,6 +21,9 @@ constexpr std::size_t descriptors_to_keep = 4;
 constexpr unsigned ask_at_proposal = 2;
 constexpr unsigned remove_at_proposal = 5;
 constexpr Duration time_to_show_life = 250ms;
+// After a close, queued sessions wake this far apart. The first one's handshake serves whichever is next, and sends the
+// others back to sleep, so they dial only if it hangs or leads to another worker.
+constexpr Duration time_for_one_dial = 200ms;
 
 std::string this_process() {
   std::array<char, HOST_NAME_MAX + 1> host{};
@@ -130,17 +133,13 @@ void Connector::stop_dialler(Entry& entry) noexcept {
   if (const std::shared_ptr<Dialler> dialler = std::exchange(entry.dialler, nullptr)) dialler->stop();
 }
 
-void Connector::wake_diallers(std::uint64_t worker) noexcept {
+void Connector::wake_diallers(std::uint64_t worker, Duration apart) noexcept {
+  Duration within{};
   for (const Entry& each : directory_.sessions_with(worker)) {
-    if (each.dialler) each.dialler->look_again();
+    if (!each.dialler) continue;
+    each.dialler->look_again(within);
+    within += apart;
   }
-}
-
-// One handshake serves the session whose turn it is. The others look again by their own timers, in case it hangs.
-void Connector::wake_one_dialler(std::uint64_t worker) noexcept {
-  List<Entry>& entries = directory_.sessions_with(worker);
-  const auto first = std::ranges::find_if(entries, [](const Entry& each) { return each.dialler != nullptr; });
-  if (first != entries.end()) first->dialler->look_again();
 }
 
 void Connector::forget_places(Session& session) noexcept {
@@ -154,7 +153,7 @@ void Connector::forget(Session& session) noexcept {
   if (entry->link != nullptr) {
     if (!entry->link->datagram) --descriptors_held_;
     accept_queue_.remove_peer();
-    wake_one_dialler(entry->worker);
+    wake_diallers(entry->worker, time_for_one_dial);
   } else if (entry->worker != 0) {
     wake_diallers(entry->worker);
   }

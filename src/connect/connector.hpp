@@ -113,8 +113,7 @@ class Connector final : public PeerTable::Connector {
   void identify(Entry& entry, const Hello& theirs);
   void extend_retries(Entry& entry, Duration retry_for) noexcept;
   void stop_dialler(Entry& entry) noexcept;
-  void wake_diallers(std::uint64_t worker) noexcept;
-  void wake_one_dialler(std::uint64_t worker) noexcept;
+  void wake_diallers(std::uint64_t worker, Duration apart = {}) noexcept;
   Dialler* proposer(std::uint64_t worker);
   bool shows_no_life(Caller& caller, const void* obstacle, std::uint64_t activity) const;
   void start_session(Entry& entry, NewConnection connection);

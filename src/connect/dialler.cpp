@@ -52,8 +52,8 @@ void Dialler::retry_for(Duration limit) noexcept {
   if (try_) look_again();
 }
 
-void Dialler::look_again() noexcept {
-  wake_.set(Clock::now());
+void Dialler::look_again(Duration within) noexcept {
+  wake_.bring_forward(after(within));
   connector_.reactor().sleep().request_attention();
 }
 
@@ -174,6 +174,7 @@ void Dialler::limit_last_try() noexcept {
   if ((try_ && try_->attempts.theirs()) || connector_.waits_its_turn(session_)) return;
   if (!std::exchange(timing_, true)) most_headway_ = 0;
   deadline_.start(last_chance);
+  look_again();  // it may be asleep, though its turn has come
 }
 
 void Dialler::on_deadline() {

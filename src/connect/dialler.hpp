@@ -24,7 +24,7 @@ class Dialler : public Hook<>, public std::enable_shared_from_this<Dialler> {
   // and `peer_timeout` has passed too, the try in hand is cut short.
   void retry_for(Duration limit) noexcept;
   // Another session with its peer has opened or ended.
-  void look_again() noexcept;
+  void look_again(Duration within = {}) noexcept;
   // Hangs up, and begins a fresh try.
   void start_over() noexcept;
   // Its session needs it no longer. It must be destroyed next.

@@ -71,6 +71,60 @@ TEST(Redialling, QueuedSessionsDoNotAllShakeHandsAfterEachClose) {
   EXPECT_LT(server.statistics().connections_refused, 3 * count);
 }
 
+// Leaves a session with `address` closing, behind a message that nothing has room for, and returns its peer.
+Peer stuck_in_closing(Worker& client, const std::string& address) {
+  const Peer peer = client.connect(address);
+  EXPECT_EQ(greet(peer), no_error);
+  const Data payload(4 * large);
+  peer.send(other_tag, payload, {.copy = true}).get();
+  peer.close().detach();
+  return peer;
+}
+
+// Queues a session that has one message and is closed.
+Request queue_one_message(Worker& client, const std::string& address) {
+  const Peer peer = client.connect(address);
+  peer.send(tag, {}, {.copy = true}).get();
+  Request close = peer.close();
+  drive_for(client, stretched(100ms));
+  return close;
+}
+
+TEST(Redialling, QueuedSessionsAllGoOnWhenAnotherWorkerHasTakenThePort) {
+  const std::string address = "127.0.0.1:" + std::to_string(free_port());
+  Options options{.links = "tcp", .peer_timeout = forever, .settings = {{"log", "off"}, {"unexpected_limit", "1MiB"}}};
+  Worker client(options);
+  options.listen = address;
+  std::optional<Worker> server(options);
+  const Peer first = stuck_in_closing(client, address);
+  std::array closes{queue_one_message(client, address), queue_one_message(client, address)};
+  first.abort();
+  server.emplace(options);
+  for (Request& close : closes) EXPECT_EQ(std::move(close).timeout(stretched(10s)).wait().error, no_error);
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(server->receive(tag, {}).timeout(stretched(5s)).wait().error, no_error);
+}
+
+TEST(Redialling, AQueuedSessionWhosePathIsDeadDoesNotHoldUpOneWhosePathWorks) {
+  SKIP_WITHOUT_HOSTS();
+  const TwoHosts hosts;
+  hosts.near.plug(hosts.far, "eth1");
+  hosts.near.ip("address add 10.78.0.1/24 dev eth1");
+  hosts.far.ip("address add 10.78.0.2/24 dev eth1");
+  const Options options{.listen = "0.0.0.0:7400",
+                        .links = "tcp",
+                        .secret = "s",
+                        .peer_timeout = forever,
+                        .settings = {{"log", "off"}, {"unexpected_limit", "1MiB"}}};
+  const Worker server = worker_on(hosts.far, options);
+  const Inside inside(hosts.near);
+  Worker client(options);
+  const Peer first = stuck_in_closing(client, "10.77.0.2:7400");
+  std::array closes{queue_one_message(client, "10.77.0.2:7400"), queue_one_message(client, "10.78.0.2:7400")};
+  hosts.partition();
+  first.abort();
+  for (Request& close : closes) EXPECT_EQ(std::move(close).timeout(stretched(10s)).wait().error, no_error);
+}
+
 // The first close makes headway for twice the timeout, since the server takes its messages slowly.
 TEST(Redialling, ASessionThatIsClosedWhileItWaitsItsTurnStillDelivers) {
   const Options options{
