@@ -291,6 +291,7 @@ TEST_P(DroppedPackets, InMidTransferFailBothEnds) {
                    : side.worker->receive(tag, buffer.bytes(), {.from = side.peer});
     };
     transfer().get();
+    side.sync();  // a send is done before all of it has arrived
     const std::jthread saboteur([&] {
       if (sends) stage->hosts->partition();
     });
