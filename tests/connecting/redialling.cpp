@@ -96,10 +96,13 @@ TEST(Redialling, QueuedSessionsAllGoOnWhenAnotherWorkerHasTakenThePort) {
   Worker client(options);
   options.listen = address;
   std::optional<Worker> server(options);
-  const Peer first = stuck_in_closing(client, address);
+  stuck_in_closing(client, address);
   std::array closes{queue_one_message(client, address), queue_one_message(client, address)};
-  first.abort();
-  server.emplace(options);
+  // With the guard held, since the client's keeper must not dial while nobody has the port.
+  with_connector(client, [&](Connector&) {
+    server->receive(tag, {}).get().peer.abort();
+    server.emplace(options);
+  });
   for (Request& close : closes) EXPECT_EQ(std::move(close).timeout(stretched(10s)).wait().error, no_error);
   for (int i = 0; i < 2; ++i) EXPECT_EQ(server->receive(tag, {}).timeout(stretched(5s)).wait().error, no_error);
 }
