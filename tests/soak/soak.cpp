@@ -45,6 +45,14 @@ class Conductor {
     return ask_all(Order::report);
   }
 
+  // A handshake that a partition cut off keeps its socket for 10 s. Only a leak outlasts that.
+  std::size_t descriptors_once_down_to(std::size_t slot, std::size_t most) {
+    for (const auto end = Clock::now() + stretched(15s);; std::this_thread::sleep_for(100ms)) {
+      const std::size_t held = ask(slot, Order::report).descriptors;
+      if (held <= most || Clock::now() > end) return held;
+    }
+  }
+
   std::size_t faults = 0;
   std::map<std::string, std::size_t> injected;  // by kind
   Report totals;
@@ -200,9 +208,9 @@ class Conductor {
     return reports;
   }
 
-  void ask(std::size_t slot, Order order) {
+  Report ask(std::size_t slot, Order order) {
     processes_[slot]->pipe.tell(order);
-    hear(slot);
+    return hear(slot);
   }
 
   Report hear(std::size_t slot) {
@@ -242,7 +250,7 @@ TEST(Soak, EveryOperationEndsOnceWithTheRightBytesAndNothingLeaks) {
         most[slot].descriptors = std::max(most[slot].descriptors, now.descriptors);
         continue;
       }
-      EXPECT_LE(now.descriptors, most[slot].descriptors);
+      EXPECT_LE(conductor.descriptors_once_down_to(slot, most[slot].descriptors), most[slot].descriptors);
       if (!sanitized) {  // which holds freed memory back
         EXPECT_LE(now.resident, most[slot].resident + (8 * mib));
       }
