@@ -15,16 +15,18 @@ void Outstanding::unindex(Posting& posting) {
 }
 
 bool Outstanding::cancel(void* context) {
-  while (!fresh_.empty()) {
-    Posting& posting = fresh_.front();
-    append_to_ring(*index_.try_emplace(posting.context, &posting).first->second, posting, context_chain);
-    posting.unlink();
-    older_.push_back(posting);
-  }
   for (auto entry = index_.find(context); entry != index_.end(); entry = index_.find(context)) {
     Posting& oldest = *entry->second;
     unindex(oldest);  // whatever the outcome, it cannot be cancelled later
     if (front::Request::of_user_area(&oldest).cancel()) return true;
+  }
+  while (!fresh_.empty()) {
+    Posting& posting = fresh_.front();
+    const bool wanted = posting.context == context;
+    if (!wanted) append_to_ring(*index_.try_emplace(posting.context, &posting).first->second, posting, context_chain);
+    posting.unlink();
+    older_.push_back(posting);
+    if (wanted && front::Request::of_user_area(&posting).cancel()) return true;
   }
   return false;
 }

@@ -52,8 +52,8 @@ class Outstanding {
     posting.~Posting();
   }
 
-  // Cancels the oldest with that context that can be. Transfers are indexed only when this is called, and each one
-  // once, so posting pays nothing for it and its cost does not grow with their number.
+  // Cancels the oldest with that context that can be. A transfer is indexed only when a search passes over it, so
+  // posting pays nothing, and no transfer is passed over twice.
   bool cancel(void* context);
   void cancel_all();
   // Forgets them all. That must come before their worker closes.
@@ -62,7 +62,7 @@ class Outstanding {
  private:
   void unindex(Posting& posting);
 
-  List<Posting> fresh_;  // posted since the last cancel()
+  List<Posting> fresh_;  // no search has reached them, and they are younger than all in `older_`
   List<Posting> older_;
   boost::unordered_flat_map<void*, Posting*> index_;
 };
