@@ -86,10 +86,12 @@ void Operations::member_finished(Operation& group, std::size_t index, Errc error
   group.kind == Kind::any_of ? finish(group, no_error) : finish_part(group, error);
 }
 
+// Nobody who could run a callback goes to sleep while one is due, so only the first needs announcing. Each summons of
+// the keeper interrupts the owner.
 void Operations::make_due(Operation& operation) {
+  if (due_.empty()) sleep_.work_posted();
   operation.stage = Stage::due;
   due_.push_back(operation);
-  sleep_.work_posted();
 }
 
 void Operations::finish_part(Operation& whole, Errc error) {

@@ -1,6 +1,7 @@
 // The cost of fi_cancel.
 #include <algorithm>
 #include <random>
+#include <thread>
 
 #include "provider/site.hpp"
 #include "support/system.hpp"
@@ -60,6 +61,24 @@ TEST(ProviderCancel, CostsNoMoreAmongManyReceivesOfAConnection) {
     Site server(find_info(connected)), client(find_info(connected));
     join(client, server, server.listen());
     return cost_of_cancelling(client[0], client.queues.front().queue.get(), posted, order);
+  });
+}
+
+// The pauses let the keeper go on duty, and go back to sleep after each summons.
+TEST(ProviderCancel, ARunOfThemSummonsTheKeeperOnce) {
+  if (sanitized) GTEST_SKIP() << "a sanitizer makes system calls of its own";
+  watch_system_calls([](const SystemCalls& calls) {
+    constexpr std::size_t count = 200;
+    const Node node;
+    for (std::size_t i = 1; i <= count; ++i)
+      ok(fi_trecv(node.ep, nullptr, 0, nullptr, FI_ADDR_UNSPEC, i, 0, context(i)));
+    std::this_thread::sleep_for(stretched(100ms));
+    const std::size_t before = calls.all;
+    for (std::size_t i = 1; i <= count; ++i) {
+      ok(fi_cancel(&node.ep->fid, context(i)));
+      std::this_thread::sleep_for(500us);
+    }
+    EXPECT_LT(calls.all - before - count, count / 10) << "calls other than the pauses";
   });
 }
 
