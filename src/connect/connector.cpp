@@ -186,6 +186,9 @@ void Connector::identify(Session& session, const Hello& theirs) { identify(*dire
 void Connector::identify(Entry& entry, const Hello& theirs) {
   Entry* known = nullptr;
   if (entry.worker != theirs.worker) {
+    // Its address leads to another worker now. Those that were queued with it must find that out before a later session
+    // opens, or they would merge with it.
+    if (entry.worker != 0) wake_diallers(entry.worker);
     const bool itself = theirs.worker == hello_.worker;
     known = itself ? directory_.find(connect(contact_)) : directory_.live(theirs.worker);
     // To merge with one that is closing closes the other too, which a later session must be spared if it can be.
