@@ -23,7 +23,7 @@ class Dialler : public Hook<>, public std::enable_shared_from_this<Dialler> {
   // Tries that fail as unreachable are repeated until `limit` after the first began. If nobody has greeted by then,
   // and `peer_timeout` has passed too, the try in hand is cut short.
   void retry_for(Duration limit) noexcept;
-  // Another session with its peer has opened or ended.
+  // Another session with its peer has opened or ended. It looks `within` that time, or sooner if it was going to.
   void look_again(Duration within = {}) noexcept;
   // Hangs up, and begins a fresh try.
   void start_over() noexcept;

@@ -41,15 +41,21 @@ TEST_P(Redial, EverySessionDeliversInItsTurn) {
   }
 }
 
+// Leaves a session with `address` closing, behind a message that nothing has room for, and returns its peer.
+Peer stuck_in_closing(Worker& client, const std::string& address) {
+  const Peer peer = client.connect(address);
+  EXPECT_EQ(greet(peer), no_error);
+  const Data payload(4 * large);
+  peer.send(other_tag, payload, {.copy = true}).get();
+  peer.close().detach();
+  return peer;
+}
+
 TEST_P(Redial, ASessionThatWaitsForAnEarlierOneStartsWhenThatIsAborted) {
   const Options options{
       .links = GetParam(), .peer_timeout = forever, .settings = {{"log", "off"}, {"unexpected_limit", "1MiB"}}};
   Worker server(options), client(options);
-  const Peer first = client.connect(server.address());
-  ASSERT_EQ(greet(first), no_error);
-  const Data payload(4 * large);
-  first.send(other_tag, payload, {.copy = true}).get();  // nothing has room for it, so the close waits
-  const Request close = first.close();
+  const Peer first = stuck_in_closing(client, server.address().str());
   Request second = greeting(client.connect(server.address()));
   drive_for(client, 50ms);
   EXPECT_FALSE(second.done());
@@ -71,16 +77,6 @@ TEST(Redialling, QueuedSessionsDoNotAllShakeHandsAfterEachClose) {
   EXPECT_LT(server.statistics().connections_refused, 3 * count);
 }
 
-// Leaves a session with `address` closing, behind a message that nothing has room for, and returns its peer.
-Peer stuck_in_closing(Worker& client, const std::string& address) {
-  const Peer peer = client.connect(address);
-  EXPECT_EQ(greet(peer), no_error);
-  const Data payload(4 * large);
-  peer.send(other_tag, payload, {.copy = true}).get();
-  peer.close().detach();
-  return peer;
-}
-
 // Queues a session that has one message and is closed.
 Request queue_one_message(Worker& client, const std::string& address) {
   const Peer peer = client.connect(address);
@@ -91,7 +87,7 @@ Request queue_one_message(Worker& client, const std::string& address) {
 }
 
 TEST(Redialling, QueuedSessionsAllGoOnWhenAnotherWorkerHasTakenThePort) {
-  const std::string address = "127.0.0.1:" + std::to_string(free_port());
+  const std::string address = loopback_port();
   Options options{.links = "tcp", .peer_timeout = forever, .settings = {{"log", "off"}, {"unexpected_limit", "1MiB"}}};
   Worker client(options);
   options.listen = address;
