@@ -5,8 +5,6 @@
 namespace weft::test {
 namespace {
 
-std::string loopback_port() { return "127.0.0.1:" + std::to_string(free_port()); }
-
 std::error_code greet(const Peer& peer) { return peer.send(tag, {}, {.until = Until::delivered}).wait().error; }
 
 TEST(Connecting, WithNoSettingsLocalWorkersTakeSharedMemoryByEitherKindOfAddress) {

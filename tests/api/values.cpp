@@ -76,7 +76,7 @@ TEST(Handles, APeerOfAnotherWorkerIsRefused) {
 TEST(Handles, OldPeersStayDistinctAndKeepAnError) {
   Worker worker;
   std::unordered_set<Peer> seen;
-  const std::string nowhere = "127.0.0.1:" + std::to_string(free_port());
+  const std::string nowhere = loopback_port();
   for (int i = 0; i < 1500; ++i) {
     const Peer peer = worker.connect(nowhere);
     ASSERT_TRUE(seen.insert(peer).second);

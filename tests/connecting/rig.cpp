@@ -37,8 +37,6 @@ void with_connector(Worker& worker, const std::function<void(Connector&)>& use) 
   use(inner.connector());
 }
 
-std::string loopback_port() { return "127.0.0.1:" + std::to_string(free_port()); }
-
 Worker worker_on(const Host& host, Options options) {
   const Inside inside(host);
   return Worker(std::move(options));

@@ -13,7 +13,6 @@ namespace weft::test {
 // With the worker's guard held.
 void with_connector(Worker& worker, const std::function<void(Connector&)>& use);
 
-std::string loopback_port();
 Worker worker_on(const Host& host, Options options);
 Request greeting(const Peer& peer);
 std::error_code greet(const Peer& peer);

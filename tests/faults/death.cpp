@@ -189,7 +189,7 @@ TEST_P(KilledOften, OneClientDyingInMidTransferHarmsNoOtherAndLeaksNothing) {
 }
 
 TEST_P(KilledOften, APeerRestartedOnItsPortIsANewPeerThatOldHandlesAndKeysMiss) {
-  const std::string listen = "127.0.0.1:" + std::to_string(free_port());
+  const std::string listen = loopback_port();
   const std::size_t rounds = GetParam().has_lifeline() ? scaled(100) + 2 : 3;
   Process launcher([&](Pipe& pipe) {
     for (std::size_t round = 0; round < rounds; ++round) {

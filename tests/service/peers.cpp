@@ -62,7 +62,7 @@ TEST(Port, IsTheOneThatWasBound) {
 }
 
 TEST(Dial, IsRepeatedUntilTheServerIsThereOrItsTimeHasRunOut) {
-  const std::string place = "127.0.0.1:" + std::to_string(free_port());
+  const std::string place = loopback_port();
   Worker client;
   const auto start = Clock::now();
   EXPECT_EQ(client.connect(place, {.retry_for = 200ms}).flush().wait().error, Errc::unreachable);

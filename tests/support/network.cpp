@@ -63,6 +63,8 @@ std::uint16_t free_port() {
   return ntohs(address.sin_port);
 }
 
+std::string loopback_port() { return "127.0.0.1:" + std::to_string(free_port()); }
+
 Host::Host() {
   const Host before(current_namespace());
   checked(unshare(CLONE_NEWNET), "unshare");

@@ -13,6 +13,7 @@ bool can_make_hosts();
 bool has_ipv6();
 // A TCP port on which nothing listens now.
 std::uint16_t free_port();
+std::string loopback_port();  // a free one, as host:port
 
 // In a test or its SetUp().
 #define SKIP_WITHOUT_HOSTS() \
