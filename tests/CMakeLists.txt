@@ -31,7 +31,8 @@ weft_add_test(conformance_test LABEL conformance SOURCES
   conformance/active.cpp conformance/atomics.cpp conformance/cancel.cpp conformance/matching.cpp
   conformance/memory.cpp conformance/parting.cpp conformance/tagged.cpp)
 weft_add_test(api_test LABEL api SOURCES
-  api/aliases.cpp api/captures.cpp api/connecting.cpp api/context.cpp api/cost.cpp api/user_code.cpp api/values.cpp)
+  api/aliases.cpp api/captures.cpp api/connecting.cpp api/context.cpp api/cost.cpp api/user_code.cpp api/values.cpp
+  support/counting_malloc.cpp)
 weft_add_test(faults_test LABEL faults SOURCES
   faults/death.cpp faults/departures.cpp faults/input.cpp faults/limits.cpp faults/load.cpp faults/paths.cpp
   faults/polling.cpp faults/sleepers.cpp)

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/quiet_writes.hpp"
@@ -12,8 +13,8 @@
 namespace weft {
 namespace {
 
-Span map(std::size_t size, int protection, int flags, int fd) {
-  void* const at = mmap(nullptr, size, protection, flags, fd, 0);
+Span map(std::size_t size, int protection, int flags, int fd, void* fixed = nullptr) {
+  void* const at = mmap(fixed, size, protection, flags | (fixed != nullptr ? MAP_FIXED : 0), fd, 0);
   if (at != MAP_FAILED) return {static_cast<std::byte*>(at), size};
   if (errno == EAGAIN) {
     fail(Errc::out_of_resources,
@@ -35,8 +36,8 @@ void grow(int fd, std::size_t size) {
 
 }  // namespace
 
-Mapping::Mapping(std::size_t size, int flags)
-    : bytes_(map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1)) {}
+Mapping::Mapping(std::size_t size, int flags, void* at)
+    : bytes_(map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, at)) {}
 
 Mapping::Mapping(int fd, std::size_t size, bool writable) {
   struct stat status{};
@@ -46,6 +47,17 @@ Mapping::Mapping(int fd, std::size_t size, bool writable) {
     fail(Errc::peer_failed, "the peer's shared memory is unsealed or too short");
   }
   bytes_ = map(size, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, fd);
+}
+
+// With an old size of 0, mremap() leaves the old mapping in place. It is called directly, since the memory hooks of
+// UCX 1.13 replace libc's with one that loses the last argument.
+Mapping Mapping::alias(std::size_t offset, void* at) const {
+  const long flags = MREMAP_MAYMOVE | (at != nullptr ? MREMAP_FIXED : 0);
+  void* const made = reinterpret_cast<void*>(syscall(SYS_mremap, data() + offset, 0UL, size() - offset, flags, at));
+  if (made == MAP_FAILED) fail_errno(fmt::format("mapping {} shared bytes once more", size() - offset));
+  Mapping second;
+  second.bytes_ = {static_cast<std::byte*>(made), size() - offset};
+  return second;
 }
 
 Mapping& Mapping::operator=(Mapping&& other) noexcept {

@@ -15,14 +15,17 @@ inline void full_fence() { __sync_synchronize(); }
 class Mapping {
  public:
   Mapping() = default;
-  // Zeroed private memory. `flags` are added to mmap()'s.
-  explicit Mapping(std::size_t size, int flags = 0);
+  // Zeroed private memory. `flags` are added to mmap()'s. With `at` it replaces whatever lies there.
+  explicit Mapping(std::size_t size, int flags = 0, void* at = nullptr);
   // Maps the descriptor of a SharedMemory. Throws Error if the file is too short, or is not sealed against shrinking,
   // which would raise SIGBUS here.
   Mapping(int fd, std::size_t size, bool writable);
   Mapping(Mapping&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
   Mapping& operator=(Mapping&& other) noexcept;
   ~Mapping();
+
+  // Maps the pages of a shared mapping once more, from `offset` on. With `at` it replaces whatever lies there.
+  Mapping alias(std::size_t offset = 0, void* at = nullptr) const;
 
   std::byte* data() const { return bytes_.data(); }
   std::size_t size() const { return bytes_.size(); }

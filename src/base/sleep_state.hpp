@@ -53,7 +53,7 @@ struct SetMember : Hook<> {
 // Members need the worker's guard, except where they say otherwise.
 class SleepState {
  public:
-  // `shared` says that several threads drive the worker at once.
+  // `shared` says that one party may drive the worker while another sleeps on it.
   void attach(KeeperAlarm* keeper, bool shared) {
     keeper_ = keeper;
     shared_ = shared;

@@ -1,4 +1,4 @@
-// Trimming and splitting text, as people type and paste it.
+// Trimming, splitting and copying text, as people type and paste it.
 #pragma once
 
 #include <boost/tokenizer.hpp>
@@ -16,6 +16,11 @@ std::string_view unquote(std::string_view text);
 
 // Replaces a word processor's spaces, quotes and dashes with those of ASCII.
 std::string plain_text(std::string_view text);
+
+// Copies what fits, with a terminating zero.
+inline void copy_text(std::string_view text, char* buffer, std::size_t room) {
+  if (room != 0) buffer[text.copy(buffer, room - 1)] = '\0';
+}
 
 // The non-empty words between any of `separators`. Each of `marks` also ends a word, and is a word itself.
 inline std::vector<std::string> split(std::string_view text, const char* separators, const char* marks = "") {

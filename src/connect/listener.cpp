@@ -43,7 +43,7 @@ Listener::Listener(const Settings& settings, const Log& log, Reactor& reactor, s
       time_to_prove_(std::clamp(settings.duration("peer_timeout"), least_time_to_prove, most_time_to_prove)),
       next_look_(reactor, [this] { regulate(); }),
       sockets_(settings, log, reactor, drops,
-               [this](Fd socket, std::uint64_t worker) { admit(std::move(socket), worker); }) {}
+               [this](Fd socket, std::uint64_t worker, Path path) { admit(std::move(socket), worker, path); }) {}
 
 void Listener::add_worker(const Contact& contact, AcceptQueue& queue) {
   std::list<Route> added{
@@ -58,7 +58,7 @@ void Listener::remove_worker(std::uint64_t worker) {
   routes_.remove_if([worker](const Route& route) { return route.worker == worker; });
 }
 
-void Listener::admit(Fd socket, std::uint64_t worker) noexcept {
+void Listener::admit(Fd socket, std::uint64_t worker, Path path) noexcept {
   // Not an iterator that is assigned in the try block: g++ 12 drops its first value as dead if the call throws.
   try {
     strangers_.emplace_back(worker);
@@ -68,22 +68,20 @@ void Listener::admit(Fd socket, std::uint64_t worker) noexcept {
   }
   const auto stranger = std::prev(strangers_.end());
   try {
-    greet(stranger, std::move(socket));
+    greet(stranger, std::move(socket), path);
   } catch (const std::exception& error) {
     refuse(stranger, error.what());
   }
   regulate();
 }
 
-void Listener::greet(Strangers::iterator stranger, Fd socket) {
-  const bool local = stranger->worker != 0;
+void Listener::greet(Strangers::iterator stranger, Fd socket, Path path) {
   stranger->gives_way_at = after(time_to_speak) - silent_for(socket.get());
   ProvedDialler& dialler = stranger->dialler;
-  dialler.origin = local ? "this host" : SocketAddress::remote_end(socket.get()).str();
+  dialler.origin = path == Path::local ? "this host" : SocketAddress::remote_end(socket.get()).str();
   auto tls =
       std::make_unique<Tls>([this, stranger](std::string_view identity) { return key_for(*stranger, identity); });
-  dialler.handshake =
-      std::make_unique<Handshake>(std::move(socket), local ? Path::local : Path::network, std::move(tls));
+  dialler.handshake = std::make_unique<Handshake>(std::move(socket), path, std::move(tls));
   dialler.handshake->watch(reactor_, [this, stranger](std::uint32_t) {
     if (!advance(stranger) && paused_) regulate();
   });
@@ -92,9 +90,11 @@ void Listener::greet(Strangers::iterator stranger, Fd socket) {
   stranger->deadline->start(time_to_prove_);
 }
 
-// Notes which worker it names. One that came to a worker's Unix socket gets no other.
+// Notes which worker it names. One that came to a worker's own socket gets no other.
 std::optional<Tls::Key> Listener::key_for(Stranger& stranger, std::string_view identity) const {
-  if (identity == tls_identity(0)) return port().admits_by_port ? std::optional(port_key_) : std::nullopt;
+  if (identity == tls_identity(0)) {
+    return port().admits_by_port || sockets_.has_port(stranger.worker) ? std::optional(port_key_) : std::nullopt;
+  }
   const auto route = std::ranges::find(routes_, identity, &Route::identity);
   if (route == routes_.end() || (stranger.worker != 0 && stranger.worker != route->worker)) return std::nullopt;
   stranger.worker = route->worker;

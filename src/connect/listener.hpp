@@ -29,6 +29,11 @@ class Listener {
   void add_worker(const Contact& contact, AcceptQueue& queue);
   // It may be repeated. On return the worker's queue is not touched again.
   void remove_worker(std::uint64_t worker);
+  // As in ListeningSockets. While a worker has such a port, those who dial it need not know its token.
+  std::uint64_t add_port(std::uint64_t worker, std::vector<Fd> sockets) {
+    return sockets_.add_port(worker, std::move(sockets));
+  }
+  void remove_port(std::uint64_t id) { sockets_.remove_port(id); }
   bool has_workers() const { return !routes_.empty(); }
 
  private:
@@ -47,8 +52,8 @@ class Listener {
   };
   using Strangers = std::list<Stranger>;
 
-  void admit(Fd socket, std::uint64_t worker) noexcept;
-  void greet(Strangers::iterator stranger, Fd socket);
+  void admit(Fd socket, std::uint64_t worker, Path path) noexcept;
+  void greet(Strangers::iterator stranger, Fd socket, Path path);
   std::optional<Tls::Key> key_for(Stranger& stranger, std::string_view identity) const;
   bool advance(Strangers::iterator stranger) noexcept;
   AcceptQueue* choose(std::uint64_t worker);

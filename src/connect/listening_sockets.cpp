@@ -1,6 +1,8 @@
 // Implements ListeningSockets.
 #include "connect/listening_sockets.hpp"
 
+#include <algorithm>
+
 namespace weft {
 namespace {
 
@@ -39,13 +41,33 @@ void ListeningSockets::remove_worker(std::uint64_t worker) {
   sockets_.remove_if([worker](const Socket& socket) { return socket.worker == worker; });
 }
 
+std::uint64_t ListeningSockets::add_port(std::uint64_t worker, std::vector<Fd> sockets) {
+  const std::uint64_t id = ++last_port_id_;
+  try {
+    for (Fd& socket : sockets) add(std::move(socket), worker, id);
+  } catch (...) {
+    remove_port(id);
+    throw;
+  }
+  return id;
+}
+
+void ListeningSockets::remove_port(std::uint64_t id) {
+  sockets_.remove_if([id](const Socket& socket) { return socket.own_port == id; });
+}
+
+bool ListeningSockets::has_port(std::uint64_t worker) const {
+  return std::ranges::any_of(sockets_, [&](const Socket& each) { return each.worker == worker && each.own_port != 0; });
+}
+
 void ListeningSockets::pause(bool paused) {
   if (std::exchange(paused_, paused) != paused) set_watches();
 }
 
-void ListeningSockets::add(Fd fd, std::uint64_t worker) {
+void ListeningSockets::add(Fd fd, std::uint64_t worker, std::uint64_t own_port) {
   const int listener = fd.get();
-  sockets_.emplace_back(worker, std::move(fd), reactor_, [this, listener](std::uint32_t) { on_ready(listener); });
+  sockets_.emplace_back(worker, own_port, std::move(fd), reactor_,
+                        [this, listener](std::uint32_t) { on_ready(listener); });
   if (!accepting()) set_watches();
 }
 
@@ -69,7 +91,7 @@ bool ListeningSockets::accept_from(Sockets::iterator listener) {
     }
     retries_ = 0;
     sockets_.splice(sockets_.end(), sockets_, listener);
-    on_connection_(std::move(socket), listener->worker);
+    on_connection_(std::move(socket), listener->worker, listener->path());
     return true;
   } catch (const std::bad_alloc&) {
     ++drops_;

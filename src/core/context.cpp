@@ -31,6 +31,18 @@ void Context::add(Worker& worker) {
   }
 }
 
+OwnPort Context::open_port(Worker& worker, const Settings& settings) {
+  OpenPort opened = weft::open_port(settings, log_);
+  const auto lock = keeper_.lock();
+  if (!listener_) fail(Errc::invalid_argument, "the context has stopped listening");
+  return {listener_->add_port(worker.connector().contact().worker, std::move(opened.sockets)), opened.shared.bound};
+}
+
+void Context::close_port(OwnPort port) {
+  const auto lock = keeper_.lock();
+  if (listener_) listener_->remove_port(port.id);
+}
+
 void Context::stop_listening(Worker& worker) {
   const auto lock = keeper_.lock();
   if (listener_) listener_->remove_worker(worker.connector().contact().worker);

@@ -9,6 +9,7 @@
 #include "base/fork.hpp"
 #include "connect/listener.hpp"
 #include "core/keeper.hpp"
+#include "core/worker_config.hpp"
 #include "memory/registry.hpp"
 
 namespace weft::core {
@@ -36,6 +37,9 @@ class Context {
 
   // From now on peers reach the worker, and the keeper looks after it. Throws Error.
   void add(Worker& worker);
+  // Opens a further port, as `settings` say, which leads to that worker alone. Throws Error.
+  OwnPort open_port(Worker& worker, const Settings& settings);
+  void close_port(OwnPort port);
   void stop_listening(Worker& worker);
   // For one that has stopped listening. On return the keeper does not touch it again.
   void remove(Worker& worker);

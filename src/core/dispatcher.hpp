@@ -43,8 +43,8 @@ class Dispatcher {
   // For a handler that has been replaced. Returns it, to be dropped without the guard, unless it is running.
   CompletionCallback retire(CompletionCallback handler);
 
-  // No callback runs from now on.
-  void stop() { stopped_ = true; }
+  // No callback begins while it is stopped. Returns whether it was.
+  bool set_stopped(bool stopped) { return std::exchange(stopped_, stopped); }
   // Takes out the due callbacks that `chosen` picks, up to the first that must be dropped. It returns that one, to be
   // dropped without the guard; or an empty one if it has taken all.
   CompletionCallback discard(const std::function<bool(const Operation&)>& chosen);

@@ -14,6 +14,7 @@
 
 #include "base/clock.hpp"
 #include "base/log.hpp"
+#include "base/mapping.hpp"
 #include "base/optional_mutex.hpp"
 #include "connect/address.hpp"
 #include "connect/applicant.hpp"
@@ -91,6 +92,8 @@ class Request : public Handle {
 
   // In constant time. False if it has finished, or was reported as sent.
   bool cancel() const noexcept;
+  // The same, but only for a receive that no message has matched, so that none is lost.
+  bool cancel_unmatched() const noexcept;
   void cancel_after(Duration limit) const;
   // Drives the worker until it is done.
   void wait() const;
@@ -105,6 +108,8 @@ class Request : public Handle {
   void release() const noexcept;
   // It runs on. If it has no callback, the peer's next flush reports a failure.
   void detach() const noexcept;
+  // on_done() and detach() in one. Until the callback runs, the handle can be used to cancel or release it.
+  void report_to(CompletionCallback callback) const;
   // It runs on, and goes to the endpoint's sink. The handle can be used to cancel it until then.
   void report_to(Endpoint endpoint) const;
 
@@ -124,6 +129,14 @@ struct Request::Portion {
   Request whole;
   Span buffer;
 };
+
+// A callback that calls `Method` on `object`, with the request or the event.
+template <auto Method, class T>
+CompletionCallback method_callback(T& object) {
+  static constexpr CallbackType type{
+      [](Outcome& outcome, void* self) { (static_cast<T*>(self)->*Method)(Request(&outcome)); }};
+  return {&type, &object};
+}
 
 // The answer of a post.
 //   done      no request and no error: it has succeeded, or counts as sent
@@ -162,7 +175,10 @@ class Message : public Handle {
 
   // It gives a request even if that has succeeded. If it gives none, the message is still claimed.
   Posted receive(Pieces buffers, void* storage = nullptr) const noexcept;
-  void discard() const noexcept;
+  // With a `refusal`, a send that still waits for it to be matched ends with that error.
+  void discard(Errc refusal = no_error) const noexcept;
+  // For one that has been read where it lies. It does not count as a drop.
+  void release() const noexcept;
 };
 
 // ---- Peers
@@ -173,6 +189,11 @@ struct PeerStatus {
   Errc error;             // what new operations end with
   bool ended;             // if `error` is set and this is not, the peer is still closing
   std::string_view link;  // empty until known
+};
+
+struct MappedRegion {
+  Mapping mapping;
+  Window window;  // within the mapping
 };
 
 // A conversation with an endpoint of some worker. The handle stays valid as long as its own worker.
@@ -188,7 +209,8 @@ class Peer {
 
   // ---- The fast paths. Each does all of its operation in a few instructions, or returns false and has done nothing.
 
-  bool send_now(Space space, std::uint64_t tag, const std::uint64_t* data, ConstSpan payload) const noexcept;
+  bool send_now(Space space, std::uint64_t tag, const std::uint64_t* data, ConstSpan payload,
+                ConstSpan header = {}) const noexcept;
   bool put_now(std::uint64_t key, std::uint64_t offset, ConstSpan source) const noexcept;
   bool get_now(std::uint64_t key, std::uint64_t offset, Span destination) const noexcept;
   bool atomic_now(std::uint64_t key, std::uint64_t offset, const AtomicCall& call) const noexcept;
@@ -217,6 +239,10 @@ class Peer {
   Errc try_send(const Envelope& envelope, ConstSpan payload) const;
   Errc try_pack(std::uint16_t handler, Packer pack, void* context) const;
 
+  // Maps that region of the peer's for the caller, and waits for that without running callbacks. The mapping outlives
+  // the region and the peer. It is empty if they share no memory, or the region is not one that the peer allocated.
+  MappedRegion map(std::uint64_t key) const;
+
   void fence() const;
   // Cancels what has not started.
   void purge() const;
@@ -234,7 +260,10 @@ class Peer {
 
   // It delivers to `endpoint`, whose peer handler hears when it opens or fails. False if it has ended already.
   bool accept(Endpoint endpoint, ConstSpan data) const;
+  // Any thread may call this one, so that another worker's can send the requester elsewhere.
   void reject(ConstSpan data) const noexcept;
+  // It ends for the requester as if there were no request handler.
+  void turn_away() const;
   // What the other end sent with its request, or with its answer to this end's.
   Buffer private_data() const;
 
@@ -328,6 +357,9 @@ class Endpoint : public Handle {
   // The arguments are a Selector's; those by reference are read as late as possible, which spares registers.
   Request receive_now(Space space, std::uint64_t tag, const std::uint64_t& ignore, const PeerRef& from, Span buffer,
                       bool to_sink) const noexcept;
+  // The same from any peer, with report_to() for that callback.
+  Request receive_now(Space space, std::uint64_t tag, std::uint64_t ignore, Span buffer,
+                      CompletionCallback callback) const noexcept;
   Posted receive(const Selector& selector, Pieces buffers, void* storage = nullptr) const noexcept;
   // Each message goes to the next free bytes of `buffer`, and to the sink as a portion. The whole goes there last, when
   // fewer than `min_free` bytes remain or it is cancelled. The caller does not hold it.
@@ -335,6 +367,8 @@ class Endpoint : public Handle {
   // Done when probe() would find a message.
   Posted watch(const Selector& selector) const noexcept;
   std::optional<MessageInfo> probe(const Selector& selector) const;
+  // Whether a receive would be done at once: it would find a message, and all of that has arrived.
+  bool has_whole(const Selector& selector) const;
   // Empty if there is none.
   Message claim(const Selector& selector) const;
 
@@ -371,6 +405,10 @@ class Worker : public Handle {
   std::uint16_t port() const;  // that it is bound to, whatever its contact says
   // The peer that holds that worker's messages, though it may be closing or have left; or none.
   Peer find(std::uint64_t worker) const;
+  // Listens at `options.listen` too, for this worker alone, with the checks that a context's port gets. The options
+  // must have the context's secret.
+  OwnPort open_port(const Options& options) const;
+  void close_port(OwnPort port) const noexcept;
   void stop_listening() const;
   // Flushes every peer.
   Posted flush(void* storage = nullptr) const noexcept;
@@ -388,8 +426,10 @@ class Worker : public Handle {
   Region expose(const Window& window, bool constant) const;
   Region allocate(std::size_t size, Rights rights) const;
 
-  // These two run callbacks, and return how many events they handled. progress() never blocks.
+  // These three run callbacks, and return how many events they handled. progress() never blocks.
   std::size_t progress() const;
+  // For the messages of all its endpoints. It may run a `call_quickly` during the poll, even inside a callback.
+  std::size_t progress(const InPlaceHandler& in_place) const;
   std::size_t wait(Time deadline) const;
   // Ends the current or the next wait with a deadline. Any thread, or a signal's handler.
   void wake() const noexcept;
@@ -416,7 +456,8 @@ class Context : public Handle {
   Contact contact() const;
   std::uint16_t port() const;
   Region expose(const Window& window, bool constant) const;
-  Region allocate(std::size_t size, Rights rights) const;
+  // With `at`, which starts a page, the memory replaces whatever lies there.
+  Region allocate(std::size_t size, Rights rights, void* at = nullptr) const;
 };
 
 // Waits on several workers at once: core/wait_set.hpp has the rules.

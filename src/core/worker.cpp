@@ -28,7 +28,7 @@ Worker::Worker(std::shared_ptr<Context> context, const WorkerConfig& config)
       sweeper_(context_->settings(), resources_, peers_, config.warns_of_held, [this](const Sweeper::Visitor& visit) {
         for_each_endpoint([&](Endpoint& endpoint) { visit(endpoint.mailbox()); });
       }) {
-  sleep().attach(&context_->keeper_alarm(), config.thread_safe);
+  sleep().attach(&context_->keeper_alarm(), config.thread_safe || config.stays_armed);
   if (config.descriptor) descriptor();
   connector_.emplace(context_->settings(), resources_, peers_, links_, context_->port(),
                      config.conversations ? feature_conversations : 0);
@@ -130,7 +130,7 @@ void Worker::close() noexcept {
   }
   {
     const Scope scope(*this);
-    dispatcher_.stop();
+    dispatcher_.set_stopped(true);
   }
   for_each_endpoint([this](Endpoint& endpoint) { drop_handlers(endpoint); });
   stop_listening();
@@ -179,9 +179,7 @@ void Worker::withdraw(LocalRegion& region, bool as_owner) noexcept {
     const Scope scope(*this);
     return remove();
   }
-  guard_.take_over();
-  remove();
-  unlock();
+  from_any_thread(remove);
 }
 
 // ---- The guard
@@ -254,9 +252,8 @@ void Worker::detach(Operation& operation) {
 
 [[gnu::always_inline]] inline std::size_t Worker::step() {
   resources_.scheduler.begin_step();
-  std::size_t work = sleep().wants_attention() ? attend() : 0;
-  work += links_.poll();
-  return work + resources_.scheduler.end_step();
+  const std::size_t work = sleep().wants_attention() ? attend() : 0;
+  return work + end_step_with_links();
 }
 
 // The system calls of a progress step.
@@ -276,7 +273,7 @@ void Worker::detach(Operation& operation) {
   return {std::exchange(unreported_, 0), worked};
 }
 
-[[gnu::always_inline]] inline Worker::Turn Worker::turn(bool waits) {
+[[gnu::always_inline]] inline Worker::Turn Worker::turn(bool waits, const InPlaceHandler* in_place) {
   Operations& operations = resources_.operations;
   Turn result{};
   bool user_code = false;
@@ -287,6 +284,9 @@ void Worker::detach(Operation& operation) {
     if (sleep().armed()) [[unlikely]] {
       result = step_while_armed(waits);
     } else {
+      const auto withdraw_offer = [](Resources* resources) { resources->in_place = nullptr; };
+      const std::unique_ptr<Resources, decltype(withdraw_offer)> offered(&resources_);
+      resources_.in_place = in_place;
       result.worked = step() != 0;
     }
     result.events += operations.events() - before;
@@ -301,10 +301,17 @@ void Worker::detach(Operation& operation) {
   return result;
 }
 
-std::size_t Worker::progress() {
-  const Turn result = turn(false);
-  if (!result.worked && result.events == 0 && backoff_.count_empty_poll()) return after_many_empty_polls();
-  return result.events;
+std::size_t Worker::progress_slowly(const InPlaceHandler* in_place) { return count_poll(turn(false, in_place)); }
+
+// The rest of progress(), if callbacks are due. It gives up the guard.
+std::size_t Worker::call_back(std::size_t events) {
+  resources_.in_place = nullptr;
+  const auto leave = [](Guard* guard) { guard->leave_lightly(); };
+  std::unique_ptr<Guard, decltype(leave)> inside(&guard_);
+  if (dispatcher_.idle()) operations().call_quickly();
+  const bool user_code = operations().any_due();
+  inside.reset();
+  return count_poll({std::max(events, user_code ? dispatch() : 1), false});
 }
 
 [[gnu::noinline]] std::size_t Worker::after_many_empty_polls() {
@@ -412,6 +419,17 @@ void Worker::wait_for(const Operation& operation, Time deadline) {
   const auto done = [&operation](std::size_t) { return operation.done.load(std::memory_order_acquire); };
   drive<true>(done, deadline);
   if (!done(0)) sleep().take_wake();
+}
+
+void Worker::wait_without_callbacks(const Operation& operation) {
+  const auto set_stopped = [this](bool stopped) {
+    const Scope scope(*this);
+    return dispatcher_.set_stopped(stopped);
+  };
+  const bool was_stopped = set_stopped(true);
+  const auto restore = [&](void* /*self*/) { set_stopped(was_stopped); };
+  const std::unique_ptr<void, decltype(restore)> at_end(this, restore);
+  drive<false>([&operation](std::size_t) { return operation.done.load(std::memory_order_acquire); }, never);
 }
 
 // Makes the next input wake whoever waits. False if there was something to do instead.

@@ -105,6 +105,13 @@ class Worker final : public RegionUser {
     guard_.leave_lightly();
     return result;
   }
+  // Runs `step`, which must not throw, under the guard, though the owner may be in a call at the same time.
+  template <class F>
+  void from_any_thread(F step) noexcept {
+    guard_.take_over();
+    step();
+    unlock();
+  }
   // Runs `release` under the guard, as the last use of something that may have outlived close(). That may destroy the
   // worker. In a forked child it does nothing.
   template <class F>
@@ -120,12 +127,14 @@ class Worker final : public RegionUser {
   void close() noexcept;
 
   // These run callbacks. progress() never blocks, and returns how many events it handled.
-  std::size_t progress();
+  std::size_t progress(const InPlaceHandler* in_place = nullptr);
   Turn poll_while_waiting();
   std::size_t wait(Time deadline);
   void wait_for(const Operation& operation);
   // The same, but the deadline, wake() and a signal end it too.
   void wait_for(const Operation& operation, Time deadline);
+  // It runs no callback, so it may be called from one. No other thread may drive the worker meanwhile.
+  void wait_without_callbacks(const Operation& operation);
   // True if the reactor's SleepState will make its descriptor readable on the next event.
   bool prepare_to_sleep();
 
@@ -138,9 +147,19 @@ class Worker final : public RegionUser {
   void lock();
   void unlock();
   std::size_t step();
+  [[gnu::always_inline]] std::size_t end_step_with_links() {
+    const std::size_t work = links_.poll();
+    return work + resources_.scheduler.end_step();
+  }
   std::size_t attend();
   Turn step_while_armed(bool waits);
-  Turn turn(bool waits);
+  Turn turn(bool waits, const InPlaceHandler* in_place = nullptr);
+  std::size_t progress_slowly(const InPlaceHandler* in_place);
+  std::size_t call_back(std::size_t events);
+  [[gnu::always_inline]] std::size_t count_poll(Turn result) {
+    if (result.worked || result.events != 0) return backoff_.reset(), result.events;
+    return backoff_.count_empty_poll() ? after_many_empty_polls() : 0;
+  }
   std::size_t after_many_empty_polls();
   std::size_t dispatch();
   bool arm();
@@ -173,6 +192,28 @@ class Worker final : public RegionUser {
   bool closed_ = false;
   std::shared_ptr<Worker> self_;  // registries hold it weakly
 };
+
+// turn() for the usual case, in which it needs no lock and no system call. A front end's own frame holds it.
+[[gnu::always_inline]] inline std::size_t Worker::progress(const InPlaceHandler* in_place) {
+  if (!guard_.enter_lightly() || sleep().armed() || sleep().wants_attention()) [[unlikely]] {
+    guard_.leave_lightly();
+    return progress_slowly(in_place);
+  }
+  const auto leave = [](Worker* self) {
+    self->resources_.in_place = nullptr;
+    self->guard_.leave_lightly();
+  };
+  std::unique_ptr<Worker, decltype(leave)> inside(this);
+  sleep().count_call();
+  resources_.in_place = in_place;
+  const std::uint64_t before = operations().events();
+  resources_.scheduler.begin_step();
+  const bool worked = end_step_with_links() != 0;
+  const std::size_t events = operations().events() - before;
+  if (operations().any_due()) return inside.release()->call_back(events);
+  inside.reset();
+  return count_poll({events, worked});
+}
 
 template <class F>
 void Worker::unref(F release) noexcept {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace weft {
 
@@ -10,8 +11,15 @@ struct WorkerConfig {
   std::size_t user_area = 0;   // bytes that each request has for the front end
   bool conversations = false;  // it can request and accept them, with peers that say the same
   bool descriptor = false;     // it opens its fd() at once, so that asking for it cannot fail
+  bool stays_armed = false;    // a progress call after prepare_to_sleep() makes that readable, to wake a sleeper
   bool screens = false;        // a dialler waits until an applicant handler has admitted it
   bool warns_of_held = false;  // its user is told of messages that pile up unclaimed
+};
+
+// A port that a worker listens on beside its context's.
+struct OwnPort {
+  std::uint64_t id = 0;
+  std::uint16_t number = 0;
 };
 
 }  // namespace weft

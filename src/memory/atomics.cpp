@@ -76,34 +76,7 @@ void apply_all(const AtomicCall& call, std::byte* words) {
 
 }  // namespace
 
-bool AtomicCall::valid() const {
-  if (word_size() == 0) return false;
-  switch (opcode) {
-    case Opcode::bit_and:
-    case Opcode::bit_or:
-    case Opcode::bit_xor:
-    case Opcode::swap_masked: return type != WordType::f32 && type != WordType::f64;
-    case Opcode::load:
-    case Opcode::add:
-    case Opcode::min:
-    case Opcode::max:
-    case Opcode::exchange:
-    case Opcode::multiply:
-    case Opcode::logical_and:
-    case Opcode::logical_or:
-    case Opcode::logical_xor:
-    case Opcode::swap_same_bits:
-    case Opcode::swap_equal:
-    case Opcode::swap_not_equal:
-    case Opcode::swap_less_equal:
-    case Opcode::swap_less:
-    case Opcode::swap_greater_equal:
-    case Opcode::swap_greater: return true;
-  }
-  return false;
-}
-
-void apply(const AtomicCall& call, std::byte* words) {
+void apply_any(const AtomicCall& call, std::byte* words) {
   switch (call.type) {
     case WordType::i8: return apply_all<std::int8_t>(call, words);
     case WordType::u8: return apply_all<std::uint8_t>(call, words);

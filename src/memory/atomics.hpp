@@ -2,9 +2,11 @@
 // respect to each other whichever link they came over. No state.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 
+#include "base/bytes.hpp"
 #include "weft/detail.hpp"
 
 namespace weft {
@@ -80,7 +82,41 @@ struct AtomicCall {
   std::size_t compare_size() const { return compares() ? size() : 0; }
 };
 
-// Executes a valid() call. `words` must be aligned to the word size.
-void apply(const AtomicCall& call, std::byte* words);
+[[gnu::always_inline]] inline bool AtomicCall::valid() const {
+  if (word_size() == 0) return false;
+  switch (opcode) {
+    case Opcode::bit_and:
+    case Opcode::bit_or:
+    case Opcode::bit_xor:
+    case Opcode::swap_masked: return type != WordType::f32 && type != WordType::f64;
+    case Opcode::load:
+    case Opcode::add:
+    case Opcode::min:
+    case Opcode::max:
+    case Opcode::exchange:
+    case Opcode::multiply:
+    case Opcode::logical_and:
+    case Opcode::logical_or:
+    case Opcode::logical_xor:
+    case Opcode::swap_same_bits:
+    case Opcode::swap_equal:
+    case Opcode::swap_not_equal:
+    case Opcode::swap_less_equal:
+    case Opcode::swap_less:
+    case Opcode::swap_greater_equal:
+    case Opcode::swap_greater: return true;
+  }
+  return false;
+}
+
+void apply_any(const AtomicCall& call, std::byte* words);
+
+// Executes a valid() call. `words` must be aligned to the word size. A counter's addition, the commonest, is inline.
+[[gnu::always_inline]] inline void apply(const AtomicCall& call, std::byte* words) {
+  if (call.opcode != Opcode::add || call.type != WordType::u64 || call.count != 1) return apply_any(call, words);
+  const std::uint64_t before = std::atomic_ref(*reinterpret_cast<std::uint64_t*>(words))
+                                   .fetch_add(load<std::uint64_t>(static_cast<const std::byte*>(call.operand)));
+  if (call.before != nullptr) store(static_cast<std::byte*>(call.before), before);
+}
 
 }  // namespace weft

@@ -39,6 +39,7 @@ struct LocalRegion {
   std::shared_ptr<Registry> registry{};
   Mapping memory{};  // if Weft allocated it
   Fd file{};         // and if peers can map that
+  Mapping placed{};  // its bytes, without the preamble, at the address that its owner chose
   // While `counted`, the accesses by frames that change it. Whoever reads the count, with acquire, may read the bytes.
   std::atomic<bool> counted = false;
   std::atomic<std::uint64_t> changes = 0;

@@ -33,19 +33,21 @@ LocalRegion* Registry::expose(Window window, bool constant, std::optional<std::u
   return add(std::make_unique<LocalRegion>(window, constant), key);
 }
 
-LocalRegion& Registry::allocate(std::size_t size, Rights rights, const Log& log) {
+LocalRegion& Registry::allocate(std::size_t size, Rights rights, const Log& log, void* at) {
   if (size > max_allocation) fail(Errc::out_of_resources, "allocate: {} bytes cannot be mapped", size);
   auto region = std::make_unique<LocalRegion>();
   try {
     SharedMemory shared("weft-region", region_preamble + size, (rights & may_write) != 0);
     check_descriptor_budget(shared.fd.get());
+    if (at != nullptr) region->placed = shared.mapping.alias(region_preamble, at);
     region->memory = std::move(shared.mapping);
     region->file = std::move(shared.fd);
   } catch (const Error& error) {
-    region->memory = Mapping(region_preamble + size);
+    region->memory = at != nullptr ? Mapping(size, 0, at) : Mapping(region_preamble + size);
     log.info("local peers will reach a region by frames, not by mapping it: {}", cause(error));
   }
-  region->window = {reinterpret_cast<std::uintptr_t>(region->memory.data() + region_preamble), size, rights};
+  void* const base = at != nullptr ? at : region->memory.data() + region_preamble;
+  region->window = {reinterpret_cast<std::uintptr_t>(base), size, rights};
   LocalRegion& added = *add(std::move(region), {});
   if (added.file) ++region_files;
   return added;

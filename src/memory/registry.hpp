@@ -35,8 +35,8 @@ class Registry : public std::enable_shared_from_this<Registry> {
   // The caller owns a region until it hands it to close(). With a `key`, the result is null if that is in use.
   // Without one the key is random, and an adapter may pin the memory.
   LocalRegion* expose(Window window, bool constant, std::optional<std::uint64_t> key = {});
-  // Zeroed memory that peers on this host can map. Throws Error.
-  LocalRegion& allocate(std::size_t size, Rights rights, const Log& log);
+  // Zeroed memory that peers on this host can map. With `at`, it replaces whatever lies there. Throws Error.
+  LocalRegion& allocate(std::size_t size, Rights rights, const Log& log, void* at = nullptr);
   // A key of its own for a range of `whole`, with no more rights. Peers never map it, since a mapping could not be
   // confined to the range, nor taken back at once. Throws Error.
   static LocalRegion& grant(LocalRegion& whole, Extent range, Rights rights, std::optional<Grantee> only_for);

@@ -32,7 +32,7 @@ struct Window {
     return no_error;
   }
 
-  Errc apply(const AtomicCall& call, std::uint64_t offset) const {
+  [[gnu::always_inline]] Errc apply(const AtomicCall& call, std::uint64_t offset) const {
     if ((rights & no_atomics) != 0) return Errc::access_denied;
     const bool loads = call.opcode == Opcode::load;
     const Extent extent{offset, call.size()};

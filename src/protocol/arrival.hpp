@@ -45,6 +45,7 @@ struct Arrival : Hook<> {
   bool claimed = false;
   bool open = false;  // its id is still in use
   Errc error = no_error;
+  Errc refusal = no_error;  // what its sender is told, if that still waits when nobody holds it
   std::uint32_t id = 0;
   std::uint32_t held_since = 0;  // a HoldClock::Stamp, while it waits for a receive or a handler
   std::uint64_t cost = 0;        // credit that it holds

@@ -42,9 +42,11 @@ class Operations {
     operation.stage = Stage::idle;
     publish(operation);
   }
-  // finish() for a receive with no extras, inside a progress step. The caller counts the event.
-  void succeed(Operation& receive) {
+  // finish() for a receive with no extras, inside a progress step. The caller counts the event. With `may_call`, the
+  // step is the owner's, and its front end lets a `call_quickly` run at once.
+  [[gnu::always_inline]] void succeed(Operation& receive, bool may_call) {
     if (receive.callback != nullptr) {
+      if (may_call && due_.empty() && called_quickly(receive)) return pool_.recycle(&receive);
       receive.stage = Stage::due;
       due_.push_back(receive);
     } else if (!receive.held) [[unlikely]] {
@@ -99,8 +101,7 @@ class Operations {
   [[gnu::always_inline]] void call_quickly() {
     while (!due_.empty()) {
       Operation& operation = due_.front();
-      const auto call = operation.callback->call_quickly;
-      if (call == nullptr || operation.held || operation.supplied || !call(operation, operation.context)) return;
+      if (!called_quickly(operation)) return;
       due_.pop_front();
       pool_.recycle(&operation);
     }
@@ -115,6 +116,10 @@ class Operations {
  private:
   // Release: a front end reads `done` without the guard, and then the outcome and the buffer.
   static void publish(Operation& operation) { operation.done.store(true, std::memory_order_release); }
+  [[gnu::always_inline]] static bool called_quickly(Operation& operation) {
+    const auto call = operation.callback->call_quickly;
+    return call != nullptr && !operation.held && !operation.supplied && call(operation, operation.context);
+  }
   void finish_slowly(Operation& operation);
   void make_due(Operation& operation);
   void member_finished(Operation& group, std::size_t index, Errc error, PeerRef peer);

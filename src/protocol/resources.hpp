@@ -29,6 +29,7 @@ struct Resources {
 
   Operations operations;
   Scheduler scheduler;
+  const InPlaceHandler* in_place = nullptr;  // only during the step of a progress call that was given one
   const Log log;
   const std::size_t eager_limit;
   const Duration peer_timeout;

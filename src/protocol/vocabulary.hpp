@@ -92,6 +92,21 @@ enum class PutMode : std::uint8_t {
 // Writes an active message's payload into `buffer`, and returns its size.
 using Packer = std::size_t (*)(void* context, Span buffer);
 
+// An active message of one frame, where it lies in its link.
+struct InPlaceMessage {
+  PeerRef peer;
+  std::uint16_t id;
+  const std::uint64_t* data;  // or null
+  ConstSpan header, payload;
+};
+
+// Copies such a message out, in place of its handler's event, or returns false and has done nothing. It is asked only
+// while no callback is due, so it overtakes nothing. It runs under the guard, and must not call the core.
+struct InPlaceHandler {
+  bool (*take)(void* context, const InPlaceMessage& message);
+  void* context;
+};
+
 // What to run for a finished request, or for an event.
 struct CallbackType {
   // Runs inside a progress call, never on the keeper, one at a time, and may call the core. The request stays valid

@@ -6,32 +6,10 @@
 #include <fstream>
 #include <thread>
 
+#include "support/counting_malloc.hpp"
 #include "support/pair.hpp"
 #include "support/system.hpp"
 #include "support/tags.hpp"
-
-namespace {
-
-thread_local std::size_t allocations = 0;
-
-}  // namespace
-
-// A sanitizer has a malloc() of its own. Elsewhere these count on the way to glibc's.
-#ifndef WEFT_SANITIZED
-extern "C" {
-void* __libc_malloc(std::size_t size);
-void* __libc_calloc(std::size_t count, std::size_t size);
-void* __libc_memalign(std::size_t alignment, std::size_t size);
-
-WEFT_EXPORT void* malloc(std::size_t size) noexcept { return ++allocations, __libc_malloc(size); }
-WEFT_EXPORT void* calloc(std::size_t nmemb, std::size_t size) noexcept {
-  return ++allocations, __libc_calloc(nmemb, size);
-}
-WEFT_EXPORT void* aligned_alloc(std::size_t alignment, std::size_t size) noexcept {
-  return ++allocations, __libc_memalign(alignment, size);
-}
-}
-#endif
 
 namespace weft::test {
 namespace {
@@ -67,28 +45,23 @@ class WarmSharedMemory : public testing::Test {
     }
   }
 
-  // A thread that was preempted may find the keeper standing in, and pays for that. So one clean run is the proof.
   bool some_run_leaves_unchanged(const std::function<std::size_t()>& count) {
-    for (int attempt = 0; attempt < 300; ++attempt) {
-      const std::size_t before = count();
-      exchange(scaled(2000));
-      if (count() == before) return true;
-    }
-    return false;
+    return one_clean_run(count, [this] { exchange(scaled(2000)); });
   }
 
- private:
   Worker workers_[2];
   Peer peers_[2];
+
+ private:
   std::size_t handled_ = 0;
 };
 
 TEST_F(WarmSharedMemory, SmallMessagesAllocateNothing) {
   if (sanitized) GTEST_SKIP() << "the sanitizer owns malloc()";
-  const std::size_t before = allocations;
+  const std::size_t before = thread_allocations();
   const Worker makes_some;
-  ASSERT_GT(allocations, before);
-  EXPECT_TRUE(some_run_leaves_unchanged([] { return allocations; }));
+  ASSERT_GT(thread_allocations(), before);
+  EXPECT_TRUE(some_run_leaves_unchanged(thread_allocations));
 }
 
 TEST_F(WarmSharedMemory, SmallMessagesMakeNoSystemCall) {
@@ -98,6 +71,37 @@ TEST_F(WarmSharedMemory, SmallMessagesMakeNoSystemCall) {
     ASSERT_EQ(calls.all, before + 1);
     EXPECT_TRUE(some_run_leaves_unchanged([&] { return calls.all.load(); }));
   });
+}
+
+// The sender stays ahead throughout. If the keeper steps in, it copies some aside, so one good run is the proof.
+TEST_F(WarmSharedMemory, AReceiverThatHasFallenBehindStopsCopyingAside) {
+  constexpr std::size_t backlog = 300;
+  constexpr std::size_t window = 16;
+  Worker& receiver = workers_[1];
+  const auto copied_aside = [&] { return receiver.counters().unexpected_messages; };
+  const auto send = [&](std::size_t count) {
+    for (std::size_t i = 0; i < count; ++i) peers_[0].send(tag, {}).get();
+  };
+  const auto receive = [&](std::size_t count) {
+    std::vector<Request> requests;
+    requests.reserve(count);
+    for (std::size_t i = 0; i < count; ++i) requests.push_back(receiver.receive(tag, {}));
+    receiver.progress();
+    for (Request& request : requests) request.get();
+  };
+  std::uint64_t least = UINT64_MAX;
+  for (int attempt = 0; attempt < 300 && least > backlog; ++attempt) {
+    const std::uint64_t before = copied_aside();
+    send(backlog);
+    receiver.progress();
+    for (int round = 0; round < 100; ++round) {
+      send(window);
+      receive(window);
+    }
+    receive(backlog);
+    least = std::min(least, copied_aside() - before);
+  }
+  EXPECT_LE(least, backlog);
 }
 
 TEST(UnusedPeers, AHundredThousandAddressesMakeNoSystemCall) {

@@ -52,9 +52,9 @@ Region Context::expose(const Window& window, bool constant) const {
   return Region(usable(*this)->registry()->expose(window, constant));
 }
 
-Region Context::allocate(std::size_t size, Rights rights) const {
+Region Context::allocate(std::size_t size, Rights rights, void* at) const {
   const core::Context& context = *usable(*this);
-  return Region(&context.registry()->allocate(size, rights, context.log()));
+  return Region(&context.registry()->allocate(size, rights, context.log(), at));
 }
 
 }  // namespace weft::front

@@ -151,6 +151,13 @@ std::optional<MessageInfo> Endpoint::probe(const Selector& selector) const {
   return message != nullptr ? std::optional(core::info_of(*message)) : std::nullopt;
 }
 
+bool Endpoint::has_whole(const Selector& selector) const {
+  core::Endpoint& endpoint = core::object(*this);
+  const core::Worker::Scope scope(endpoint.worker());
+  const Arrival* const message = endpoint.probe(selector, source_of(endpoint.worker(), selector), false);
+  return message != nullptr && message->payload == Arrival::Payload::here;
+}
+
 Message Endpoint::claim(const Selector& selector) const {
   core::Endpoint& endpoint = core::object(*this);
   const core::Worker::Scope scope(endpoint.worker());

@@ -13,6 +13,13 @@ template <class F>
       [&]() __attribute__((always_inline)) { return peer.slot->id == peer.id && fast(*peer.slot->conversation); });
 }
 
+// Request::report_to() for a receive that has just been posted.
+[[gnu::always_inline]] inline void leave_to(Operation& receive, CompletionCallback callback) {
+  receive.callback = callback.type;
+  receive.context = callback.context;
+  receive.held = false;
+}
+
 }  // namespace weft::core
 
 namespace weft::front {
@@ -20,12 +27,12 @@ namespace weft::front {
 static_assert(Request::record_size == sizeof(Operation));
 
 [[gnu::always_inline]] inline bool Peer::send_now(Space space, std::uint64_t tag, const std::uint64_t* data,
-                                                  ConstSpan payload) const noexcept {
+                                                  ConstSpan payload, ConstSpan header) const noexcept {
   core::Worker& worker = *ref_.slot->worker;
   return core::quickly_with(ref_, [&](Conversation& conversation) __attribute__((always_inline)) {
     worker.backoff().reset();
     return conversation.number() == 0 &&
-           conversation.session().sender().send_now(conversation, 0, space, tag, data, payload);
+           conversation.session().sender().send_now(conversation, 0, space, tag, data, payload, header);
   });
 }
 
@@ -65,11 +72,18 @@ static_assert(Request::record_size == sizeof(Operation));
     }
     Operation* const receive =
         endpoint.receive_quickly(&worker, worker.operations(), space, tag, ignore, source, buffer);
-    if (receive != nullptr && to_sink) {
-      receive->callback = endpoint.sink().type;
-      receive->context = endpoint.sink().context;
-      receive->held = false;
-    }
+    if (receive != nullptr && to_sink) core::leave_to(*receive, endpoint.sink());
+    return receive;
+  }));
+}
+
+[[gnu::always_inline]] inline Request Endpoint::receive_now(Space space, std::uint64_t tag, std::uint64_t ignore,
+                                                            Span buffer, CompletionCallback callback) const noexcept {
+  core::Endpoint& endpoint = core::object(*this);
+  core::Worker& worker = endpoint.worker();
+  return Request(worker.quickly([&]() __attribute__((always_inline)) {
+    Operation* const receive = endpoint.receive_quickly(&worker, worker.operations(), space, tag, ignore, {}, buffer);
+    if (receive != nullptr) core::leave_to(*receive, callback);
     return receive;
   }));
 }
@@ -86,6 +100,10 @@ inline std::optional<Request::Portion> Request::portion() const {
   return Portion{Request(operation.whole), {operation.match.start, operation.match.capacity}};
 }
 
-inline std::size_t Worker::progress() const { return core::object(*this).progress(); }
+[[gnu::always_inline]] inline std::size_t Worker::progress() const { return core::object(*this).progress(); }
+
+[[gnu::always_inline]] inline std::size_t Worker::progress(const InPlaceHandler& in_place) const {
+  return core::object(*this).progress(&in_place);
+}
 
 }  // namespace weft::front

@@ -37,9 +37,17 @@ Posted Message::receive(Pieces buffers, void* storage) const noexcept {
   });
 }
 
-void Message::discard() const noexcept {
+void Message::discard(Errc refusal) const noexcept {
   Arrival& message = core::object(*this);
-  message.peer.slot->worker->unref([&] { message.inbox.discard(message); });
+  message.peer.slot->worker->unref([&] {
+    message.refusal = refusal;
+    message.inbox.discard(message);
+  });
+}
+
+void Message::release() const noexcept {
+  Arrival& message = core::object(*this);
+  message.peer.slot->worker->unref([&] { message.inbox.unref(message); });
 }
 
 }  // namespace weft::front

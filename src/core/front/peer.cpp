@@ -39,9 +39,9 @@ Span span_of(const iovec& piece) { return {static_cast<std::byte*>(piece.iov_bas
 
 bool sent_at_once(Conversation& conversation, const Envelope& envelope, ConstSpan payload) {
   const SendOptions& options = envelope.options;
-  return options.until == Until::buffer_free && envelope.space != Space::active &&
+  return options.until == Until::buffer_free &&
          conversation.session().sender().send_now(conversation, conversation.number(), envelope.space, envelope.tag,
-                                                  options.data ? &*options.data : nullptr, payload);
+                                                  options.data ? &*options.data : nullptr, payload, envelope.header);
 }
 
 Posted post_batch(PeerRef peer, Operation::Kind kind, std::span<const BatchPart> parts, const Notice* notice) {
@@ -176,6 +176,24 @@ Errc Peer::try_pack(std::uint16_t handler, Packer pack, void* context) const {
   return peer.session().submitter().try_pack(*peer, handler, pack, context);
 }
 
+// The first access to a region maps it.
+MappedRegion Peer::map(std::uint64_t key) const {
+  const Extent nothing{};
+  const Posted access = get({.key = key, .extents = {&nothing, 1}, .mappable = true}, {});
+  if (access.request) {
+    const auto release = [&](void* /*request*/) { access.request.release(); };
+    const std::unique_ptr<void, decltype(release)> held(access.request.raw(), release);
+    ref_.slot->worker->wait_without_callbacks(core::object(access.request));
+  }
+  const PeerScope peer(ref_);
+  RemoteRegions& regions = peer.session().initiator().regions();
+  if (peer->ended() || regions.mapped(key) == nullptr) return {};
+  const RemoteRegion& region = *regions.find(key);
+  MappedRegion own{region.mapping.alias(), region.window};
+  own.window.base = reinterpret_cast<std::uintptr_t>(own.mapping.data() + region_preamble);
+  return own;
+}
+
 void Peer::fence() const {
   const PeerScope peer(ref_);
   peer.session().submitter().fence(*peer);
@@ -230,9 +248,17 @@ bool Peer::accept(Endpoint endpoint, ConstSpan data) const {
 
 void Peer::reject(ConstSpan data) const noexcept {
   if (inherited()) return;
+  core::Worker& worker = *ref_.slot->worker;
+  worker.from_any_thread([&] {
+    Conversation& peer = worker.peers().resolve(ref_);
+    if (peer.state() != Conversation::State::offered) return;
+    peer.session().reject(peer, data.first(std::min(data.size(), max_private_data)));
+  });
+}
+
+void Peer::turn_away() const {
   const PeerScope peer(ref_);
-  if (peer->state() != Conversation::State::offered) return;
-  peer.session().reject(*peer, data.first(std::min(data.size(), max_private_data)));
+  if (peer->state() == Conversation::State::offered) peer.session().turn_away(*peer);
 }
 
 Buffer Peer::private_data() const {

@@ -34,6 +34,9 @@ std::string explain_failure(const Operation& operation) {
   if (operation.error == Errc::cancelled) return "it was cancelled, or its peer or worker was closed";
   if (operation.error == Errc::timed_out && !earlier) return "its timeout ran out";
   if (earlier) return "its timeout ran out, or an earlier operation that nobody observed has failed";
+  if (operation.kind == Kind::send && operation.space == Space::active && operation.error == Errc::access_denied) {
+    return "the peer's handler has refused the message";
+  }
   switch (operation.error) {
     case Errc::truncated: return fmt::format("the message has {} bytes, more than the buffer", operation.size);
     case Errc::access_denied: return "the key names no open region, or the region forbids this access or this peer";
@@ -44,7 +47,9 @@ std::string explain_failure(const Operation& operation) {
           max_extents, max_batch_parts);
     case Errc::out_of_resources:
       return "the memory for copied sends is used up (WEFT_COPY_LIMIT), or that of the process";
-    case Errc::invalid_argument: return "the operation does not suit the word's type";
+    case Errc::invalid_argument:
+      return operation.kind == Kind::send ? "the peer has no handler that takes the message"
+                                          : "the operation does not suit the word's type";
     default: return "the peer has gone";
   }
 }
@@ -63,6 +68,16 @@ bool Request::cancel() const noexcept {
   bool cancelled = false;
   operation.worker->unref([&] {
     cancelled = !operation.finished() && !operation.reported;
+    if (cancelled) operation.worker->cancel(operation, Errc::cancelled);
+  });
+  return cancelled;
+}
+
+bool Request::cancel_unmatched() const noexcept {
+  Operation& operation = object(*this);
+  bool cancelled = false;
+  operation.worker->unref([&] {
+    cancelled = operation.stage == Operation::Stage::posted;
     if (cancelled) operation.worker->cancel(operation, Errc::cancelled);
   });
   return cancelled;
@@ -114,12 +129,14 @@ void Request::detach() const noexcept {
   operation.worker->unref([&] { operation.worker->detach(operation); });
 }
 
-void Request::report_to(Endpoint endpoint) const {
+void Request::report_to(CompletionCallback callback) const {
   Operation& operation = object(*this);
   const core::Worker::Scope scope(*operation.worker);
-  operation.worker->operations().set_callback(operation, object(endpoint).sink());
+  operation.worker->operations().set_callback(operation, callback);
   operation.worker->detach(operation);
 }
+
+void Request::report_to(Endpoint endpoint) const { report_to(object(endpoint).sink()); }
 
 Message Request::message() const { return Message(object(*this).event.message); }
 

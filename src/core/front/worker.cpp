@@ -58,6 +58,16 @@ Peer Worker::find(std::uint64_t worker) const {
   return session != nullptr ? Peer(session->main().ref()) : Peer();
 }
 
+OwnPort Worker::open_port(const Options& options) const {
+  core::Worker& self = core::object(*this);
+  self.check_not_inherited();
+  return self.context().open_port(self, Settings(options));
+}
+
+void Worker::close_port(OwnPort port) const noexcept {
+  if (!inherited()) core::object(*this).context().close_port(port);
+}
+
 void Worker::stop_listening() const { core::object(*this).stop_listening(); }
 
 Posted Worker::flush(void* storage) const noexcept {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/text.hpp"
 #include "front/ofi/endpoint.hpp"
 
 namespace weft::provider {

@@ -35,7 +35,7 @@ Connection::~Connection() {
 void Connection::start(front::Endpoint core, EventQueue& events) {
   core_ = core;
   events_ = &events;
-  core.on_peer(method_callback<&Connection::on_peer>(*this));
+  core.on_peer(front::method_callback<&Connection::on_peer>(*this));
 }
 
 void Connection::stop() {
@@ -144,14 +144,14 @@ void Connection::request_by_older_protocol() {
     (*worker)->stop_listening();
     older_request_.emplace(worker, Attachment(*events_, **worker));
     const front::Endpoint asker = (*worker)->first_endpoint();
-    asker.on_peer(method_callback<&Connection::on_peer>(*this));
+    asker.on_peer(front::method_callback<&Connection::on_peer>(*this));
     for (const Handler answer : {Handler::accept, Handler::reject}) {
-      on_message(asker, answer, method_callback<&Connection::on_older_answer>(*this));
+      on_message(asker, answer, front::method_callback<&Connection::on_older_answer>(*this));
     }
     peer_ = asker.connect(port_.format().contact(*peer_name_));
     const Name own_name = port_.name();
     await(send_step(peer_, Handler::request, Until::delivered, port_.format().bytes(own_name), sent_data_),
-          method_callback<&Connection::on_older_step>(*this));
+          front::method_callback<&Connection::on_older_step>(*this));
   };
   if (attempt(ask) != 0) end(Errc::out_of_resources);
 }
@@ -172,7 +172,8 @@ void Connection::on_older_answer(front::Request event) {
     accepted_data_.assign(data.begin(), data.end());
     peer_ = core_.connect(Contact::from_bytes(answer.header()));
     state_ = State::greeting;
-    await(send_step(peer_, Handler::hello, Until::delivered), method_callback<&Connection::on_older_step>(*this));
+    await(send_step(peer_, Handler::hello, Until::delivered),
+          front::method_callback<&Connection::on_older_step>(*this));
   };
   if (attempt(greet) != 0) end(Errc::peer_failed);
 }
@@ -182,9 +183,9 @@ void Connection::accept_by_older_protocol(ConstSpan data) {
   const SharedWorker listener = request.worker.lock();
   if (!listener) return end(Errc::cancelled);
   const front::Worker worker = port_.worker();
-  on_message(core_, Handler::hello, method_callback<&Connection::on_hello>(*this));
+  on_message(core_, Handler::hello, front::method_callback<&Connection::on_hello>(*this));
   send_step(request.client, Handler::accept, Until::buffer_free, worker.contact().bytes(), data).detach();
-  await(worker.timer(worker.peer_timeout()), method_callback<&Connection::on_older_step>(*this));
+  await(worker.timer(worker.peer_timeout()), front::method_callback<&Connection::on_older_step>(*this));
 }
 
 void Connection::on_hello(front::Request event) {

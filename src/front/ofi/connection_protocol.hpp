@@ -18,14 +18,6 @@ namespace weft::provider {
 // The active messages that endpoints send each other. The values are part of the wire format.
 enum class Handler : std::uint16_t { written = 0, request = 1, accept = 2, reject = 3, hello = 4 };
 
-// A callback that calls `Method` on `object`, with the request or the event.
-template <auto Method, class T>
-CompletionCallback method_callback(T& object) {
-  static constexpr CallbackType type{
-      [](front::Outcome& outcome, void* self) { (static_cast<T*>(self)->*Method)(front::Request(&outcome)); }};
-  return {&type, &object};
-}
-
 inline void on_message(front::Endpoint endpoint, Handler handler, CompletionCallback callback) {
   endpoint.on_message(static_cast<std::uint16_t>(handler), callback);
 }

@@ -30,10 +30,6 @@ void throw_refusal(int code, fmt::string_view format, fmt::format_args args) {
   throw Refusal{code};
 }
 
-void copy_text(std::string_view text, char* buffer, std::size_t room) {
-  if (room != 0) buffer[text.copy(buffer, room - 1)] = '\0';
-}
-
 int fabric_errno(Errc error) {
   switch (error) {
     case Errc::cancelled: return FI_ECANCELED;

@@ -33,9 +33,6 @@ inline void check_flags(const char* call, std::uint64_t flags, std::uint64_t kno
   if ((flags & ~known) != 0) refuse(FI_EBADFLAGS, "{} does not support the flags {:#x}", call, flags & ~known);
 }
 
-// Copies what fits, with a terminating zero.
-void copy_text(std::string_view text, char* buffer, std::size_t room);
-
 int fabric_errno(Errc error);
 // The code for the exception that is being handled. One that is not a refusal goes to Weft's log.
 int caught_errno() noexcept;

@@ -106,8 +106,8 @@ void PassiveEndpoint::start() {
   port_.set_worker(open_worker(port_.options(), *front::Owned(front::Registry::open(true)), true));
   // These run only once fi_listen has had the event queue drive the worker. Earlier requests wait for that.
   const front::Endpoint endpoint = port_.worker().first_endpoint();
-  endpoint.on_request(method_callback<&PassiveEndpoint::on_conversation>(*this));
-  on_message(endpoint, Handler::request, method_callback<&PassiveEndpoint::on_older_request>(*this));
+  endpoint.on_request(front::method_callback<&PassiveEndpoint::on_conversation>(*this));
+  on_message(endpoint, Handler::request, front::method_callback<&PassiveEndpoint::on_older_request>(*this));
 }
 
 int PassiveEndpoint::set_name(void* address, std::size_t size) {

@@ -1,6 +1,8 @@
 // Implements Waitable, and the texts of error entries.
 #include "front/ofi/waiting.hpp"
 
+#include "base/text.hpp"
+
 namespace weft::provider {
 
 Waitable::Waitable(Mutex& mutex, const AccessCounts& counts, fi_wait_obj kind)

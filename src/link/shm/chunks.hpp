@@ -17,7 +17,7 @@ namespace weft::shm {
 
 inline constexpr std::size_t chunk_size = 32 * 1024;
 inline constexpr std::size_t chunk_count = 32;
-// More would push the users' buffers out of the second-level cache, and let one stopped peer starve the others.
+// More would let one stopped peer starve the others.
 inline constexpr std::size_t chunks_per_peer = 8;
 
 struct ChunkRecord {
@@ -37,10 +37,12 @@ class Chunks {
     std::size_t lent = 0;                // to this ring
   };
 
-  // A chunk is free again once its ring's reader has passed the record that named it.
+  // A chunk is free again once its ring's reader has passed the record that named it. They take turns, since one that
+  // is still in its last reader's cache is slower to fill.
   Choice choose(const RingWriter& ring) {
     Choice choice;
-    for (std::uint32_t chunk = 0; chunk < chunk_count; ++chunk) {
+    for (std::uint32_t step = 1; step <= chunk_count; ++step) {
+      const std::uint32_t chunk = (last_lent_ + step) % chunk_count;
       Loan& loan = loans_[chunk];
       if (loan.ring != nullptr && (loan.ring == &ring || !choice.chunk) && loan.ring->consumed(loan.until)) loan = {};
       if (loan.ring == &ring) ++choice.lent;
@@ -51,7 +53,10 @@ class Chunks {
   }
 
   // Call it just after committing the record.
-  void lend(std::uint32_t chunk, const RingWriter& ring) { loans_[chunk] = {&ring, ring.position()}; }
+  void lend(std::uint32_t chunk, const RingWriter& ring) {
+    loans_[chunk] = {&ring, ring.position()};
+    last_lent_ = chunk;
+  }
 
   bool any_lent(const RingWriter& ring) const {
     return std::ranges::any_of(loans_,
@@ -73,6 +78,7 @@ class Chunks {
 
   SharedMemory memory_{"weft-chunks", chunk_count* chunk_size, false};
   std::array<Loan, chunk_count> loans_;
+  std::uint32_t last_lent_ = 0;
 };
 
 }  // namespace weft::shm

@@ -84,6 +84,9 @@ class RingWriter : public RingEnd {
 
   void commit(std::size_t payload, RecordType type) { publish(payload, type, record_span(payload)); }
 
+  // Asks for the right to write a line that lies so many ahead.
+  void prefetch(std::size_t lines) const { __builtin_prefetch(address(position_ + (lines * line)), 1); }
+
   // Whether the reader has finished with all before `position`.
   bool consumed(std::uint64_t position) const { return control().consumed.load(std::memory_order_acquire) >= position; }
 
@@ -95,13 +98,14 @@ class RingWriter : public RingEnd {
   void publish(std::size_t payload, RecordType type, std::size_t span) {
     const std::uint64_t word =
         mark_for(position_) | (payload << 32) | (std::uint64_t{static_cast<std::uint8_t>(type)} << 56);
-    position_ += span;
-    std::byte* const record = std::exchange(next_, address(position_));
-    __builtin_prefetch(address(position_ + prefetch_ahead), 1);
+    const std::uint64_t end = position_ + span;
+    std::byte* const next = address(end);
     // Payload of the last lap may lie where the reader will look next, and could pass for a mark.
-    if (position_ < dirty_until_) word_at(next_).store(0, std::memory_order_relaxed);
+    if (end < dirty_until_) word_at(next).store(0, std::memory_order_relaxed);
     // Release: publishes the payload and that zero.
-    word_at(record).store(word, std::memory_order_release);
+    word_at(next_).store(word, std::memory_order_release);
+    position_ = end;
+    next_ = next;
   }
 
   [[gnu::noinline]] bool make_room(std::size_t span) {
@@ -120,9 +124,6 @@ class RingWriter : public RingEnd {
     return true;
   }
 
-  // Taking a line from the reader costs several messages, so it is asked for this far ahead.
-  static constexpr std::size_t prefetch_ahead = 8 * line;
-
   std::uint64_t limit_ = 0;  // records may run up to here: free, and within this lap
   std::uint64_t dirty_until_ = 0;
 };
@@ -139,10 +140,22 @@ class RingReader : public RingEnd {
   // The first word of the next record, or 0 if there is none yet. Acquire: pairs with RingWriter::publish().
   std::uint64_t peek() const {
     const std::uint64_t word = word_at(next_).load(std::memory_order_acquire);
-    return static_cast<std::uint32_t>(word) == mark_ ? word : 0;
+    if (static_cast<std::uint32_t>(word) != mark_) return 0;
+    if (word == 0) __builtin_unreachable();  // a mark is odd
+    return word;
   }
   bool has_record() const {
     return static_cast<std::uint32_t>(word_at(next_).load(std::memory_order_acquire)) == mark_;
+  }
+
+  // Whether the record that peek() found is a frame of one line. take_line() then does what take() would.
+  static bool is_one_line(std::uint64_t word) { return (word >> 32) <= line - record_header; }
+  ConstSpan take_line(std::uint64_t word) {
+    const ConstSpan frame(next_ + record_header, word >> 32);
+    position_ += line;
+    next_ = address(position_);
+    mark_ += 2;
+    return frame;
   }
 
   // Lists the frames that are ready, up to the first other record or the end of the lap, without moving past them.
@@ -185,8 +198,8 @@ class RingReader : public RingEnd {
     return {type, {data_ + at + record_header, payload}};
   }
 
-  // Room is returned a quarter of the ring at a time, so that its line seldom moves. What is held back never starves
-  // the writer: three quarters of the smallest ring hold a skip and the largest frame.
+  // Room is returned about a quarter of the ring at a time, so that its line seldom moves. What is held back never
+  // starves the writer: three quarters of the smallest ring hold a skip and the largest frame.
   bool owes_room() const { return position_ >= give_back_at_; }
   void give_back() {
     give_back_at_ = position_ + (size() / 4);

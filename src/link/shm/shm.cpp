@@ -32,6 +32,8 @@ constexpr std::size_t least_chunk = 2048;
 constexpr std::size_t poll_budget = 64;
 constexpr std::size_t chunk_weight = 8;
 constexpr std::size_t max_batch = 32;
+// Taking a line from the reader costs several messages of a burst, so it is asked for this far ahead.
+constexpr std::size_t lines_ahead = 8;
 // Each poll looks at every active ring and at this many idle ones, so its cost does not grow with idle peers.
 constexpr std::size_t idle_per_poll = 2;
 // With more channels than this, a worker that polls seldom would need too many polls to come round to a ring. So it
@@ -68,6 +70,8 @@ class ShmChannel final : public Channel, public Hook<> {
   }
   void commit(std::size_t size, Push /*push*/) override {
     out_.commit(size, RecordType::frame);
+    // Only in a burst: between a question and its answer, that traffic would delay the message.
+    if (std::exchange(spoke_last_, true)) out_.prefetch(lines_ahead);
     wake_peer(out_.control().reader);
   }
   BulkResult write_bulk(StreamId stream, Cursor& source) override;
@@ -81,8 +85,10 @@ class ShmChannel final : public Channel, public Hook<> {
   const std::atomic<bool>* revoked() const override { return &in_.control().revoked; }
   bool revoke() noexcept override;
 
+  // The first word of its next record, or 0.
+  std::uint64_t input() const { return in_.peek(); }
   bool has_input() const { return in_.has_record(); }
-  std::size_t deliver();
+  std::size_t deliver(std::uint64_t input);
   bool arm();
   void for_each_flag(auto change) {
     change(in_.control().reader);
@@ -99,6 +105,7 @@ class ShmChannel final : public Channel, public Hook<> {
     }
   }
   [[gnu::noinline]] void wake_peer_slowly(std::atomic<SleepFlag>& flag);
+  [[gnu::noinline]] std::size_t deliver_long();
   [[gnu::noinline]] std::size_t deliver_batches(std::size_t work);
   [[gnu::noinline]] bool deliver_other(const RingReader::Record& record);
   void give_back();
@@ -108,6 +115,7 @@ class ShmChannel final : public Channel, public Hook<> {
   RingWriter out_;
   RingReader in_;
   Sink* sink_ = nullptr;     // null before start() and after close()
+  bool spoke_last_ = false;  // nothing has come since this end sent a frame
   bool wants_room_ = false;  // a send has found no room since the last arm()
   std::size_t batch_ = 1;    // frames to look for at once. Looking beyond the last one would delay it by a cache miss
   ShmLink& link_;
@@ -189,30 +197,37 @@ class ShmLink final : public Link {
 
   // It calls nothing until it finds input, so an empty poll needs no stack frame.
   [[gnu::always_inline]] std::size_t poll_active() {
-    const Iterator ready = find_input(active_.begin());
-    return ready == active_.end() ? 0 : deliver_from(*ready);
+    Iterator next = active_.begin();
+    const std::uint64_t input = find_input(next);
+    return input == 0 ? 0 : deliver_from(*next, input);
   }
 
-  // The first active channel from `next` on that has input. Those before it that have long been quiet become idle.
-  [[gnu::always_inline]] Iterator find_input(Iterator next) {
-    while (next != active_.end() && !next->has_input()) {
+  // Moves `next` on to the first active channel that has input, and returns that. Those before it that have long been
+  // quiet become idle.
+  [[gnu::always_inline]] std::uint64_t find_input(Iterator& next) {
+    while (next != active_.end()) {
+      if (const std::uint64_t input = next->input(); input != 0) return input;
       ShmChannel& channel = *next++;
       if (channels > always_active && polls_ - channel.last_active > idle_after) [[unlikely]] {
         move_to(idle_, channel);
       }
     }
-    return next;
+    return 0;
   }
 
-  [[gnu::noinline]] std::size_t deliver_from(ShmChannel& first) {
-    Iterator next = active_.iterator_to(first);
-    std::size_t work = 0;
-    do {
+  [[gnu::noinline]] std::size_t deliver_from(ShmChannel& first, std::uint64_t input) {
+    const Iterator next = std::next(active_.iterator_to(first));
+    first.last_active = polls_;
+    const std::size_t work = first.deliver(input);
+    return next == active_.end() && !drowsy_ ? work : deliver_the_rest(next, work);
+  }
+
+  [[gnu::noinline]] std::size_t deliver_the_rest(Iterator next, std::size_t work) {
+    while (const std::uint64_t input = find_input(next)) {
       ShmChannel& channel = *next++;
       channel.last_active = polls_;
-      work += channel.deliver();
-      next = find_input(next);
-    } while (next != active_.end());
+      work += channel.deliver(input);
+    }
     if (drowsy_ && polls_ - slept_at_ > awake_after) [[unlikely]] {
       become_awake();
       ++work;  // so that a worker that was about to sleep arms again
@@ -342,14 +357,22 @@ BulkResult ShmChannel::write_bulk(StreamId stream, Cursor& source) {
 }
 
 // A frame that comes alone, which is when latency matters, takes a shorter way than a burst.
-[[gnu::always_inline]] inline std::size_t ShmChannel::deliver() {
+[[gnu::always_inline]] inline std::size_t ShmChannel::deliver(std::uint64_t input) {
+  const bool is_answer = std::exchange(spoke_last_, false);
+  if (batch_ > 2 || in_.owes_room()) return deliver_batches(0);
+  if (!RingReader::is_one_line(input)) return deliver_long();
+  // Ends that take turns will go on doing so, and the line for this end's next frame can come meanwhile. After more
+  // input than this, the peer's polls would have taken it back by then.
+  if (is_answer) out_.prefetch(0);
+  return sink_->on_frame(in_.take_line(input)) && has_input() ? deliver_batches(1) : 1;
+}
+
+std::size_t ShmChannel::deliver_long() {
   ConstSpan frame;
-  if (batch_ > 2 || in_.peek_frames({&frame, 1}) == 0) return deliver_batches(0);
-  const bool more = sink_->on_frames({&frame, 1}).more;
+  if (in_.peek_frames({&frame, 1}) == 0) return deliver_batches(0);
+  const bool more = sink_->on_frame(frame);
   in_.pass(frame);
-  if (in_.owes_room()) [[unlikely]] {
-    give_back();
-  }
+  if (in_.owes_room()) give_back();
   return more && has_input() ? deliver_batches(1) : 1;
 }
 
@@ -418,7 +441,7 @@ void ShmChannel::on_socket() {
   // meanwhile.
   for (const std::uint64_t end = in_.position() + in_.size();
        sink_ != nullptr && has_input() && in_.position() < end;) {
-    deliver();
+    deliver_batches(0);
   }
   close("its process ended, or it aborted the connection");
 }

@@ -67,6 +67,7 @@ class Mailbox {
   bool holds_undelivered() const { return holds_undelivered_; }
   // Those that wait, oldest first. Whoever takes one out holds it.
   List<Arrival>& unhandled() { return unhandled_; }
+  bool holds_any() const { return !unhandled_.empty(); }
   // Delivers those of them that have a handler. If it throws, nothing has happened.
   void deliver_held();
   void report_applicant() { operations_.emit(Operation::Kind::applicant, *this, {}, no_error); }

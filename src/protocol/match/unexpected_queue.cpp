@@ -13,6 +13,7 @@ auto chain_in(std::size_t slot) {
 }  // namespace
 
 void UnexpectedQueue::remove(Arrival& message) {
+  drained_ = true;
   for (std::size_t slot = 0; slot < indices_.size(); ++slot) {
     ShapeIndex& each = indices_[slot];
     if (each.last == nullptr || each.last->age < message.age) continue;

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <utility>
 
 #include "protocol/match/index.hpp"
 
@@ -17,6 +18,8 @@ class UnexpectedQueue {
     messages_.push_back(message);
   }
   void remove(Arrival& message);
+  // Whether any has been removed since this was last asked.
+  bool is_being_drained() { return std::exchange(drained_, false); }
   // Oldest first. Only remove() may take one out.
   List<Arrival>& messages() { return messages_; }
 
@@ -38,6 +41,7 @@ class UnexpectedQueue {
   List<Arrival> messages_;
   std::uint64_t last_age_ = 0;
   std::uint64_t searches_ = 0;
+  bool drained_ = false;
   std::array<ShapeIndex, Arrival::index_count> indices_;
 };
 

@@ -57,8 +57,8 @@ class Initiator {
     counters_.bytes_got += destination.size();
     return true;
   }
-  bool atomic_mapped(const Conversation& conversation, std::uint64_t key, std::uint64_t offset,
-                     const AtomicCall& call) {
+  [[gnu::always_inline]] bool atomic_mapped(const Conversation& conversation, std::uint64_t key, std::uint64_t offset,
+                                            const AtomicCall& call) {
     const Window* const window = mapped(conversation, key);
     if (window == nullptr || !call.valid() || window->apply(call, offset) != no_error || regions_.cut_off())
       return false;

@@ -8,10 +8,10 @@
 #pragma once
 
 #include <algorithm>
-#include <boost/container/deque.hpp>
 #include <cstdint>
 #include <optional>
 
+#include "base/queue.hpp"
 #include "protocol/operation.hpp"
 #include "protocol/session/keepalive.hpp"
 
@@ -61,7 +61,7 @@ class Barriers {
     return operation.barrier == next() ? tail_ : barriers_[operation.barrier - first_];
   }
 
-  boost::container::deque<Epoch> barriers_;
+  Queue<Epoch> barriers_;
   std::uint64_t first_ = 0;  // the number of the oldest
   Epoch tail_;               // after the last barrier
 };

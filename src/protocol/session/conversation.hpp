@@ -117,6 +117,11 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox>, public Hook<Rost
   Account& account(Space space) { return accounts_[account_of(space)]; }     // what the peer may
   // Sends the peer the credit that it is due, if that is worth a frame.
   void replenish(Space space);
+  void replenish_if_low(Space space) {
+    if (account(space).low()) [[unlikely]] {
+      replenish(space);
+    }
+  }
   // Gives back what a message held.
   void refund(Arrival& message);
   void on_credit(const FrameHeader& header);

@@ -8,14 +8,6 @@ using Payload = Arrival::Payload;
 
 Space space_of(std::uint8_t flags) { return static_cast<Space>(flags & message_flag::space); }
 
-// Takes a 64-bit field off the front of `body`.
-bool take_word(ConstSpan& body, std::uint64_t& word) {
-  if (body.size() < sizeof word) return false;
-  word = load<std::uint64_t>(body.data());
-  body = body.subspan(sizeof word);
-  return true;
-}
-
 // Checks what `message` and `rts` frames have in common, and takes the immediate data off `body`.
 [[gnu::always_inline]] inline bool read_envelope(const FrameHeader& header, ConstSpan& body, std::uint64_t& data) {
   if ((header.flags & message_flag::has_data) != 0 && !take_word(body, data)) return false;
@@ -60,7 +52,8 @@ bool Inbox::on_message(Conversation& conversation, const FrameHeader& header, Co
       space == Space::active ? nullptr : matcher.match(space, header.value, conversation.ref().id, body.size());
   if (receive == nullptr) {
     keep_message(conversation, header, data, body);
-    return true;
+    // A receiver that has fallen behind would stay there if each poll copied aside as many as it had just taken.
+    return space == Space::active || !matcher.unexpected(space).is_being_drained();
   }
   receive->has_data = (header.flags & message_flag::has_data) != 0;
   receive->size = body.size();
@@ -69,13 +62,16 @@ bool Inbox::on_message(Conversation& conversation, const FrameHeader& header, Co
   receive->peer = conversation.ref();
   const std::size_t fits = std::min(body.size(), receive->cursor.left());
   receive->cursor.copy_in(body.data(), fits);
-  resources_.operations.finish(*receive, fits == body.size() ? no_error : Errc::truncated);
+  if (fits == body.size() && receive->kind == Operation::Kind::receive && !receive->extras) {
+    resources_.operations.count_events();
+    resources_.operations.succeed(*receive, resources_.in_place != nullptr);
+  } else {
+    resources_.operations.finish(*receive, fits == body.size() ? no_error : Errc::truncated);
+  }
   if ((header.flags & message_flag::ack) != 0) {
     outbox_.answer(header.id, no_error, (header.flags & message_flag::ack_matched) != 0);
   }
-  if (account.low()) [[unlikely]] {
-    conversation.replenish(space);
-  }
+  conversation.replenish_if_low(space);
   return !matcher.posted(space).empty();
 }
 
@@ -182,9 +178,8 @@ bool Inbox::hold(Arrival& message, ConstSpan header, std::size_t payload_size, s
   message.header_size = header.size();
   copy_bytes(message.storage, header.data(), header.size());
   message.cost = cost;
-  Account& account = message.conversation.account(message.space);
-  account.hold(cost);
-  if (account.low()) message.conversation.replenish(message.space);
+  message.conversation.account(message.space).hold(cost);
+  message.conversation.replenish_if_low(message.space);
   return true;
 }
 
@@ -298,7 +293,7 @@ void Inbox::unref(Arrival& message) {
   resources_.arrivals.free_storage(message);
   message.conversation.refund(message);
   if (message.open && message.payload != Payload::flowing) {
-    outbox_.answer(message.id, no_error);
+    outbox_.answer(message.id, message.refusal);
     close_id(message);
   }
   destroy_if_unused(message);

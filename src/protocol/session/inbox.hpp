@@ -15,6 +15,14 @@
 
 namespace weft {
 
+// Takes a 64-bit field off the front of `body`.
+inline bool take_word(ConstSpan& body, std::uint64_t& word) {
+  if (body.size() < sizeof word) return false;
+  word = load<std::uint64_t>(body.data());
+  body = body.subspan(sizeof word);
+  return true;
+}
+
 class Inbox {
  public:
   Inbox(Resources& resources, Outbox& outbox, Counters& counters)
@@ -23,9 +31,13 @@ class Inbox {
   // ---- Frames. Where the result is false, no receive is left, and the link should let the user post one before the
   // next message has to be copied aside.
 
-  // The commonest case of on_message(), for a run of frames of the default conversation: a tagged message that wants no
-  // answer, and fits the one buffer of the oldest posted receive. Returns how many it took.
-  std::size_t match_in_order(Conversation& conversation, std::span<const ConstSpan> frames);
+  // The commonest case of on_message(): a tagged message that wants no answer, and fits the one buffer of the oldest
+  // posted receive. If false, nothing has happened. The caller has seen that it is of that kind, and afterwards
+  // replenishes the credit.
+  template <bool has_data>
+  bool match_in_order(Conversation& conversation, ConstSpan frame);
+  // An active message that the front end takes in place. If false, nothing has happened.
+  bool take_in_place(Conversation& conversation, const FrameHeader& header, ConstSpan body);
   bool on_message(Conversation& conversation, const FrameHeader& header, ConstSpan body);
   void on_rts(Conversation& conversation, const FrameHeader& header, ConstSpan body);
   // For a message or an RTS of a conversation that has ended here, which its sender has yet to hear.
@@ -57,6 +69,7 @@ class Inbox {
   void deliver_the_rest(Conversation& conversation) noexcept;
 
  private:
+  void count_taken(Account& account, std::uint64_t cost, std::uint64_t bytes);
   Arrival& record(Conversation& conversation, const FrameHeader& header, std::uint64_t data, std::size_t size);
   void keep_message(Conversation& conversation, const FrameHeader& header, std::uint64_t data, ConstSpan body);
   void keep_announced(Arrival& message, ConstSpan header, std::uint64_t cost);
@@ -82,50 +95,62 @@ class Inbox {
   boost::unordered_flat_map<std::uint32_t, std::shared_ptr<Registration>> registered_;
 };
 
-[[gnu::always_inline]] inline std::size_t Inbox::match_in_order(Conversation& conversation,
-                                                                std::span<const ConstSpan> frames) {
-  Operations& operations = resources_.operations;
+[[gnu::always_inline]] inline void Inbox::count_taken(Account& account, std::uint64_t cost, std::uint64_t bytes) {
+  account.spend(cost);
+  resources_.operations.count_events();
+  ++counters_.messages_received;
+  counters_.bytes_received += bytes;
+}
+
+template <bool has_data>
+[[gnu::always_inline]] inline bool Inbox::match_in_order(Conversation& conversation, ConstSpan frame) {
+  constexpr std::size_t prefix = sizeof(FrameHeader) + (has_data ? sizeof(std::uint64_t) : 0);
   PostedQueue& posted = conversation.matcher().posted(Space::tagged);
   Account& account = conversation.account(Space::tagged);
-  const PeerRef self = conversation.ref();
-  std::uint64_t credit = account.available();
-  std::size_t count = 0;
-  for (const ConstSpan frame : frames) {
-    Operation* const receive = posted.oldest();
-    if (receive == nullptr || frame.size() < sizeof(FrameHeader)) break;
-    const auto kind = load<std::uint32_t>(frame.data());  // type, flags and aux
-    const auto tag = load<std::uint64_t>(frame.data() + offsetof(FrameHeader, value));
-    const bool has_data = kind == (static_cast<int>(FrameType::message) | (message_flag::has_data << 8));
-    if (kind != static_cast<int>(FrameType::message) && !has_data) break;
-    const std::size_t prefix = sizeof(FrameHeader) + (has_data ? sizeof(std::uint64_t) : 0);
-    const std::size_t size = frame.size() - prefix;  // wraps if the frame is short, and then does not fit
-    if (!pattern_of(*receive).accepts(tag, self.id) || receive->kind != Operation::Kind::receive ||
-        receive->source_indexed || receive->extras || size > std::min(receive->cursor.left(), max_inline) ||
-        message_overhead + size > credit) {
-      break;
-    }
-    credit -= message_overhead + size;
-    posted.remove_oldest();
-    receive->size = size;
-    receive->tag = tag;
-    receive->peer = self;
-    if (has_data) {
-      receive->has_data = true;
-      receive->data = load<std::uint64_t>(frame.data() + sizeof(FrameHeader));
-    }
-    copy_bytes(receive->cursor.run().data(), frame.data() + prefix, size);
-    operations.succeed(*receive);
-    ++count;
+  Operation* const receive = posted.oldest();
+  const auto tag = load<std::uint64_t>(frame.data() + offsetof(FrameHeader, value));
+  const std::size_t size = frame.size() - prefix;  // wraps if the frame is short, and then does not fit
+  if (receive == nullptr || size > max_inline || size > receive->cursor.left() ||
+      message_overhead + size > account.available() || !pattern_of(*receive).accepts(tag, conversation.ref().id) ||
+      receive->kind != Operation::Kind::receive || receive->source_indexed || receive->extras) [[unlikely]] {
+    return false;
   }
-  const std::uint64_t spent = account.available() - credit;
-  account.spend(spent);
-  operations.count_events(count);
-  counters_.messages_received += count;
-  counters_.bytes_received += spent - (count * message_overhead);
-  if (count != 0 && account.low()) [[unlikely]] {
-    conversation.replenish(Space::tagged);
+  count_taken(account, message_overhead + size, size);
+  posted.remove_oldest();
+  receive->size = size;
+  receive->tag = tag;
+  receive->peer = conversation.ref();
+  if (has_data) {
+    receive->has_data = true;
+    receive->data = load<std::uint64_t>(frame.data() + sizeof(FrameHeader));
   }
-  return count;
+  copy_bytes(receive->cursor.run().data(), frame.data() + prefix, size);
+  resources_.operations.succeed(*receive, resources_.in_place != nullptr);
+  return true;
+}
+
+// It leaves a malformed frame to on_message().
+[[gnu::always_inline]] inline bool Inbox::take_in_place(Conversation& conversation, const FrameHeader& header,
+                                                        ConstSpan body) {
+  const InPlaceHandler* const handler = resources_.in_place;
+  if (handler == nullptr || (header.flags & ~message_flag::has_data) != static_cast<int>(Space::active)) return false;
+  std::uint64_t data = 0;
+  const bool has_data = (header.flags & message_flag::has_data) != 0;
+  if (has_data && !take_word(body, data)) return false;
+  Account& account = conversation.account(Space::active);
+  const std::uint64_t cost = message_overhead + body.size();
+  const Mailbox& mailbox = conversation.mailbox();
+  if (header.aux > body.size() || header.value > UINT16_MAX || cost > account.available() ||
+      resources_.operations.any_due() || !conversation.active_messages().empty() || mailbox.holds_any() ||
+      mailbox.closed()) {
+    return false;
+  }
+  const InPlaceMessage message{conversation.ref(), static_cast<std::uint16_t>(header.value), has_data ? &data : nullptr,
+                               body.first(header.aux), body.subspan(header.aux)};
+  if (!handler->take(handler->context, message)) return false;
+  count_taken(account, cost, body.size() - header.aux);
+  conversation.replenish_if_low(Space::active);
+  return true;
 }
 
 }  // namespace weft

@@ -36,16 +36,16 @@ class Outbox {
   std::byte* reserve(ConversationNumber number, std::size_t size) {
     return after_prefix(number, paths_.reserve(prefix_size(number) + size));
   }
-  std::byte* try_reserve(ConversationNumber number, std::size_t size) {
+  [[gnu::always_inline]] std::byte* try_reserve(ConversationNumber number, std::size_t size) {
     return after_prefix(number, paths_.try_reserve(prefix_size(number) + size));
   }
   void commit(ConversationNumber number, std::size_t size) {
     framed_ += size;
     paths_.commit(prefix_size(number) + size);
   }
-  void commit(ConversationNumber number, std::size_t size, Push push) {
-    framed_ += size;
+  [[gnu::always_inline]] void commit(ConversationNumber number, std::size_t size, Push push) {
     paths_.commit(prefix_size(number) + size, push);
+    framed_ += size;
   }
 
   // While this is true, no operation may start. The session gets turns until it is false.

@@ -16,24 +16,31 @@ class Sender {
         eager_limit_(eager_limit),
         ids_(ids) {}
 
-  // The fast path: sends a small tagged or untagged message if it can go now. If not, nothing has happened.
+  // The fast path: sends a small message if it can go now. If not, nothing has happened.
   // `number` is the conversation's; a caller that knows it to be 0 spares the test.
   [[gnu::always_inline]] bool send_now(Conversation& conversation, ConversationNumber number, Space space,
-                                       std::uint64_t tag, const std::uint64_t* data, ConstSpan payload) {
-    const std::uint64_t cost = message_overhead + payload.size();
-    std::uint64_t& credit = conversation.credit(Space::tagged);
-    if (!conversation.direct() || outbox_.holds_back() || payload.size() > direct_limit_ || cost > credit) return false;
-    const std::size_t before_payload = sizeof(FrameHeader) + (data != nullptr ? sizeof *data : 0);
+                                       std::uint64_t tag, const std::uint64_t* data, ConstSpan payload,
+                                       ConstSpan header = {}) {
+    const std::size_t size = header.size() + payload.size();
+    const std::uint64_t cost = message_overhead + size;
+    std::uint64_t& credit = conversation.credit(space);
+    if (!conversation.direct() || outbox_.holds_back() || size > direct_limit_ || cost > credit) return false;
+    const std::size_t before_header = sizeof(FrameHeader) + (data != nullptr ? sizeof *data : 0);
+    const std::size_t before_payload = before_header + header.size();
     std::byte* const frame = outbox_.try_reserve(number, before_payload + payload.size());
     if (frame == nullptr) return false;
     const auto flags =
         static_cast<std::uint8_t>(static_cast<int>(space) | (data != nullptr ? message_flag::has_data : 0));
-    store(frame, FrameHeader{.type = FrameType::message, .flags = flags, .value = tag});
+    store(frame, FrameHeader{.type = FrameType::message,
+                             .flags = flags,
+                             .aux = static_cast<std::uint16_t>(header.size()),
+                             .value = tag});
     if (data != nullptr) store(frame + sizeof(FrameHeader), *data);
+    copy_bytes(frame + before_header, header.data(), header.size());
     copy_bytes(frame + before_payload, payload.data(), payload.size());
+    outbox_.commit(number, before_payload + payload.size(), Push::first);
     credit -= cost;
     count(payload.size(), true);
-    outbox_.commit(number, before_payload + payload.size(), Push::first);
     return true;
   }
 

@@ -6,6 +6,18 @@
 #include "protocol/session/receives.hpp"
 
 namespace weft {
+namespace {
+
+// A frame's type, flags and aux together; 0 if it is too short to have them.
+std::uint32_t kind_of(ConstSpan frame) {
+  return frame.size() < sizeof(FrameHeader) ? 0 : load<std::uint32_t>(frame.data());
+}
+
+constexpr std::uint32_t tagged = static_cast<std::uint32_t>(FrameType::message);
+constexpr std::uint32_t tagged_with_data = tagged | (message_flag::has_data << 8);
+constexpr std::uint32_t bare_active = tagged | (static_cast<std::uint32_t>(Space::active) << 8);
+
+}  // namespace
 
 Session::Session(Resources& resources, Observer& observer, std::shared_ptr<Mailbox> mailbox)
     : paths_(resources.scheduler, *this),
@@ -211,15 +223,55 @@ template <class F>
   return false;
 }
 
+// on_frames() for one, without the loops. The commonest kinds are compiled by themselves, which takes out their
+// branches.
+bool Session::on_frame(ConstSpan frame) {
+  keepalive_.heard();
+  if (!paths_.is_open()) return false;
+  const std::uint32_t kind = kind_of(frame);
+  if (kind == tagged) return on_tagged<false>(frame);
+  if (kind == bare_active) return on_bare_active(frame);
+  return kind == tagged_with_data ? on_tagged<true>(frame) : handle(frame);
+}
+
+template <bool has_data>
+[[gnu::noinline]] bool Session::on_tagged(ConstSpan frame) {
+  if (!inbox_.match_in_order<has_data>(main_, frame)) return handle(frame);
+  main_.replenish_if_low(Space::tagged);
+  return !main_.matcher().posted(Space::tagged).empty();
+}
+
+// Returns how many it took.
+template <bool has_data>
+[[gnu::noinline]] std::size_t Session::on_tagged_run(std::span<const ConstSpan> frames) {
+  auto next = frames.begin();
+  while (inbox_.match_in_order<has_data>(main_, *next)) {
+    ++next;
+    if (next == frames.end() || kind_of(*next) != (has_data ? tagged_with_data : tagged)) break;
+  }
+  main_.replenish_if_low(Space::tagged);
+  return next - frames.begin();
+}
+
+[[gnu::noinline]] bool Session::on_bare_active(ConstSpan frame) {
+  const FrameHeader header{.type = FrameType::message,
+                           .flags = static_cast<std::uint8_t>(Space::active),
+                           .value = load<std::uint64_t>(frame.data() + offsetof(FrameHeader, value))};
+  return inbox_.take_in_place(main_, header, frame.subspan(sizeof header)) || handle(frame);
+}
+
 Sink::Taken Session::on_frames(std::span<const ConstSpan> frames) {
   keepalive_.heard();
   std::size_t count = 0;
   while (paths_.is_open()) {
-    const std::size_t matched = inbox_.match_in_order(main_, frames.subspan(count));
+    if (count == frames.size()) return {count, true};
+    const std::uint32_t kind = kind_of(frames[count]);
+    std::size_t matched = 0;
+    if (kind == tagged) matched = on_tagged_run<false>(frames.subspan(count));
+    if (kind == tagged_with_data) matched = on_tagged_run<true>(frames.subspan(count));
     count += matched;
     if (matched != 0 && main_.matcher().posted(Space::tagged).empty()) return {count, false};  // see Inbox
-    if (count == frames.size()) return {count, true};
-    if (!handle(frames[count++])) return {count, false};
+    if (matched == 0 && !handle(frames[count++])) return {count, false};
   }
   return {frames.size(), false};
 }
@@ -230,7 +282,9 @@ bool Session::handle(ConstSpan frame) {
     // A copy: on shared memory the peer could change the frame between a check and a use.
     const auto header = load<FrameHeader>(frame.data());
     const ConstSpan body = frame.subspan(sizeof header);
-    if (header.type == FrameType::message) return inbox_.on_message(main_, header, body);
+    if (header.type == FrameType::message) {
+      return inbox_.take_in_place(main_, header, body) || inbox_.on_message(main_, header, body);
+    }
     return header.type == FrameType::numbered ? dispatch_numbered(frame) : dispatch(main_, header, body);
   });
 }
@@ -262,7 +316,8 @@ bool Session::dispatch_numbered(ConstSpan frame) {
 
 bool Session::dispatch(Conversation& conversation, const FrameHeader& header, ConstSpan body) {
   switch (header.type) {
-    case FrameType::message: return inbox_.on_message(conversation, header, body);
+    case FrameType::message:
+      return inbox_.take_in_place(conversation, header, body) || inbox_.on_message(conversation, header, body);
     case FrameType::rts: inbox_.on_rts(conversation, header, body); break;
     case FrameType::cts: completer_.on_cts(header, body); break;
     case FrameType::data: return deliver_bulk(header.id, body);

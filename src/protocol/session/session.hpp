@@ -95,7 +95,7 @@ class Session final : public Sink, public Paths::Owner, public Closer::Owner {
 
   // ---- For its link and the scheduler
 
-  bool on_frame(ConstSpan frame) override { return Session::on_frames({&frame, 1}).more; }
+  bool on_frame(ConstSpan frame) override;
   Taken on_frames(std::span<const ConstSpan> frames) override;
   Cursor& bulk_target(StreamId stream) override;
   bool on_bulk(StreamId stream, std::size_t size) override;
@@ -108,6 +108,11 @@ class Session final : public Sink, public Paths::Owner, public Closer::Owner {
  private:
   template <class F>
   bool failing_the_peer(F step);
+  template <bool has_data>
+  bool on_tagged(ConstSpan frame);
+  template <bool has_data>
+  std::size_t on_tagged_run(std::span<const ConstSpan> frames);
+  bool on_bare_active(ConstSpan frame);
   bool handle(ConstSpan frame);
   bool dispatch_numbered(ConstSpan frame);
   bool dispatch(Conversation& conversation, const FrameHeader& header, ConstSpan body);
