@@ -39,6 +39,7 @@ find_package(Boost 1.81 REQUIRED)
 
 add_subdirectory(src)
 add_subdirectory(src/front/ofi)
+add_subdirectory(src/front/ucp)
 add_subdirectory(tools/weft)
 include(cmake/install.cmake)
 include(cmake/package.cmake)

@@ -2,14 +2,15 @@
 
 JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
+PEERS ?= $(HOME)/.cache/weft-peers
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Most tests wait more than they compute.
 CTEST := ctest --output-on-failure --no-tests=error -j $(shell echo $$((2 * $(JOBS))))
 
 BUILD_PACKAGES := g++ cmake ninja-build pkg-config libssl-dev libfmt-dev libboost1.81-dev libcli11-dev \
-  nlohmann-json3-dev libfabric-dev libibverbs-dev librdmacm-dev
+  nlohmann-json3-dev libfabric-dev libibverbs-dev librdmacm-dev libucx-dev
 TEST_PACKAGES := libgtest-dev git file dpkg-dev iproute2 nftables python3 libfabric-bin openmpi-bin libopenmpi-dev \
-  hpcc lammps spin
+  mpich libmpich-dev hpcc lammps spin ucx-utils
 LAB_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers
 CLANG_PACKAGES := clang-19 libclang-rt-19-dev llvm-19
 LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19 shellcheck mypy flake8 valgrind
@@ -22,8 +23,8 @@ need = @missing=$$(for package in $(1); do \
     $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing; \
   fi
 
-.PHONY: all build-deps deps install demo test test-asan test-tsan test-rdma test-instructions test-compat \
-  fuzz soak lint format bench clean
+.PHONY: all build-deps deps install demo test test-mpi test-mpi5 test-asan test-tsan test-rdma test-instructions \
+  test-compat fuzz soak lint format bench clean
 
 # The library, the provider and the command, in build/product.
 all: build-deps
@@ -46,7 +47,23 @@ demo: all
 test: deps
 	cmake --preset release
 	cmake --build build/release -j $(JOBS)
-	$(CTEST) --test-dir build/release
+	$(CTEST) --test-dir build/release -LE '^mpi$$'
+
+# Programs of Debian's Open MPI and MPICH, through both doors.
+test-mpi: deps
+	cmake --preset release
+	cmake --build build/release -j $(JOBS) --target mpi_programs
+	$(CTEST) --test-dir build/release/tests/mpi
+
+# The same with conda-forge's Open MPI 5, UCC and MPICH 5, which micromamba installs. From then on, the tests of
+# build/release include them.
+test-mpi5: deps $(PEERS)/ompi $(PEERS)/mpich
+	cmake --preset release -DWEFT_MPI_PREFIXES='$(PEERS)/ompi;$(PEERS)/mpich'
+	cmake --build build/release -j $(JOBS) --target mpi_programs
+	$(CTEST) --test-dir build/release/tests/mpi -E '^mpi\.system'
+
+$(PEERS)/ompi $(PEERS)/mpich &:
+	PEERS=$(PEERS) python3 -B -c 'from bench.contenders import prepare; prepare()'
 
 # Unless FULL=1, these leave out the variants of links and the simulations that add little to what the sanitizer sees.
 LEFT_OUT_OF_asan := /(tcp_ipv6|tcp_two_hosts|ugni)$$|SixtyFourSenders

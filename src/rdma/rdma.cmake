@@ -21,9 +21,10 @@ if(NOT WEFT_HAVE_VERBS)
 endif()
 
 file(GLOB rdma_sources CONFIGURE_DEPENDS rdma/*.cpp link/rc/*.cpp)
-list(FILTER rdma_sources EXCLUDE REGEX "/capabilities.cpp$")
+list(FILTER rdma_sources EXCLUDE REGEX "/(capabilities|on_demand).cpp$")
 target_sources(weft_core PRIVATE ${rdma_sources})
-target_link_libraries(weft_core PUBLIC ibverbs)
+# A target with this property has on_demand.cpp instead.
+target_link_libraries(weft_core PUBLIC $<$<NOT:$<BOOL:$<TARGET_PROPERTY:WEFT_VERBS_ON_DEMAND>>>:ibverbs>)
 
 weft_probe(WEFT_HAVE_MLX5 infiniband/mlx5dv.h mlx5 "mlx5dv_is_supported(0) + MLX5DV_CONTEXT_MASK_NUM_LAG_PORTS")
 weft_probe(WEFT_HAVE_RDMACM rdma/rdma_cma.h rdmacm "rdma_create_event_channel()")

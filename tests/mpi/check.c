@@ -61,6 +61,7 @@ static void every_size_to_every_rank(void) {
 static void order_of_unexpected_messages(void) {
   enum { messages = 10 * (count_kinds - 1) };
   MPI_Request sends[messages];
+  MPI_Status sent[messages];
   fill(out, largest, rank);
   for (int i = 0; i < messages; ++i) MPI_Isend(out, counts[i % (count_kinds - 1)], MPI_INT, right, i, WORLD, &sends[i]);
   MPI_Barrier(WORLD);
@@ -70,7 +71,7 @@ static void order_of_unexpected_messages(void) {
     CHECK(status.MPI_SOURCE == left && status.MPI_TAG == i && count_of(&status) == counts[i % (count_kinds - 1)]);
     CHECK(filled(in, count_of(&status), left));
   }
-  MPI_Waitall(messages, sends, MPI_STATUSES_IGNORE);
+  MPI_Waitall(messages, sends, sent);
   MPI_Barrier(WORLD);
 }
 

@@ -1,21 +1,25 @@
 #!/bin/bash
-# job.sh WEFT LAUNCHER LAYOUT RANKS PROGRAM [ARGUMENT...]
+# job.sh WEFT VIA LAUNCHER LAYOUT RANKS PROGRAM [ARGUMENT...]
 #
-# Runs an MPI job on the provider, in a network of its own and in the present folder, and prints its output. It fails
-# unless Weft's log shows that every rank sent through Weft, over the links that LAYOUT stands for:
-#   shm, tcp   one host and that link
-#   split      two hosts, which are network namespaces: shm within each, and tcp between them
-#   rc         one host and that link, in the present network: for tools/rdma-lab
+# Runs an MPI job on Weft, in a network of its own and in the present folder, and prints its output. It fails unless
+# Weft's log shows that every rank sent through the door that VIA names, over the links that LAYOUT stands for.
+#   ucp, ofi                   `weft run` is told to take that door
+#   default-ucp, default-ofi   it is told nothing, and must take that door
+#
+#   shm, tcp, udp   one host and that link
+#   split           two hosts, which are network namespaces: shm within each, and tcp between them
+#   rc              one host and that link, in the present network: for tools/rdma-lab
 # The log is left in weft.log. Exit status 77 means that only root can run this layout.
 set -euo pipefail
 
 # The launcher's stand-in for ssh: job.sh HOST COMMAND...
 if [ -n "${FAR_HOST_PID:-}" ]; then
   shift
-  exec nsenter --target "$FAR_HOST_PID" --net --uts sh -c "$*"
+  # As with ssh, the far host inherits nothing.
+  exec nsenter --target "$FAR_HOST_PID" --net --uts env -i PATH="$PATH" HOME="$HOME" sh -c "$*"
 fi
 
-weft=$1 launcher=$2 layout=$3 ranks=$4
+weft=$1 via=$2 launcher=$3 layout=$4 ranks=$5
 if [ -n "${IN_OWN_NETWORK:-}" ]; then
   ip link set lo up
 elif [ "$layout" = rc ]; then
@@ -27,7 +31,7 @@ elif [ "$layout" = split ]; then
 else
   export WEFT_INTERFACES=lo
 fi
-shift 4
+shift 5
 
 options=(-n "$ranks")
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
@@ -62,8 +66,13 @@ fail() {
   echo "$1" >&2
   exit 1
 }
-WEFT_LOG=info "$weft" run -- "$launcher" "${options[@]}" "$@" 2>weft.log </dev/null || fail "the job failed"
+run=(run)
+[[ $via = default-* ]] || run+=(--via "$via")
+WEFT_LOG=info "$weft" "${run[@]}" -- "$launcher" "${options[@]}" "$@" 2>weft.log </dev/null ||
+  fail "the job failed"
 
 used=$(grep -o 'connected over [a-z]*' weft.log | cut -d' ' -f3 | grep -v self | sort -u | xargs || true)
 [ "$used" = "${links[*]}" ] || fail "the links used were '$used', and not '${links[*]}'"
-[ "$(grep -c 'closes after [1-9][0-9]* sends' weft.log)" -ge "$ranks" ] || fail "not every rank sent through Weft"
+[[ $via = *ucp ]] && closing='a UCP worker closes' || closing='an endpoint closes'
+senders=$(grep -o "weft\[[0-9]*\]: .*$closing after [1-9]" weft.log | cut -d: -f1 | sort -u | wc -l || true)
+[ "$senders" = "$ranks" ] || fail "$senders of $ranks ranks sent through Weft's ${via#default-}"

@@ -24,7 +24,7 @@ class ProgramTest(unittest.TestCase):
     def start(self, *command: object, **variables: str) -> Process:
         """Keyword arguments are environment variables. The process ends with the test at the latest."""
         inherited = {name: value for name, value in os.environ.items()
-                     if not name.startswith(("WEFT_", "FI_", "OMPI_", "MPIR_"))}
+                     if not name.startswith(("WEFT_", "FI_", "UCX_", "OMPI_", "PMIX_", "MPIR_"))}
         process = subprocess.Popen([str(word) for word in command], text=True,
                                    env=inherited | {"WEFT_INTERFACES": "lo"} | variables,
                                    stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)

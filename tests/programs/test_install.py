@@ -6,12 +6,14 @@ import shlex
 import shutil
 import signal
 import tempfile
+import unittest
 from pathlib import Path
 
-from support import ADDRESS, BUILD, SOURCE, ProgramTest, main
+from support import ADDRESS, BIN, BUILD, SOURCE, ProgramTest, main
 
 HELLO = SOURCE / "examples/hello.cpp"
 PROVIDER = "lib/libfabric/libweft-fi.so"
+UCP = "lib/weft/libucp.so.0"
 PUBLIC = re.compile(r"weft::(version|make_error_code|on_log)\("
                     r"|weft::(Address|Claim|Context|Error|Message|Peer|Region|Request|Worker)::[^:(]+(\[abi:\w+])?\("
                     r"|(typeinfo|typeinfo name|vtable) for weft::Error$")
@@ -42,6 +44,10 @@ class Installed(ProgramTest):
         hello = self.scratch / "hello"
         self.output(os.environ["CXX"], "-std=c++20", "-Wall", "-Werror", HELLO, *shlex.split(flags), "-o", hello)
         self.check_hello(hello, LD_LIBRARY_PATH=f"{prefix}/lib")
+
+    def check_ucp(self, prefix: Path) -> None:
+        mapped = self.output(BIN / "ucp_loader", "libc.so.6", LD_PRELOAD=str(prefix / UCP))
+        self.assertIn(f"{prefix}/lib/weft/libweft-ucp.so", mapped)
 
     def test_find_package(self) -> None:
         hello = self.build_with_cmake("find_package(weft 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={self.prefix}")
@@ -76,6 +82,11 @@ class Installed(ProgramTest):
             self.assertIn(f"FI_PROVIDER_PATH={(self.prefix / PROVIDER).parent}\n", self.output(weft, "run"))
             self.assertIn("provider: weft", self.output(weft, "run", "--", "fi_info", "-p", "weft"))
 
+    @unittest.skipUnless((BUILD / UCP).exists(), "this build has no libucp.so.0")
+    def test_the_ucp_library_works_and_is_outside_the_loaders_path(self) -> None:
+        self.check_ucp(self.prefix)
+        self.assertEqual(list(self.prefix.rglob("libucp*")), [self.prefix / UCP])
+
     def test_only_public_symbols_are_exported(self) -> None:
         symbols = self.output("nm", "-DCj", "--defined-only", self.prefix / "lib/libweft.so").splitlines()
         self.assertIn("weft::Worker::progress()", symbols)
@@ -84,13 +95,17 @@ class Installed(ProgramTest):
     def test_the_debian_package_holds_the_same_files(self) -> None:
         self.output("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", self.scratch)
         [package] = self.scratch.glob("weft_*.deb")
-        self.assertIn("libssl3", self.output("dpkg-deb", "--field", package, "Depends"))
+        depends = self.output("dpkg-deb", "--field", package, "Depends")
+        self.assertIn("libssl3", depends)
+        self.assertNotIn("ucx", depends)
         self.output("dpkg-deb", "--extract", package, self.scratch / "root")
         usr = self.scratch / "root/usr"
         self.assertEqual({path.relative_to(usr) for path in usr.rglob("*")},
                          {path.relative_to(self.prefix) for path in self.prefix.rglob("*")})
         self.assertIn("usable", self.output(usr / "bin/weft", "info"))
         self.check_with_pkg_config(usr)
+        if (BUILD / UCP).exists():
+            self.check_ucp(usr)
 
 
 if __name__ == "__main__":

@@ -23,7 +23,10 @@ void run_perf(const PerfCommand& command, Format format);
 // With `listen` or `connect`, checks the links between two hosts in place of those within this one.
 void run_doctor(const std::string& listen, const std::string& connect, Format format);
 
-// Becomes `command`, with MPI told to use the provider. With no command, prints the variables that it would set.
-void run_with_provider(std::vector<std::string> command);
+// The API through which a program reaches Weft: UCX's, libfabric's, or the faster of those that it has.
+enum class Via { ucp, ofi, either };
+
+// Becomes `command`, with the variables that put it on Weft. With no command, prints those.
+void run_on_weft(Via via, std::vector<std::string> command);
 
 }  // namespace weft::tool

@@ -182,22 +182,31 @@ void add_doctor(CLI::App& app, Format& format, std::string& listen, std::string&
 
 // Takes the command of `weft run` off the end of `words`. CLI11 would read a word such as "[x,y]" as a list.
 std::vector<std::string> take_launcher(std::span<char*>& words) {
-  if (words.size() < 3 || std::string_view(words[1]) != "run") return {};
-  const bool separated = std::string_view(words[2]) == "--";
-  if (!separated && words[2][0] == '-') return {};
-  std::vector<std::string> launcher(words.begin() + (separated ? 3 : 2), words.end());
-  words = words.first(2);
-  return launcher;
+  if (words.size() < 2 || std::string_view(words[1]) != "run") return {};
+  std::size_t own = 2;  // the words that are weft's
+  while (own < words.size() && words[own][0] == '-' && std::string_view(words[own]) != "--") {
+    own += std::string_view(words[own]) == "--via" ? 2 : 1;
+  }
+  if (own >= words.size()) return {};
+  const std::span<char*> launcher = words.subspan(own + (std::string_view(words[own]) == "--" ? 1 : 0));
+  words = words.first(own);
+  return {launcher.begin(), launcher.end()};
 }
 
-void add_run(CLI::App& app, const std::vector<std::string>& launcher) {
-  CLI::App& run = *app.add_subcommand("run", "Run an Open MPI or MPICH job on Weft's libfabric provider");
-  run.footer(R"(Sets the variables that select the provider, unless they are set, and runs the command after "--".
+void add_run(CLI::App& app, std::string& via, const std::vector<std::string>& launcher) {
+  CLI::App& run = *app.add_subcommand("run", "Run an MPI job, or a program of UCX or libfabric, on Weft");
+  run.footer(R"(Sets the variables that select Weft, keeping those that are set, and runs the command after "--".
 With no command, prints them.
 
-Example:
-  weft run -- mpirun -n 4 ./program)");
-  run.callback([&launcher] { run_with_provider(launcher); });
+Examples:
+  weft run -- mpirun -n 4 ./program
+  weft run --via ofi -- mpirun -n 4 ./program)");
+  run.add_option("--via", via, "UCX's API or libfabric's (default: ucp if the program has it, else ofi)")
+      ->transform(CLI::IsMember({"ucp", "ofi"}, CLI::ignore_case));
+  run.callback([&] {
+    const std::map<std::string, Via> ways{{"ucp", Via::ucp}, {"ofi", Via::ofi}, {"", Via::either}};
+    run_on_weft(ways.at(via), launcher);
+  });
 }
 
 // Sets `format` as soon as it is known, for a failure to be printed in.
@@ -208,6 +217,7 @@ int run_command(std::span<char*> words, Format& format) {
   if (std::ranges::find(words, std::string_view("--json")) != words.end()) format = Format::json;
   std::string listen;
   std::string connect;
+  std::string via;
   CLI::App app("Weft: messages and remote memory between processes", "weft");
   app.footer("Examples:\n  weft info\n  weft perf latency\n  weft perf --help");
   app.set_version_flag("--version", std::string(version()));
@@ -216,7 +226,7 @@ int run_command(std::span<char*> words, Format& format) {
   add_config(app, format);
   add_perf(app, format, perf);
   add_doctor(app, format, listen, connect);
-  add_run(app, launcher);
+  add_run(app, via, launcher);
   try {
     app.parse(static_cast<int>(words.size()), words.data());
     if (app.get_subcommands().empty()) throw CLI::CallForHelp();

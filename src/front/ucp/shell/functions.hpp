@@ -1,0 +1,125 @@
+// What the shell and the engine agree on.
+#pragma once
+
+#include "front/ucp/ucx.hpp"
+
+// The engine's only export: its function of that name, or null. The types are UCX's, and no layout is shared, so a
+// shell and an engine of different builds cannot mistake each other.
+extern "C" [[gnu::visibility("default")]] void* weft_ucp_function(const char* name);
+
+// The host functions of UCX 1.22, each with the number of its parameters.
+#define WEFT_UCP_FUNCTIONS(X)          \
+  X(ucp_am_data_release, 2)            \
+  X(ucp_am_recv_data_nbx, 5)           \
+  X(ucp_am_send_nb, 7)                 \
+  X(ucp_am_send_nbx, 7)                \
+  X(ucp_atomic_add32, 4)               \
+  X(ucp_atomic_add64, 4)               \
+  X(ucp_atomic_cswap32, 6)             \
+  X(ucp_atomic_cswap64, 6)             \
+  X(ucp_atomic_fadd32, 5)              \
+  X(ucp_atomic_fadd64, 5)              \
+  X(ucp_atomic_fetch_nb, 8)            \
+  X(ucp_atomic_op_nbx, 7)              \
+  X(ucp_atomic_post, 6)                \
+  X(ucp_atomic_swap32, 5)              \
+  X(ucp_atomic_swap64, 5)              \
+  X(ucp_cleanup, 1)                    \
+  X(ucp_config_modify, 3)              \
+  X(ucp_config_print, 4)               \
+  X(ucp_config_read, 3)                \
+  X(ucp_config_release, 1)             \
+  X(ucp_conn_request_query, 2)         \
+  X(ucp_context_print_info, 2)         \
+  X(ucp_context_query, 2)              \
+  X(ucp_disconnect_nb, 1)              \
+  X(ucp_dt_create_generic, 3)          \
+  X(ucp_dt_destroy, 1)                 \
+  X(ucp_dt_query, 2)                   \
+  X(ucp_ep_close_nb, 2)                \
+  X(ucp_ep_close_nbx, 2)               \
+  X(ucp_ep_create, 3)                  \
+  X(ucp_ep_destroy, 1)                 \
+  X(ucp_ep_evaluate_perf, 3)           \
+  X(ucp_ep_flush, 1)                   \
+  X(ucp_ep_flush_nb, 3)                \
+  X(ucp_ep_flush_nbx, 2)               \
+  X(ucp_ep_modify_nb, 2)               \
+  X(ucp_ep_print_info, 2)              \
+  X(ucp_ep_query, 2)                   \
+  X(ucp_ep_rkey_unpack, 3)             \
+  X(ucp_get, 5)                        \
+  X(ucp_get_nb, 6)                     \
+  X(ucp_get_nbi, 5)                    \
+  X(ucp_get_nbx, 6)                    \
+  X(ucp_get_version, 3)                \
+  X(ucp_get_version_string, 0)         \
+  X(ucp_init_version, 5)               \
+  X(ucp_lib_query, 1)                  \
+  X(ucp_listener_create, 3)            \
+  X(ucp_listener_destroy, 1)           \
+  X(ucp_listener_query, 2)             \
+  X(ucp_listener_reject, 2)            \
+  X(ucp_mem_advise, 3)                 \
+  X(ucp_mem_map, 3)                    \
+  X(ucp_mem_print_info, 3)             \
+  X(ucp_mem_query, 2)                  \
+  X(ucp_mem_unmap, 2)                  \
+  X(ucp_memh_buffer_release, 2)        \
+  X(ucp_memh_pack, 4)                  \
+  X(ucp_put, 5)                        \
+  X(ucp_put_nb, 6)                     \
+  X(ucp_put_nbi, 5)                    \
+  X(ucp_put_nbx, 6)                    \
+  X(ucp_request_alloc, 1)              \
+  X(ucp_request_cancel, 2)             \
+  X(ucp_request_check_status, 1)       \
+  X(ucp_request_free, 1)               \
+  X(ucp_request_is_completed, 1)       \
+  X(ucp_request_query, 2)              \
+  X(ucp_request_release, 1)            \
+  X(ucp_request_test, 2)               \
+  X(ucp_rkey_buffer_release, 1)        \
+  X(ucp_rkey_compare, 5)               \
+  X(ucp_rkey_destroy, 1)               \
+  X(ucp_rkey_pack, 4)                  \
+  X(ucp_rkey_ptr, 3)                   \
+  X(ucp_stream_data_release, 2)        \
+  X(ucp_stream_recv_data_nb, 2)        \
+  X(ucp_stream_recv_nb, 7)             \
+  X(ucp_stream_recv_nbx, 5)            \
+  X(ucp_stream_recv_request_test, 2)   \
+  X(ucp_stream_send_nb, 6)             \
+  X(ucp_stream_send_nbx, 4)            \
+  X(ucp_stream_worker_poll, 4)         \
+  X(ucp_tag_msg_recv_nb, 6)            \
+  X(ucp_tag_msg_recv_nbx, 5)           \
+  X(ucp_tag_probe_nb, 5)               \
+  X(ucp_tag_recv_nb, 7)                \
+  X(ucp_tag_recv_nbr, 7)               \
+  X(ucp_tag_recv_nbx, 6)               \
+  X(ucp_tag_recv_request_test, 2)      \
+  X(ucp_tag_send_nb, 6)                \
+  X(ucp_tag_send_nbr, 6)               \
+  X(ucp_tag_send_nbx, 5)               \
+  X(ucp_tag_send_sync_nb, 6)           \
+  X(ucp_tag_send_sync_nbx, 5)          \
+  X(ucp_worker_address_query, 2)       \
+  X(ucp_worker_arm, 1)                 \
+  X(ucp_worker_create, 3)              \
+  X(ucp_worker_destroy, 1)             \
+  X(ucp_worker_fence, 1)               \
+  X(ucp_worker_flush, 1)               \
+  X(ucp_worker_flush_nb, 3)            \
+  X(ucp_worker_flush_nbx, 2)           \
+  X(ucp_worker_get_address, 3)         \
+  X(ucp_worker_get_efd, 2)             \
+  X(ucp_worker_print_info, 2)          \
+  X(ucp_worker_progress, 1)            \
+  X(ucp_worker_query, 2)               \
+  X(ucp_worker_release_address, 2)     \
+  X(ucp_worker_set_am_handler, 5)      \
+  X(ucp_worker_set_am_recv_handler, 2) \
+  X(ucp_worker_signal, 1)              \
+  X(ucp_worker_wait, 1)                \
+  X(ucp_worker_wait_mem, 2)
