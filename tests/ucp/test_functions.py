@@ -12,7 +12,7 @@ class Functions(ProgramTest):
 
     def test_each_is_called(self) -> None:
         exported = self.functions("--defined-only", BUILD / "lib/weft/libucp.so.0")
-        self.assertEqual(len(exported), 114)
+        self.assertEqual(len(exported), 120)
         self.assertEqual(exported, self.functions("--undefined-only", BIN / "ucp_test"))
 
 

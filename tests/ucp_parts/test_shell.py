@@ -55,7 +55,7 @@ class Shell(ProgramTest):
         exports = self.exports(SHELL)
         self.assertGreater(len(declared), 100)
         self.assertEqual(declared - exports, set())
-        self.assertEqual(len(exports), 114)
+        self.assertEqual(len(exports), 120)
         self.assertEqual({name for name in exports if not name.startswith("ucp_")}, set())
         self.assertRegex(self.output("objdump", "-p", SHELL), r"SONAME +libucp\.so\.0\n")
 

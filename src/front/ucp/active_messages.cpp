@@ -6,8 +6,6 @@
 namespace weft::ucp {
 namespace {
 
-constexpr unsigned max_depth = 64;
-
 // A program looks up its own state by the reply endpoint, and has freed that if it has closed the endpoint.
 [[gnu::noinline]] bool can_answer(const Endpoint* reply) {
   if (reply != nullptr && !reply->closing()) return true;
@@ -49,7 +47,9 @@ ActiveMessages::KeptByAddress::iterator ActiveMessages::find(void* data) {
 void ActiveMessages::receive(void* data, Request& request, Layout buffer) {
   const auto found = find(data);
   Kept& kept = found->second;
-  if (kept.message) {
+  if (kept.message && buffer.size() == 0) {
+    requests_.settle(request, UCS_OK);  // as under UCX, this drops it
+  } else if (kept.message) {
     const front::Posted posted = kept.message.receive(buffer.pieces());
     if (!posted.request) front::throw_refusal(posted.error);
     requests_.follow(request, posted);
@@ -89,10 +89,14 @@ void ActiveMessages::deliver_kept(const Inbound& message, Kept kept) {
   if (status == UCS_INPROGRESS) return;
   const auto left = kept_.find(data);
   if (left == kept_.end() || left->second.serial != serial) return;
-  if (rendezvous && status != UCS_OK) {
-    left->second.message.refuse(status == UCS_ERR_INVALID_PARAM ? Errc::invalid_argument : Errc::access_denied);
-  }
+  if (status != UCS_OK)
+    return discard(data, status == UCS_ERR_INVALID_PARAM ? Errc::invalid_argument : Errc::access_denied);
   kept_.erase(left);
+}
+
+void ActiveMessages::discard(void* data, Errc why) {
+  const auto left = kept_.extract(data);
+  if (left && left.mapped().message) left.mapped().message.refuse(why);
 }
 
 [[gnu::noinline]] void ActiveMessages::deliver_copy(const Inbound& message) {
@@ -129,7 +133,7 @@ void ActiveMessages::deliver_kept(const Inbound& message, Kept kept) {
   return tray_.put({message.id, reply, message.header, message.payload});
 }
 
-void ActiveMessages::empty_tray() {
+[[gnu::always_inline]] inline void ActiveMessages::empty_tray() {
   tray_.take_all([this](const Tray::Item& item) __attribute__((always_inline)) {
     Endpoint* const reply = item.reply != 0 ? endpoints_.find(item.reply) : nullptr;
     if (item.reply == 0 || can_answer(reply)) deliver({item.id, reply, item.header, item.payload});
@@ -154,19 +158,22 @@ void ActiveMessages::on_message(front::Request event) {
   requests_.settle(turn, UCS_OK);
 }
 
-// Handlers that call progress would nest once for each message that waits, and a peer decides how many do.
 void ActiveMessages::take_turn(ucs_status_t /*turn*/) {
   ++postponed_;
-  if (depth_ == max_depth) return;
+  if (depth_ != max_depth) run_handlers();
+}
+
+void ActiveMessages::run_handlers() {
   ++depth_;
-  while (postponed_ != 0) {
-    --postponed_;
-    guarded([this] { deliver_next(); }, "an active message's handler");
-  }
+  do {
+    guarded([this]() __attribute__((always_inline)) { tray_.empty() ? deliver_next() : empty_tray(); },
+            "an active message's handler");
+  } while (postponed_ != 0 || !tray_.empty());
   --depth_;
 }
 
-void ActiveMessages::deliver_next() {
+[[gnu::noinline]] void ActiveMessages::deliver_next() {
+  --postponed_;
   Waiting next = std::move(waiting_.front());
   waiting_.pop_front();
   Endpoint* const reply = next.reply != 0 ? endpoints_.find(next.reply) : nullptr;

@@ -25,16 +25,21 @@ class ActiveMessages {
   ActiveMessages(front::Endpoint core, Requests& requests, Endpoints& endpoints, std::size_t alignment);
 
   const InPlaceHandler& in_place() const { return in_place_; }
-  bool any_in_tray() const { return !tray_.empty(); }
-  // Runs their handlers.
-  void empty_tray();
+  bool any_due_in_tray() const { return !tray_.empty() && depth_ != max_depth; }
+  // For the messages in the tray, and then for those that have had their turn.
+  void run_handlers();
   void set_handler(std::uint16_t id, const Handler& handler);
   // `data` is what a handler was given, with UCP_AM_RECV_ATTR_FLAG_DATA or UCP_AM_RECV_ATTR_FLAG_RNDV.
   bool is_rendezvous(void* data) { return static_cast<bool>(find(data)->second.message); }
   void receive(void* data, Request& request, Layout buffer);
   void release(void* data) { kept_.erase(find(data)); }
+  // Lets go of it if it is still kept. The sender of a rendezvous is told that it was refused.
+  void discard(void* data, Errc why);
 
  private:
+  // Handlers that call progress would nest once for each message that waits, and a peer decides how many do.
+  static constexpr unsigned max_depth = 64;
+
   // Eager data is copied, since a claimed message would hold its sender's credit for as long as the program likes.
   struct Kept {
     AlignedBytes bytes;
@@ -57,6 +62,7 @@ class ActiveMessages {
   void on_message(front::Request event);
   bool take_in_place(const InPlaceMessage& message);
   bool take_with_extras(const InPlaceMessage& message);
+  void empty_tray();
   void take_turn(ucs_status_t turn);
   void deliver_next();
   void deliver(const Inbound& message);

@@ -16,6 +16,7 @@ void ask_listener(Endpoint& endpoint, Greeting greeting) {
 }
 
 void take_answer(Endpoint& endpoint, Greeting greeting, Errc error) {
+  if (endpoint.ended()) return;  // the callbacks of its forced close are running
   const front::Peer peer = endpoint.peer();
   const Buffer data = peer.private_data();
   if (error == no_error) {

@@ -8,9 +8,6 @@ namespace {
 
 Setup setup_of(unsigned api_minor, const ucp_params_t& params, const ucp_config& config) {
   const std::uint64_t features = given(params, UCP_PARAM_FIELD_FEATURES) ? params.features : 0;
-  if ((features & newer::feature_device) != 0) {
-    refuse(UCS_ERR_UNSUPPORTED, "Weft has no calls for code that runs on a GPU (UCP_FEATURE_DEVICE)");
-  }
   RequestArea area;
   if (given(params, UCP_PARAM_FIELD_REQUEST_SIZE)) area.size = params.request_size;
   if (given(params, UCP_PARAM_FIELD_REQUEST_INIT)) area.init = params.request_init;

@@ -84,9 +84,9 @@ void Endpoint::settle_after_the_rest(Request& request, front::Posted posted) {
   posted.request ? requests_.await(request, posted.request, outstanding_) : follow(request, posted);
 }
 
-// The peer of an address endpoint may leave when it has all that it expects, so that is no failure.
+// A peer may leave when it has all that it expects. That is no failure, unless the program has asked to hear of it.
 void Endpoint::flush(Request& request) {
-  request.peer_may_close |= origin_ == Origin::address;
+  request.peer_may_close = !peer_mode_ && (origin_ == Origin::address || request.whole != nullptr);
   start(request, [](Endpoint& self, Request& flush) { self.settle_after_the_rest(flush, self.peer_.flush()); });
 }
 

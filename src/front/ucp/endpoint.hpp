@@ -6,6 +6,7 @@
 
 #include <functional>
 
+#include "front/ucp/client_addresses.hpp"
 #include "front/ucp/stream.hpp"
 
 namespace weft::ucp {
@@ -19,6 +20,7 @@ class Endpoint : public Hook<Stream>, public Hook<Unfenced> {
   enum class Origin : std::uint8_t { address, socket };
   struct Sockets {
     SocketAddress local, remote;
+    ClientAddresses::Lease lease{};  // of `remote`, at a server
   };
 
   // It is connecting: what is posted waits until establish() or end().
@@ -43,8 +45,9 @@ class Endpoint : public Hook<Stream>, public Hook<Unfenced> {
   // The fast paths may use peer() with no lock and no bookkeeping.
   bool direct() const { return direct_; }
   bool closing() const { return closing_ != nullptr; }
+  bool ended() const { return end_ != UCS_OK; }
   // A post would reach the core.
-  bool open() const { return !connecting_ && end_ == UCS_OK; }
+  bool open() const { return !connecting_ && !ended(); }
 
   // ---- Its life
 

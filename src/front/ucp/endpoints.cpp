@@ -170,9 +170,10 @@ void Endpoints::note_readable(Endpoint& endpoint) {
 }
 
 Endpoint* Endpoints::next_readable() {
-  while (!readable_.empty()) {
-    Endpoint& endpoint = readable_.front();
-    readable_.pop_front();
+  for (auto next = readable_.begin(); next != readable_.end();) {
+    Endpoint& endpoint = *next++;
+    if (endpoint.stream().receive_is_due()) continue;
+    endpoint.Hook<Stream>::unlink();
     if (endpoint.stream().has_data()) return &endpoint;
   }
   return nullptr;
@@ -180,7 +181,6 @@ Endpoint* Endpoints::next_readable() {
 
 void Endpoints::flush(Request& whole) {
   Requests& requests = worker_.requests();
-  whole.peer_may_close = true;
   requests.in_parts(whole, [&] {
     for (auto& [serial, endpoint] : all_) {
       endpoint.flush_as_part(whole);

@@ -36,7 +36,8 @@ class Endpoints {
   Endpoint* for_reply(front::Peer peer, std::uint32_t number);
   // In the handler of a message with a stream's bytes.
   void deliver_stream(front::Peer peer, std::uint32_t number, front::Message message);
-  // One whose stream has had data since it was last returned, or null.
+  void note_readable(Endpoint& endpoint);
+  // One whose stream has had data since it was last returned, and can give it now; or null.
   Endpoint* next_readable();
 
   // ---- All at once
@@ -55,7 +56,6 @@ class Endpoints {
   void detach(Endpoint& endpoint);
   void retire(Endpoint& endpoint);
   void forget_oldest(ucs_status_t turn);
-  void note_readable(Endpoint& endpoint);
   void on_peer(front::Request event);
 
   Worker& worker_;

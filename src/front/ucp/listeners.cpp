@@ -69,8 +69,10 @@ void Listeners::on_request(front::Request event) {
   if (listener == nullptr) return peer.turn_away();
 
   const SocketAddress remote = peer.remote();
-  const Endpoint::Sockets sockets{listener->address.wildcard() ? greeting.dialled : listener->address,
-                                  remote.family() != AF_UNSPEC ? remote : greeting.dialled.with_port(0)};
+  const bool own_socket = remote.family() != AF_UNSPEC && greeting.fresh;
+  const SocketAddress& host = remote.family() != AF_UNSPEC ? remote : greeting.dialled;
+  const ClientAddresses::Lease client = clients_.take(own_socket ? remote : host.with_port(0));
+  const Endpoint::Sockets sockets{listener->address.wildcard() ? greeting.dialled : listener->address, *client, client};
   waiting_.push_back({listener, {&worker_, peer, sockets, greeting.client_id}});
   worker_.requests().make_due(turn_);
 }
@@ -118,7 +120,7 @@ void Listeners::admit_referred(front::Peer peer, std::uint64_t ticket) {
   const auto client = expected_.extract(ticket);
   if (client) client.mapped().timer.release();
   Endpoint* const endpoint = client ? worker_.endpoints().find(client.mapped().endpoint) : nullptr;
-  endpoint != nullptr ? admit(*endpoint, peer) : peer.reject(Rejection().bytes());
+  endpoint != nullptr && !endpoint->ended() ? admit(*endpoint, peer) : peer.reject(Rejection().bytes());
 }
 
 void Listeners::give_up(Expected& client) {

@@ -65,6 +65,7 @@ class Listeners {
   const front::Endpoint core_;
   std::list<Listener> listeners_;
   std::list<Waiting> waiting_;
+  ClientAddresses clients_;
   Request turn_;  // due while any wait. A handler runs outside the core's callbacks, so that it can drive the worker
   std::map<std::uint64_t, Expected> expected_;  // by ticket
 };

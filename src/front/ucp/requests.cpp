@@ -63,7 +63,6 @@ Request& Requests::make_own(Request::Kind kind, ucp_send_nbx_callback_t callback
 Request& Requests::make_part(Request& whole) {
   Request& part = make({}, whole.kind);
   part.whole = &whole;
-  part.peer_may_close = whole.peer_may_close;
   ++whole.parts;
   return part;
 }
@@ -225,15 +224,23 @@ std::size_t Requests::publish_due() {
   return count;
 }
 
+// They stay among those that are due, where a callback that waits for one of them finds it.
 void Requests::publish_due(const Outstanding* owner) {
   List<Request> chosen;
   due_.remove_and_dispose_if([&](const Request& each) { return each.owner == owner; },
                              [&](Request* each) { chosen.push_back(*each); });
-  while (!chosen.empty()) {
-    Request& request = chosen.front();
-    chosen.pop_front();
+  std::size_t left = chosen.size();
+  due_.splice(due_.begin(), chosen);
+  for (; left != 0 && any_due() && due_.front().owner == owner; --left) {
+    Request& request = due_.front();
+    due_.pop_front();
     publish(request);
   }
+}
+
+bool Requests::any_due(const Outstanding& owner, Request::Kind kind) const {
+  return std::any_of(due_.rbegin(), due_.rend(),
+                     [&](const Request& each) { return each.owner == &owner && each.kind == kind; });
 }
 
 // MPICH needs the callback to have run when this returns.

@@ -81,7 +81,7 @@ void Stream::discard_data() {
 }
 
 ConstSpan Stream::lend() {
-  if (!has_data()) return {};
+  if (!has_data() || receive_is_due()) return {};
   const ConstSpan bytes = chunks_.front().rest;
   lent_[bytes.data()] = std::move(chunks_.front().message);
   chunks_.pop_front();

@@ -15,6 +15,8 @@ class Stream {
   Stream(Requests& requests, Outstanding& owner) : requests_(requests), owner_(owner) {}
 
   bool has_data() const { return !chunks_.empty(); }
+  // A receive has its bytes, but the program does not know yet. Later bytes must not reach it first.
+  bool receive_is_due() const { return requests_.any_due(owner_, Request::Kind::data_receive); }
 
   // In the message's handler. What no receive takes stays in the core, so that the sender's credit bounds it.
   void arrive(front::Message message);

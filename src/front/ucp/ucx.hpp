@@ -39,6 +39,7 @@ inline constexpr unsigned minor_version = 22;
 
 inline constexpr std::uint64_t feature_device = 1U << 8;
 inline constexpr std::uint64_t context_attr_device_counter_size = 1U << 4;
+inline constexpr std::uint64_t counter_memory_type = 1U << 0;
 inline constexpr std::uint64_t mem_map_exported_memh = 1U << 5;
 inline constexpr std::uint64_t memh_pack_flags = 1U << 0;
 inline constexpr std::uint64_t memh_pack_export = 1U << 0;
@@ -55,6 +56,12 @@ struct ContextAttr {
   std::uint64_t memory_types;
   char name[UCP_ENTITY_NAME_MAX];
   std::size_t device_counter_size;
+};
+
+struct CounterParams {
+  std::uint64_t field_mask;
+  ucs_memory_type_t memory_type;
+  ucp_mem_h memh;
 };
 
 struct EpAttr {
@@ -81,3 +88,13 @@ constexpr unsigned unknown_memory_type(unsigned minor) {
 }
 
 }  // namespace weft::ucp::newer
+
+// The host's half of the device API. Its header is not among those that ucp.h includes.
+extern "C" {
+ucs_status_t ucp_device_counter_init(ucp_worker_h, const weft::ucp::newer::CounterParams*, void*);
+std::uint64_t ucp_device_counter_read(ucp_worker_h, const weft::ucp::newer::CounterParams*, void*);
+ucs_status_t ucp_device_local_mem_list_create(const void*, void**);
+ucs_status_t ucp_device_remote_mem_list_create(const void*, void**);
+std::uint32_t ucp_device_get_mem_list_length(const void*);
+void ucp_device_mem_list_release(void*);
+}

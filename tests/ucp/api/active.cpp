@@ -98,6 +98,21 @@ TEST_P(UcpActive, ARendezvousThatIsDroppedEndsItsSend) {
   EXPECT_EQ(send.wait(), UCS_OK);
 }
 
+TEST_P(UcpActive, ARendezvousIsDroppedByAReceiveOfNothingAndRefusedByOneThatIsWrong) {
+  const Handler handler(far, 1, keep());
+  Data data(large);
+  Call sends[2], nothing;
+  for (Call& send : sends) send.send_active(out, 1, data);
+  await_kept(2);
+  EXPECT_EQ(nothing.fetch(far, kept[0].data, {}).wait(), UCS_OK);
+  EXPECT_EQ(nothing.info.length, 0U);
+  EXPECT_EQ(sends[0].wait(), UCS_OK);
+  const ucp_request_param_t wrong{.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE, .memory_type = UCS_MEMORY_TYPE_CUDA};
+  EXPECT_EQ(Operation().start(ucp_am_recv_data_nbx(far, kept[1].data, data.data(), large, &wrong)).wait(),
+            UCS_ERR_UNSUPPORTED);
+  EXPECT_EQ(sends[1].wait(), UCS_ERR_REJECTED);
+}
+
 TEST_P(UcpActive, ARendezvousThatIsRefusedFailsOnlyItsSend) {
   const std::pair<ucs_status_t, ucs_status_t> verdicts[] = {{UCS_ERR_REJECTED, UCS_ERR_REJECTED},
                                                             {UCS_ERR_INVALID_PARAM, UCS_ERR_INVALID_PARAM},

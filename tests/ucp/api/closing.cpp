@@ -85,6 +85,48 @@ TEST_P(UcpClosing, ACallbackOfAForcedCloseMayFlushTheWorker) {
   EXPECT_EQ(send.status, UCS_ERR_CANCELED);
 }
 
+TEST_P(UcpClosing, ACallbackOfAForcedCloseMayWaitForAnotherOfItsRequests) {
+  Call first, second;
+  first.then = [&] { EXPECT_EQ(second.wait(), UCS_ERR_CANCELED); };
+  first.send_sync(out, 1);
+  second.send_sync(out, 1);
+  EXPECT_EQ(out.close(UCP_EP_CLOSE_FLAG_FORCE), UCS_OK);
+  EXPECT_EQ(first.calls + second.calls, 2);
+}
+
+// The workers have a session already, so a failure would make the client ask again.
+TEST_P(UcpClosing, AClientThatIsClosedByForceDoesNotAskAgainWhileItsCallbacksRun) {
+  Endpoint client(near, to_listener(listener.place()));
+  Call send;
+  send.then = [&] {
+    for (int i = 0; i < 3; ++i) settle();
+  };
+  send.send(client, 1);
+  until([&] { return listener.requests.size() == 1; });
+  EXPECT_EQ(client.close(UCP_EP_CLOSE_FLAG_FORCE), UCS_OK);
+  EXPECT_EQ(listener.requests.size(), 1U);
+  while (!listener.requests.empty()) ucp_listener_reject(listener, listener.next());
+}
+
+TEST_P(UcpClosing, AFlushFailsIfItsPeerHasLeftAndTheProgramAskedToHearOfThat) {
+  for (const bool whole_worker : {false, true}) {
+    const Context context;
+    std::optional<Worker> target(std::in_place, context);
+    const std::string address = target->address();
+    ucp_ep_params_t params = to_worker(address);
+    params.field_mask |= UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE;
+    params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+    const Endpoint to(near, params);
+    Data storage(8);
+    const Memory memory(context, mapping(storage));
+    const Key key(to, memory.packed_key());
+    ucx::settle(to, *target);
+    target.reset();
+    ucp_put_nbi(to, data.data(), 8, memory.base(), key);
+    EXPECT_EQ(whole_worker ? Call().flush(near).wait() : to.flush(), UCS_ERR_CONNECTION_RESET);
+  }
+}
+
 TEST_P(UcpClosing, ANewEndpointIsNotTheOneForRepliesThatIsClosing) {
   const Node server;
   const Endpoint asking(near, server.worker);

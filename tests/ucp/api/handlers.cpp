@@ -87,6 +87,23 @@ TEST_P(UcpHandlers, ThatCallProgressDoNotNestOnceForEachMessageOfABacklog) {
   EXPECT_LE(deepest, 64U);
 }
 
+// Each handler has the next message sent, so that its own progress call finds that in the link.
+TEST_P(UcpHandlers, DoNotNestDeeperForMessagesThatKeepComing) {
+  std::size_t depth = 0;
+  std::size_t deepest = 0;
+  std::size_t sent = 1;
+  in_handler = [&] {
+    deepest = std::max(deepest, ++depth);
+    for (int i = 0; i < 2 && sent < 600; ++i) send_numbered(out, ++sent % 200 == 0 ? 40 * kib : 0);
+    for (int i = 0; i < 3; ++i) progress();
+    --depth;
+  };
+  send_numbered(out, 0);
+  await_all();
+  EXPECT_EQ(handled, 600U);
+  EXPECT_LE(deepest, 64U);
+}
+
 TEST_P(UcpHandlers, RunForEachEndpointOfAPeerThatHasLeft) {
   constexpr int count = 1500;
   const Handler counting(far, 2, [](const Handler::Message&) { return UCS_OK; });

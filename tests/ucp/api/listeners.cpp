@@ -1,5 +1,6 @@
 // Listeners, and the connections that clients ask of them.
 #include <list>
+#include <set>
 
 #include "support/network.hpp"
 #include "support/system.hpp"
@@ -101,6 +102,22 @@ TEST_P(UcpListeners, ManyConnectionsOfOneWorkerAreKeptApart) {
     std::uint64_t heard = 0;
     ASSERT_EQ(Call().read_all(pairs.back().server, heard).wait(), UCS_OK);
     EXPECT_EQ(heard, number--);
+  }
+}
+
+// Mercury's server finds its clients by their addresses.
+TEST_P(UcpListeners, EachConnectionHasAClientAddressOfItsOwn) {
+  const Node other;
+  std::list<Dialled> pairs;
+  std::set<std::string> seen;
+  for (std::size_t i = 1; i <= 20; ++i) {
+    const Dialled& pair = pairs.emplace_back(i % 3 == 0 ? other : near, listener, far);
+    ucp_ep_attr_t attr{.field_mask = UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR};
+    ASSERT_EQ(ucp_ep_query(pair.server, &attr), UCS_OK);
+    const Place client{attr.remote_sockaddr};
+    EXPECT_NE(client.port(), 0);
+    EXPECT_TRUE(seen.insert(client.str()).second) << client.str();
+    if (i % 4 == 0) pairs.pop_front();
   }
 }
 

@@ -108,6 +108,30 @@ TEST_F(UcpRefusals, DeviceMemory) {
   EXPECT_EQ(send_from(UCS_MEMORY_TYPE_UNKNOWN), UCS_OK);
 }
 
+// NIXL asks for the feature whenever it was built with it, and makes lists only for code on a GPU.
+TEST_F(UcpRefusals, OfTheDeviceApiOnlyCountersInHostMemoryServe) {
+  const Context context(
+      {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_RMA | ucp::newer::feature_device});
+  ucp::newer::ContextAttr attr{.field_mask = ucp::newer::context_attr_device_counter_size};
+  ASSERT_EQ(ucp_context_query(context, reinterpret_cast<ucp_context_attr_t*>(&attr)), UCS_OK);
+  EXPECT_EQ(attr.device_counter_size, sizeof word);
+
+  ucp::newer::CounterParams params{};
+  word = 7;
+  EXPECT_EQ(ucp_device_counter_read(near, &params, &word), 7U);
+  EXPECT_EQ(ucp_device_counter_init(near, &params, &word), UCS_OK);
+  EXPECT_EQ(word, 0U);
+  params = {.field_mask = ucp::newer::counter_memory_type, .memory_type = UCS_MEMORY_TYPE_CUDA};
+  EXPECT_TRUE(
+      refused(UCS_ERR_UNSUPPORTED, "host memory", [&] { return ucp_device_counter_init(near, &params, nullptr); }));
+
+  void* list = nullptr;
+  EXPECT_TRUE(refused(UCS_ERR_UNSUPPORTED, "GPU", [&] { return ucp_device_local_mem_list_create(nullptr, &list); }));
+  EXPECT_TRUE(refused(UCS_ERR_UNSUPPORTED, "GPU", [&] { return ucp_device_remote_mem_list_create(nullptr, &list); }));
+  EXPECT_EQ(ucp_device_get_mem_list_length(list), 0U);
+  ucp_device_mem_list_release(list);
+}
+
 TEST_F(UcpRefusals, WhatWeftDoesNotImplement) {
   EXPECT_TRUE(refused(UCS_ERR_UNSUPPORTED, "export", [&] {
     const ucp_memh_pack_params_t params{ucp::newer::memh_pack_flags, ucp::newer::memh_pack_export};

@@ -123,7 +123,9 @@ ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void* data_desc, void
     const auto start = [&](Request& request) {
       messages.receive(data_desc, request, to_receive(request, buffer, count, own));
     };
-    return post(behind(worker), own, Request::Kind::data_receive, start, "ucp_am_recv_data_nbx");
+    void* const result = post(behind(worker), own, Request::Kind::data_receive, start, "ucp_am_recv_data_nbx");
+    if (UCS_PTR_IS_ERR(result)) messages.discard(data_desc, Errc::access_denied);  // the call has taken it all the same
+    return result;
   });
 }
 

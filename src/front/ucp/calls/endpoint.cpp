@@ -81,7 +81,7 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t* attr) {
     if (given(all, newer::ep_attr_transports)) write_transports(endpoint, all);
     if (given(all, newer::ep_attr_user_data)) all.user_data = endpoint.user_data();
     if (!given(all, UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR | UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR)) return UCS_OK;
-    const auto& [local, remote] = endpoint.sockets();
+    const auto& [local, remote, lease] = endpoint.sockets();
     if (remote.family() == AF_UNSPEC) return UCS_ERR_NOT_CONNECTED;
     if (given(all, UCP_EP_ATTR_FIELD_REMOTE_SOCKADDR)) write_socket_address(remote, all.remote_sockaddr);
     if (!given(all, UCP_EP_ATTR_FIELD_LOCAL_SOCKADDR)) return UCS_OK;

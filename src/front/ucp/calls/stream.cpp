@@ -34,8 +34,9 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void* buffer, size_t count, si
     const Layout room = to_receive(request, buffer, count, own);
     std::size_t unit = is_contiguous(datatype_of(own)) ? element_size(datatype_of(own)) : 1;
     if (has_flag(own, UCP_STREAM_RECV_FLAG_WAITALL)) unit = room.size();
-    if (!endpoint.stream().can_fill(room.size(), unit)) {
+    if (!endpoint.stream().can_fill(room.size(), unit) || endpoint.stream().receive_is_due()) {
       if (must_be_immediate(own)) return worker.requests().settle(request, UCS_ERR_NO_RESOURCE);
+      own.op_attr_mask |= endpoint.stream().receive_is_due() ? UCP_OP_ATTR_FLAG_NO_IMM_CMPL : 0;
       worker.endpoints().watch(endpoint);
     }
     endpoint.stream().receive(request, room, unit);
@@ -55,7 +56,12 @@ ucs_status_ptr_t ucp_stream_recv_nb(ucp_ep_h ep, void* buffer, size_t count, ucp
 ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t* length) {
   return locked(behind(ep).worker(), [&]() -> ucs_status_ptr_t {
     const ConstSpan bytes = behind(ep).stream().lend();
-    if (!bytes.empty()) *length = bytes.size();
+    if (bytes.empty()) {
+      behind(ep).worker().endpoints().note_readable(
+          behind(ep));  // if bytes were held back, the poll reports them again
+    } else {
+      *length = bytes.size();
+    }
     return const_cast<std::byte*>(bytes.data());
   });
 }
