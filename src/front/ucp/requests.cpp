@@ -193,11 +193,8 @@ void Requests::withdraw(Request& request) {
 
 ucs_status_ptr_t Requests::hand_back(Request& request, const ucp_request_param_t& param) {
   void* const handle = request.handle();
-  const bool receives = request.kind == Request::Kind::tag_receive || request.kind == Request::Kind::data_receive;
-  const bool wants_info = receives && has(param, UCP_OP_ATTR_FIELD_RECV_INFO);
-  // With nowhere else to put what it has received, a receive needs its request.
-  const bool keep = has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL) ||
-                    (receives && !wants_info && !has(param, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL));
+  const bool wants_info = has(param, UCP_OP_ATTR_FIELD_RECV_INFO);
+  const bool keep = has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
   if (!request.settled() || (keep && request.callback.send != nullptr)) {
     wake_sleeper_if_due();
     return handle;

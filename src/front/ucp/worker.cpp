@@ -68,7 +68,7 @@ int Worker::descriptor() const {
 
 // The core's own note of a wake is also taken by a blocking call, so the front end keeps one for arm().
 void Worker::signal() {
-  signalled_.store(true);
+  note_event();
   core_->wake();
 }
 

@@ -29,6 +29,8 @@ class Worker {
   int descriptor() const;
   // It may be called from a signal's handler.
   void signal();
+  // The next arm() finds the worker busy.
+  void note_event() { signalled_.store(true); }
   // Sleeps until there is something to do. The caller must not hold the lock, so that other threads can work.
   void sleep();
 

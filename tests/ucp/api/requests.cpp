@@ -35,15 +35,16 @@ TEST_P(UcpRequests, ASmallSendIsDoneAtOnceWithNoCallback) {
   EXPECT_EQ(send.calls, 0);
 }
 
-TEST_P(UcpRequests, AReceiveWithNoPlaceForItsInformationGivesOne) {
-  ASSERT_EQ(Call().send(out, 5, 8).wait(), UCS_OK);
+// ucxx drains its worker so, and waits for ever if it is given a request.
+TEST_P(UcpRequests, AReceiveOfAWaitingMessageIsDoneAtOnceEvenWithNoPlaceForItsInformation) {
+  for (const std::uint64_t value : {8, 9}) ASSERT_EQ(Call().send(out, 5, value).wait(), UCS_OK);
   settle();
-  std::uint64_t word = 0;
+  std::uint64_t words[2]{};
   Operation receive;
-  ASSERT_EQ(receive.start(ucp_tag_recv_nbx(far, &word, sizeof word, 0, 0, receive.silent())).wait(), UCS_OK);
-  ASSERT_NE(receive.request(), nullptr);
-  EXPECT_EQ(ucp_tag_recv_request_test(receive.request(), &receive.info), UCS_OK);
-  EXPECT_EQ(receive.info.sender_tag, 5U);
+  EXPECT_EQ(ucp_tag_recv_nbx(far, &words[0], sizeof *words, 0, 0, receive.silent()), nullptr);
+  ucp_tag_message_h message = ucp_tag_probe_nb(far, 0, 0, 1, &receive.info);
+  EXPECT_EQ(ucp_tag_msg_recv_nbx(far, &words[1], sizeof *words, message, receive.silent()), nullptr);
+  EXPECT_EQ(std::pair(words[0], words[1]), std::pair(8UL, 9UL));
 }
 
 TEST_P(UcpRequests, ACallThatMustBeImmediateIsDoneOrHasDoneNothing) {

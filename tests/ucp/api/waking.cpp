@@ -52,6 +52,13 @@ TEST_P(UcpWaking, AnIdleWorkersDescriptorGoesQuiet) {
   until([&] { return arm(far), !readable(fd, 50ms); });
 }
 
+TEST_P(UcpWaking, ANewEndpointIsAnEvent) {
+  arm(far);
+  const Endpoint another(far, near.worker);
+  until([&] { return progress() == 0; });
+  EXPECT_EQ(ucp_worker_arm(far), UCS_ERR_BUSY);
+}
+
 TEST_P(UcpWaking, EachKindOfMessageWakes) {
   for (const std::size_t size : {std::size_t{8}, large}) {
     const Data data(size);

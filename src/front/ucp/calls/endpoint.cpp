@@ -56,6 +56,7 @@ void write_transports(const Endpoint& endpoint, newer::EpAttr& attr) {
 ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t* params, ucp_ep_h* ep_p) {
   return locked(behind(worker), [&] {
     *ep_p = create(behind(worker), *params).handle();
+    behind(worker).note_event();  // as its wiring up is under UCX
     behind(worker).requests().wake_sleeper_if_due();
   });
 }
