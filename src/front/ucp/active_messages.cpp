@@ -164,12 +164,12 @@ void ActiveMessages::take_turn(ucs_status_t /*turn*/) {
 }
 
 void ActiveMessages::run_handlers() {
-  ++depth_;
+  const auto leave = [](unsigned* depth) { --*depth; };
+  const std::unique_ptr<unsigned, decltype(leave)> nested(&++depth_);  // a handler may throw
   do {
     guarded([this]() __attribute__((always_inline)) { tray_.empty() ? deliver_next() : empty_tray(); },
             "an active message's handler");
   } while (postponed_ != 0 || !tray_.empty());
-  --depth_;
 }
 
 [[gnu::noinline]] void ActiveMessages::deliver_next() {

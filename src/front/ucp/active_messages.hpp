@@ -25,7 +25,7 @@ class ActiveMessages {
   ActiveMessages(front::Endpoint core, Requests& requests, Endpoints& endpoints, std::size_t alignment);
 
   const InPlaceHandler& in_place() const { return in_place_; }
-  bool any_due_in_tray() const { return !tray_.empty() && depth_ != max_depth; }
+  bool any_due() const { return (!tray_.empty() || postponed_ != 0) && depth_ != max_depth; }
   // For the messages in the tray, and then for those that have had their turn.
   void run_handlers();
   void set_handler(std::uint16_t id, const Handler& handler);

@@ -37,6 +37,7 @@ struct Request : Hook<> {
   bool released = false;  // nobody holds it, so it goes back to the pool once it is published, and stays set there
   bool peer_may_close = false;        // it succeeds if the peer has left in good order
   bool for_handler = false;           // it sends an active message
+  bool due_read = false;              // its owner counts it in `due_reads`, and is not gone
   ucs_status_t first_error = UCS_OK;  // among its parts
   std::uint32_t parts = 0;            // that have not settled
   Request* whole = nullptr;           // of which it is a part
@@ -62,6 +63,7 @@ inline void* Request::handle() { return reinterpret_cast<std::byte*>(this) + req
 struct Outstanding {
   List<Request> running;
   ucs_status_t unobserved = UCS_OK;  // the first failure that only a flush can report
+  std::size_t due_reads = 0;         // receives from the stream that have settled, and have not been published
 };
 
 }  // namespace weft::ucp

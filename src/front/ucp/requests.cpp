@@ -152,6 +152,8 @@ void Requests::cancel_all(Outstanding& owner) {
 void Requests::adopt(Outstanding& owner) {
   for (Request& request : owner.running) request.owner = &strays_;
   strays_.running.splice(strays_.running.end(), owner.running);
+  if (owner.due_reads == 0) return;
+  for (Request& request : due_) request.due_read &= request.owner != &owner;
 }
 
 void Requests::drop(Request& request) {
@@ -170,6 +172,9 @@ void Requests::withdraw(Request& request) {
 [[gnu::always_inline]] inline void Requests::publish(Request& request) {
   if (request.staging) [[unlikely]] {
     unpack(request);
+  }
+  if (request.due_read) [[unlikely]] {
+    --request.owner->due_reads;
   }
   const ucs_status_t result = request.result;
   const Request::Kind kind = request.kind;
@@ -195,7 +200,8 @@ ucs_status_ptr_t Requests::hand_back(Request& request, const ucp_request_param_t
   void* const handle = request.handle();
   const bool wants_info = has(param, UCP_OP_ATTR_FIELD_RECV_INFO);
   const bool keep = has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
-  if (!request.settled() || (keep && request.callback.send != nullptr)) {
+  const bool would_overtake = request.due_read && request.owner->due_reads > 1;
+  if (!request.settled() || (keep && request.callback.send != nullptr) || would_overtake) {
     wake_sleeper_if_due();
     return handle;
   }
@@ -233,11 +239,6 @@ void Requests::publish_due(const Outstanding* owner) {
     due_.pop_front();
     publish(request);
   }
-}
-
-bool Requests::any_due(const Outstanding& owner, Request::Kind kind) const {
-  return std::any_of(due_.rbegin(), due_.rend(),
-                     [&](const Request& each) { return each.owner == &owner && each.kind == kind; });
 }
 
 // MPICH needs the callback to have run when this returns.

@@ -65,7 +65,6 @@ class Requests {
   // ---- Publishing. These run the program's code.
 
   bool any_due() const { return !due_.empty(); }
-  bool any_due(const Outstanding& owner, Request::Kind kind) const;
   // Publishes those that are due, and returns how many. It stops at a limit, since callbacks can make more due.
   std::size_t publish_due();
   // The same, but only for those of `owner`, which may be gone.

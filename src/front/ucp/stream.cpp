@@ -21,6 +21,8 @@ void Stream::settle_first(ucs_status_t status) {
   Request& request = *receives_.front().request;
   receives_.pop_front();
   request.owner = &owner_;
+  request.due_read = true;
+  ++owner_.due_reads;
   requests_.settle(request, status);
 }
 
@@ -67,7 +69,7 @@ void Stream::receive(Request& request, Layout buffer, std::size_t unit) {
 }
 
 bool Stream::can_fill(std::size_t size, std::size_t unit) const {
-  return receives_.empty() && waiting_bytes_ >= std::min(size, unit);
+  return receives_.empty() && !receive_is_due() && waiting_bytes_ >= std::min(size, unit);
 }
 
 void Stream::end(ucs_status_t status) {

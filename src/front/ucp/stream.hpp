@@ -16,13 +16,13 @@ class Stream {
 
   bool has_data() const { return !chunks_.empty(); }
   // A receive has its bytes, but the program does not know yet. Later bytes must not reach it first.
-  bool receive_is_due() const { return requests_.any_due(owner_, Request::Kind::data_receive); }
+  bool receive_is_due() const { return owner_.due_reads != 0; }
 
   // In the message's handler. What no receive takes stays in the core, so that the sender's credit bounds it.
   void arrive(front::Message message);
   // It settles when its buffer is full, or when it holds all the whole units that have come, and at least one.
   void receive(Request& request, Layout buffer, std::size_t unit);
-  // Whether that receive would settle at once.
+  // Whether that receive would be done at once.
   bool can_fill(std::size_t size, std::size_t unit) const;
   // No more will come. Bytes that wait can still be read.
   void end(ucs_status_t status);

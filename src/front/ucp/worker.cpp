@@ -74,7 +74,7 @@ void Worker::signal() {
 
 bool Worker::arm() {
   require_wakeup();
-  const bool armed = !requests_.any_due() && !active_messages_.any_due_in_tray() && core_->prepare_to_sleep();
+  const bool armed = !requests_.any_due() && !active_messages_.any_due() && core_->prepare_to_sleep();
   if (signalled_.exchange(false) || !armed) return false;
   requests_.set_sleeper(true);
   return true;

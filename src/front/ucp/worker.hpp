@@ -54,7 +54,7 @@ class Worker {
   void require_wakeup() const;
   // Runs the program's handlers and callbacks, oldest first. The core has counted those in the tray.
   [[gnu::always_inline]] std::size_t run_due() {
-    if (active_messages_.any_due_in_tray()) active_messages_.run_handlers();
+    if (active_messages_.any_due()) active_messages_.run_handlers();
     return requests_.any_due() ? requests_.publish_due() : 0;
   }
 

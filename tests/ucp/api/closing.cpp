@@ -94,6 +94,18 @@ TEST_P(UcpClosing, ACallbackOfAForcedCloseMayWaitForAnotherOfItsRequests) {
   EXPECT_EQ(first.calls + second.calls, 2);
 }
 
+TEST_P(UcpClosing, AReadThatACallbackPostsDuringAForcedCloseDoesNotOutliveIt) {
+  std::byte rooms[4]{};
+  Call reads[4];
+  ucp_ep_h closing = pair.server.take();
+  reads[0].then = [&] { EXPECT_EQ(ucp_ep_close_nb(closing, UCP_EP_CLOSE_MODE_FORCE), nullptr); };
+  reads[1].then = [&] { EXPECT_EQ(reads[3].read_all(closing, {std::span(rooms + 3, 1)}).status, UCS_ERR_CANCELED); };
+  for (const int i : {0, 1, 2}) reads[i].read_all(closing, {std::span(rooms + i, 1)});
+  ASSERT_EQ(Call().write(pair.client, 42).wait(), UCS_OK);
+  for (const int i : {0, 1, 2}) EXPECT_EQ(reads[i].wait(), UCS_OK);
+  EXPECT_EQ(reads[3].calls, 0);
+}
+
 // The workers have a session already, so a failure would make the client ask again.
 TEST_P(UcpClosing, AClientThatIsClosedByForceDoesNotAskAgainWhileItsCallbacksRun) {
   Endpoint client(near, to_listener(listener.place()));

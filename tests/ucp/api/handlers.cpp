@@ -104,6 +104,18 @@ TEST_P(UcpHandlers, DoNotNestDeeperForMessagesThatKeepComing) {
   EXPECT_LE(deepest, 64U);
 }
 
+TEST_P(UcpHandlers, GoOnRunningHoweverManyHaveThrown) {
+  struct Thrown {};
+  in_handler = [] { throw Thrown(); };
+  for (std::size_t i = 0; i < 200; ++i) {
+    send_numbered(out, i % 2 == 0 ? 8 : 40 * kib);
+    EXPECT_THROW(await_all(), Thrown);
+  }
+  in_handler = [] {};
+  send_numbered(out, 8);
+  await_all();
+}
+
 TEST_P(UcpHandlers, RunForEachEndpointOfAPeerThatHasLeft) {
   constexpr int count = 1500;
   const Handler counting(far, 2, [](const Handler::Message&) { return UCS_OK; });

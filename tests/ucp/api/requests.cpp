@@ -47,6 +47,16 @@ TEST_P(UcpRequests, AReceiveOfAWaitingMessageIsDoneAtOnceEvenWithNoPlaceForItsIn
   EXPECT_EQ(std::pair(words[0], words[1]), std::pair(8UL, 9UL));
 }
 
+TEST_P(UcpRequests, AReceiveInTheProgramsStorageReportsOnlyThere) {
+  ASSERT_EQ(Call().send(out, 5, 8).wait(), UCS_OK);
+  settle();
+  char room = 0;
+  Operation receive;
+  EXPECT_EQ(ucp_tag_recv_nbr(far, &room, 1, ucp_dt_make_contig(1), 5, exact, receive.supplied(far.context).storage()),
+            UCS_OK);
+  EXPECT_EQ(ucp_request_check_status(receive.storage()), UCS_ERR_MESSAGE_TRUNCATED);
+}
+
 TEST_P(UcpRequests, ACallThatMustBeImmediateIsDoneOrHasDoneNothing) {
   constexpr std::uint32_t at_once = UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
   settle();

@@ -158,7 +158,8 @@ TEST_P(UcpStreams, AWorkerWritesToItselfOrWithNoLoopbackToItsOtherEndpoint) {
 
 // The first read's callback runs when the second has its bytes too, but its program does not know of them yet.
 TEST_P(UcpStreams, NoReadOvertakesOneWhoseCallbackIsDue) {
-  std::byte rooms[3]{};
+  std::byte rooms[4]{};
+  Operation polled;
   std::vector<int> order;
   Call reads[3];
   reads[0].then = [&] {
@@ -167,11 +168,13 @@ TEST_P(UcpStreams, NoReadOvertakesOneWhoseCallbackIsDue) {
     EXPECT_EQ(ucp_stream_recv_data_nb(back, &length), nullptr);
     EXPECT_TRUE(poll(1).empty());
     if (reads[2].read_all(back, {std::span(rooms + 2, 1)}).request() == nullptr) order.push_back(2);
+    EXPECT_FALSE(polled.start(ucp_stream_recv_nbx(back, rooms + 3, 1, &length, polled.silent())).done());
   };
   for (const int i : {1, 2}) reads[i].then = [&, i] { order.push_back(i); };
   for (const int i : {0, 1}) reads[i].read_all(back, {std::span(rooms + i, 1)});
-  ASSERT_EQ(Call().write(out, all.first(4)).wait(), UCS_OK);
+  ASSERT_EQ(Call().write(out, all.first(5)).wait(), UCS_OK);
   until([&] { return order.size() == 3; });
+  EXPECT_EQ(polled.wait(), UCS_OK);
   EXPECT_EQ(order, (std::vector{0, 1, 2}));
   EXPECT_TRUE(has_pattern(rooms, 1));
   EXPECT_EQ(poll(1).size(), 1U);

@@ -31,12 +31,12 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void* buffer, size_t count, si
   own.op_attr_mask |= UCP_OP_ATTR_FIELD_RECV_INFO;
   own.recv_info.length = &received;
   void* const result = post(worker, own, Request::Kind::data_receive, [&](Request& request) {
+    if (endpoint.closing()) return worker.requests().settle(request, UCS_ERR_CANCELED);
     const Layout room = to_receive(request, buffer, count, own);
     std::size_t unit = is_contiguous(datatype_of(own)) ? element_size(datatype_of(own)) : 1;
     if (has_flag(own, UCP_STREAM_RECV_FLAG_WAITALL)) unit = room.size();
-    if (!endpoint.stream().can_fill(room.size(), unit) || endpoint.stream().receive_is_due()) {
+    if (!endpoint.stream().can_fill(room.size(), unit)) {
       if (must_be_immediate(own)) return worker.requests().settle(request, UCS_ERR_NO_RESOURCE);
-      own.op_attr_mask |= endpoint.stream().receive_is_due() ? UCP_OP_ATTR_FLAG_NO_IMM_CMPL : 0;
       worker.endpoints().watch(endpoint);
     }
     endpoint.stream().receive(request, room, unit);

@@ -115,7 +115,9 @@ ucs_status_ptr_t ucp_tag_recv_nb(ucp_worker_h worker, void* buffer, size_t count
 
 ucs_status_t ucp_tag_recv_nbr(ucp_worker_h worker, void* buffer, size_t count, ucp_datatype_t datatype, ucp_tag_t tag,
                               ucp_tag_t tag_mask, void* req) {
-  void* const result = receive(worker, buffer, count, tag, tag_mask, in_storage(req, datatype));
+  ucp_request_param_t param = in_storage(req, datatype);
+  param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;  // its outcome is for the request to tell
+  void* const result = receive(worker, buffer, count, tag, tag_mask, param);
   return UCS_PTR_IS_ERR(result) ? UCS_PTR_STATUS(result) : UCS_OK;
 }
 
