@@ -54,7 +54,8 @@ TEST_P(UcpRequests, AReceiveInTheProgramsStorageReportsOnlyThere) {
   Operation receive;
   EXPECT_EQ(ucp_tag_recv_nbr(far, &room, 1, ucp_dt_make_contig(1), 5, exact, receive.supplied(far.context).storage()),
             UCS_OK);
-  EXPECT_EQ(ucp_request_check_status(receive.storage()), UCS_ERR_MESSAGE_TRUNCATED);
+  EXPECT_EQ(ucp_tag_recv_request_test(receive.storage(), &receive.info), UCS_ERR_MESSAGE_TRUNCATED);
+  EXPECT_EQ(receive.info.sender_tag, 5U);
 }
 
 TEST_P(UcpRequests, ACallThatMustBeImmediateIsDoneOrHasDoneNothing) {
