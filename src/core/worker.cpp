@@ -7,6 +7,14 @@
 #include "protocol/session/receives.hpp"
 
 namespace weft::core {
+namespace {
+
+// For drive().
+auto until_done(const Operation& operation) {
+  return [&operation](std::size_t) { return operation.done.load(std::memory_order_acquire); };
+}
+
+}  // namespace
 
 // The first comes last, since its conversations carry the others.
 template <class F>
@@ -284,8 +292,7 @@ void Worker::detach(Operation& operation) {
     if (sleep().armed()) [[unlikely]] {
       result = step_while_armed(waits);
     } else {
-      const auto withdraw_offer = [](Resources* resources) { resources->in_place = nullptr; };
-      const std::unique_ptr<Resources, decltype(withdraw_offer)> offered(&resources_);
+      const ScopeExit withdraw_offer([this] { resources_.in_place = nullptr; });
       resources_.in_place = in_place;
       result.worked = step() != 0;
     }
@@ -306,11 +313,10 @@ std::size_t Worker::progress_slowly(const InPlaceHandler* in_place) { return cou
 // The rest of progress(), if callbacks are due. It gives up the guard.
 std::size_t Worker::call_back(std::size_t events) {
   resources_.in_place = nullptr;
-  const auto leave = [](Guard* guard) { guard->leave_lightly(); };
-  std::unique_ptr<Guard, decltype(leave)> inside(&guard_);
+  ScopeExit leave([this] { guard_.leave_lightly(); });
   if (dispatcher_.idle()) operations().call_quickly();
   const bool user_code = operations().any_due();
-  inside.reset();
+  leave.run_now();
   return count_poll({std::max(events, user_code ? dispatch() : 1), false});
 }
 
@@ -410,13 +416,13 @@ std::size_t Worker::wait(Time deadline) {
 
 void Worker::wait_for(const Operation& operation) {
   forbid_blocking("waiting for a request");
-  drive<false>([&operation](std::size_t) { return operation.done.load(std::memory_order_acquire); }, never);
+  drive<false>(until_done(operation), never);
 }
 
 // A wake() that this wait does not report is left for the next.
 void Worker::wait_for(const Operation& operation, Time deadline) {
   forbid_blocking("waiting for a request");
-  const auto done = [&operation](std::size_t) { return operation.done.load(std::memory_order_acquire); };
+  const auto done = until_done(operation);
   drive<true>(done, deadline);
   if (!done(0)) sleep().take_wake();
 }
@@ -427,9 +433,8 @@ void Worker::wait_without_callbacks(const Operation& operation) {
     return dispatcher_.set_stopped(stopped);
   };
   const bool was_stopped = set_stopped(true);
-  const auto restore = [&](void* /*self*/) { set_stopped(was_stopped); };
-  const std::unique_ptr<void, decltype(restore)> at_end(this, restore);
-  drive<false>([&operation](std::size_t) { return operation.done.load(std::memory_order_acquire); }, never);
+  const ScopeExit restore([&] { set_stopped(was_stopped); });
+  drive<false>(until_done(operation), never);
 }
 
 // Makes the next input wake whoever waits. False if there was something to do instead.

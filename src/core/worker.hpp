@@ -8,6 +8,7 @@
 #include <memory>
 #include <optional>
 
+#include "base/scope_exit.hpp"
 #include "connect/connector.hpp"
 #include "core/backoff.hpp"
 #include "core/dispatcher.hpp"
@@ -199,19 +200,21 @@ class Worker final : public RegionUser {
     guard_.leave_lightly();
     return progress_slowly(in_place);
   }
-  const auto leave = [](Worker* self) {
-    self->resources_.in_place = nullptr;
-    self->guard_.leave_lightly();
-  };
-  std::unique_ptr<Worker, decltype(leave)> inside(this);
+  ScopeExit leave([this] {
+    resources_.in_place = nullptr;
+    guard_.leave_lightly();
+  });
   sleep().count_call();
   resources_.in_place = in_place;
   const std::uint64_t before = operations().events();
   resources_.scheduler.begin_step();
   const bool worked = end_step_with_links() != 0;
   const std::size_t events = operations().events() - before;
-  if (operations().any_due()) return inside.release()->call_back(events);
-  inside.reset();
+  if (operations().any_due()) {
+    leave.release();
+    return call_back(events);
+  }
+  leave.run_now();
   return count_poll({events, worked});
 }
 

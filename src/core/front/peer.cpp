@@ -1,5 +1,6 @@
 // Implements front::Peer of core/front.hpp, on a Conversation and the parts of its session, under the worker's guard.
 // Its fast paths are in fast_paths.hpp.
+#include "base/scope_exit.hpp"
 #include "core/front.hpp"
 
 namespace weft::front {
@@ -181,8 +182,7 @@ MappedRegion Peer::map(std::uint64_t key) const {
   const Extent nothing{};
   const Posted access = get({.key = key, .extents = {&nothing, 1}, .mappable = true}, {});
   if (access.request) {
-    const auto release = [&](void* /*request*/) { access.request.release(); };
-    const std::unique_ptr<void, decltype(release)> held(access.request.raw(), release);
+    const ScopeExit release([&] { access.request.release(); });
     ref_.slot->worker->wait_without_callbacks(core::object(access.request));
   }
   const PeerScope peer(ref_);

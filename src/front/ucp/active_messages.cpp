@@ -3,6 +3,8 @@
 
 #include <boost/container/small_vector.hpp>
 
+#include "base/scope_exit.hpp"
+
 namespace weft::ucp {
 namespace {
 
@@ -164,8 +166,8 @@ void ActiveMessages::take_turn(ucs_status_t /*turn*/) {
 }
 
 void ActiveMessages::run_handlers() {
-  const auto leave = [](unsigned* depth) { --*depth; };
-  const std::unique_ptr<unsigned, decltype(leave)> nested(&++depth_);  // a handler may throw
+  ++depth_;
+  const ScopeExit leave([this] { --depth_; });  // a handler may throw
   do {
     guarded([this]() __attribute__((always_inline)) { tray_.empty() ? deliver_next() : empty_tray(); },
             "an active message's handler");
