@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <optional>
 
@@ -19,6 +20,16 @@ inline constexpr std::size_t chunk_size = 32 * 1024;
 inline constexpr std::size_t chunk_count = 32;
 // More would let one stopped peer starve the others.
 inline constexpr std::size_t chunks_per_peer = 8;
+static_assert(std::has_single_bit(chunk_count) && std::has_single_bit(chunks_per_peer));
+
+// How many chunks take turns. The others are lent only when those are all out. On an EPYC, a chunk that is still in its
+// last reader's cache is slower to fill, so all do. On a Xeon it is not, and all would push the messages out of the L2.
+inline std::uint32_t chunks_in_turn() {
+#ifdef __x86_64__
+  if (__builtin_cpu_is("intel")) return chunks_per_peer;
+#endif
+  return chunk_count;
+}
 
 struct ChunkRecord {
   StreamId stream;
@@ -29,6 +40,8 @@ struct ChunkRecord {
 // Every local peer maps all of them, read-only.
 class Chunks {
  public:
+  explicit Chunks(std::uint32_t in_turn = chunks_in_turn()) : in_turn_(in_turn) {}
+
   int fd() const { return memory_.fd.get(); }
   std::byte* data(std::uint32_t chunk) const { return memory_.mapping.data() + (chunk * chunk_size); }
 
@@ -37,12 +50,11 @@ class Chunks {
     std::size_t lent = 0;                // to this ring
   };
 
-  // A chunk is free again once its ring's reader has passed the record that named it. They take turns, since one that
-  // is still in its last reader's cache is slower to fill.
+  // A chunk is free again once its ring's reader has passed the record that named it.
   Choice choose(const RingWriter& ring) {
     Choice choice;
-    for (std::uint32_t step = 1; step <= chunk_count; ++step) {
-      const std::uint32_t chunk = (last_lent_ + step) % chunk_count;
+    for (std::uint32_t step = 0; step < chunk_count; ++step) {
+      const std::uint32_t chunk = step < in_turn_ ? (last_lent_ + 1 + step) & (in_turn_ - 1) : step;
       Loan& loan = loans_[chunk];
       if (loan.ring != nullptr && (loan.ring == &ring || !choice.chunk) && loan.ring->consumed(loan.until)) loan = {};
       if (loan.ring == &ring) ++choice.lent;
@@ -78,6 +90,7 @@ class Chunks {
 
   SharedMemory memory_{"weft-chunks", chunk_count* chunk_size, false};
   std::array<Loan, chunk_count> loans_;
+  std::uint32_t in_turn_;  // a power of two, up to chunk_count
   std::uint32_t last_lent_ = 0;
 };
 
