@@ -35,6 +35,7 @@ Buffer::Buffer(Layout layout, std::size_t size, std::uint64_t seed)
                  std::size_t most) { return enter(state).read(offset, {static_cast<std::byte*>(into), most}); },
       .unpack =
           [](void* state, std::size_t offset, const void* from, std::size_t length) {
+            enter(state).on_unpack();
             const bool fits = enter(state).write(offset, {static_cast<const std::byte*>(from), length}) == length;
             return fits ? UCS_OK : UCS_ERR_OUT_OF_RANGE;
           },

@@ -28,6 +28,7 @@ class Buffer : Pinned {
   // Of the generic layout.
   int unfinished = 0;  // packings and unpackings
   bool used_by_another_thread = false;
+  std::function<void()> on_unpack = [] {};
 
  private:
   static Buffer& enter(void* state);

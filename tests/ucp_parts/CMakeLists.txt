@@ -1,6 +1,6 @@
 set(front ${PROJECT_SOURCE_DIR}/src/front/ucp)
 weft_add_test(ucp_parts_test LABEL ucp INTERNAL TIMEOUT 60 LIBRARIES weft_ucp_settings SOURCES
-  settings.cpp ${front}/config.cpp ${front}/status.cpp)
+  settings.cpp tray.cpp ${front}/config.cpp ${front}/status.cpp)
 
 if(WEFT_SANITIZE)
   # libucp.so.0 is never sanitized, so this program has a copy of the shell that is.

@@ -86,9 +86,18 @@ void ActiveMessages::deliver_kept(const Inbound& message, Kept kept) {
   const std::size_t size = rendezvous ? kept.message->info().size : kept.bytes.span().size();
   const std::uint64_t serial = kept.serial = ++last_serial_;
   kept_[data] = std::move(kept);
-  const ucs_status_t status =
-      call(message, data, size, rendezvous ? UCP_AM_RECV_ATTR_FLAG_RNDV : UCP_AM_RECV_ATTR_FLAG_DATA);
-  if (status == UCS_INPROGRESS) return;
+  ucs_status_t status = UCS_OK;
+  try {
+    status = call(message, data, size, rendezvous ? UCP_AM_RECV_ATTR_FLAG_RNDV : UCP_AM_RECV_ATTR_FLAG_DATA);
+  } catch (...) {
+    let_go(data, serial, UCS_ERR_REJECTED);
+    throw;
+  }
+  if (status != UCS_INPROGRESS) let_go(data, serial, status);
+}
+
+// Of data whose handler has ended without keeping it, unless the handler has received or released it.
+void ActiveMessages::let_go(void* data, std::uint64_t serial, ucs_status_t status) {
   const auto left = kept_.find(data);
   if (left == kept_.end() || left->second.serial != serial) return;
   if (status != UCS_OK)

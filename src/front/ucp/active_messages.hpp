@@ -68,6 +68,7 @@ class ActiveMessages {
   void deliver(const Inbound& message);
   void deliver_copy(const Inbound& message);
   void deliver_kept(const Inbound& message, Kept kept);
+  void let_go(void* data, std::uint64_t serial, ucs_status_t status);
   ucs_status_t call(const Inbound& message, void* data, std::size_t size, std::uint64_t flag);
   const Handler& handler_of(std::uint16_t id) const {
     static constexpr Handler none;

@@ -1,6 +1,8 @@
 // Implements Requests.
 #include "front/ucp/requests.hpp"
 
+#include "base/scope_exit.hpp"
+
 namespace weft::ucp {
 namespace {
 
@@ -12,8 +14,8 @@ bool refused_by_handler(const Request& request, ucs_status_t result) {
 }
 
 [[gnu::noinline]] void unpack(Request& request) {
-  if (request.result == UCS_OK) request.result = request.staging->unpack(request.info.length);
-  request.staging.reset();
+  const auto staging = std::move(request.staging);
+  if (request.result == UCS_OK) request.result = staging->unpack(request.info.length);
 }
 
 }  // namespace
@@ -170,11 +172,11 @@ void Requests::withdraw(Request& request) {
 
 // Once the status is stored, the request may be freed, by the callback or by a thread that polls it.
 [[gnu::always_inline]] inline void Requests::publish(Request& request) {
-  if (request.staging) [[unlikely]] {
-    unpack(request);
-  }
   if (request.due_read) [[unlikely]] {
     --request.owner->due_reads;
+  }
+  if (request.staging) [[unlikely]] {
+    unpack(request);
   }
   const ucs_status_t result = request.result;
   const Request::Kind kind = request.kind;
@@ -183,6 +185,9 @@ void Requests::withdraw(Request& request) {
   const ucp_tag_recv_info_t info = request.info;
   void* const user_data = request.user_data;
   void* const handle = request.handle();
+  const ScopeExit give_back([&] {
+    if (released) recycle_published(request);
+  });
   request.status.store(result, std::memory_order_release);
   if (callback.send != nullptr) {
     if (kind == Request::Kind::tag_receive) {
@@ -193,7 +198,6 @@ void Requests::withdraw(Request& request) {
       callback.send(handle, result, user_data);
     }
   }
-  if (released) recycle_published(request);
 }
 
 ucs_status_ptr_t Requests::hand_back(Request& request, const ucp_request_param_t& param) {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/bytes.hpp"
+#include "base/scope_exit.hpp"
 
 namespace weft::ucp {
 
@@ -36,19 +37,16 @@ class Tray {
   template <class F>
   [[gnu::always_inline]] void take_all(F use) {
     const bool nested = std::exchange(taking_, true);
-    try {
-      while (read_ != written_) {
-        const std::byte* const at = &bytes_[read_];
-        const Head& head = *std::launder(reinterpret_cast<const Head*>(at));
-        read_ += head.payload_at + round_up(head.payload_size, alignment);
-        use(Item{head.id, head.reply, {at + sizeof head, head.header_size}, {at + head.payload_at, head.payload_size}});
-      }
-    } catch (...) {
+    const ScopeExit leave([&] {
       taking_ = nested;
-      throw;
+      if (!nested && empty()) read_ = written_ = 0;
+    });
+    while (!empty()) {
+      const std::byte* const at = &bytes_[read_];
+      const Head& head = *std::launder(reinterpret_cast<const Head*>(at));
+      read_ += head.payload_at + round_up(head.payload_size, alignment);
+      use(Item{head.id, head.reply, {at + sizeof head, head.header_size}, {at + head.payload_at, head.payload_size}});
     }
-    taking_ = nested;
-    if (!nested) read_ = written_ = 0;
   }
 
  private:

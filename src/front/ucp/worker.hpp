@@ -52,10 +52,14 @@ class Worker {
 
  private:
   void require_wakeup() const;
-  // Runs the program's handlers and callbacks, oldest first. The core has counted those in the tray.
+  // Runs the program's handlers and callbacks, oldest first. Returns 0 only if there were none.
   [[gnu::always_inline]] std::size_t run_due() {
-    if (active_messages_.any_due()) active_messages_.run_handlers();
-    return requests_.any_due() ? requests_.publish_due() : 0;
+    std::size_t ran = 0;
+    if (active_messages_.any_due()) {
+      active_messages_.run_handlers();
+      ran = 1;
+    }
+    return requests_.any_due() ? requests_.publish_due() : ran;
   }
 
   const Setup setup_;

@@ -105,7 +105,6 @@ TEST_P(UcpHandlers, DoNotNestDeeperForMessagesThatKeepComing) {
 }
 
 TEST_P(UcpHandlers, GoOnRunningHoweverManyHaveThrown) {
-  struct Thrown {};
   in_handler = [] { throw Thrown(); };
   for (std::size_t i = 0; i < 200; ++i) {
     send_numbered(out, i % 2 == 0 ? 8 : 40 * kib);
@@ -114,6 +113,53 @@ TEST_P(UcpHandlers, GoOnRunningHoweverManyHaveThrown) {
   in_handler = [] {};
   send_numbered(out, 8);
   await_all();
+}
+
+TEST_P(UcpHandlers, ThatThrowRefuseARendezvous) {
+  const Handler throwing(far, 2, [](const Handler::Message&) -> ucs_status_t { throw Thrown(); });
+  const Data data(100 * kib);
+  Call send;
+  send.send_active(out, 2, data);
+  EXPECT_THROW(send.wait(), Thrown);
+  EXPECT_EQ(send.wait(), UCS_ERR_REJECTED);
+}
+
+TEST_P(UcpHandlers, ThatThrowCostNoRequest) {
+  static std::size_t made = 0;
+  const Context context({.field_mask = UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_REQUEST_INIT,
+                         .features = UCP_FEATURE_AM,
+                         .request_init = [](void*) { ++made; }});
+  const Worker worker(context);
+  const Endpoint to(near, worker);
+  const Handler throwing(worker, 2, [](const Handler::Message&) -> ucs_status_t { throw Thrown(); });
+  const Data data(40 * kib);  // too long for the quick way
+  std::size_t at_first = 0;
+  for (int i = 0; i < 600; ++i) {
+    Call send;
+    send.send_active(to, 2, data);
+    EXPECT_THROW(until([] { return false; }), Thrown);
+    ASSERT_EQ(send.wait(), UCS_OK);
+    if (i == 0) at_first = made;
+  }
+  EXPECT_NE(at_first, 0U);
+  EXPECT_EQ(made, at_first);
+}
+
+// A program that is told of no progress may sleep without looking at what its handlers did.
+TEST_P(UcpHandlers, CountAsProgressInTheCallThatRunsThem) {
+  int nested = 0;
+  in_handler = [&] {
+    const std::size_t before = handled;
+    const unsigned events = ucp_worker_progress(far);
+    if (handled == before) return;
+    ++nested;
+    EXPECT_NE(events, 0U);
+  };
+  for (int round = 0; round < 10; ++round) {
+    for (int i = 0; i < 10; ++i) send_numbered(out, 8);
+    await_all();
+  }
+  EXPECT_NE(nested, 0);
 }
 
 TEST_P(UcpHandlers, RunForEachEndpointOfAPeerThatHasLeft) {

@@ -18,6 +18,9 @@ inline constexpr std::size_t large = 5 * mib;
 // Around the limits at which a message changes its protocol.
 inline constexpr std::size_t sizes[] = {0, 1, 100, 8 * kib, 8 * kib + 1, 64 * kib, 64 * kib + 1, 256 * kib + 1, large};
 
+// What a program's callback throws.
+struct Thrown {};
+
 // An environment variable, for as long as this lives.
 class Setting : Pinned {
  public:

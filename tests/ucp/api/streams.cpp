@@ -156,6 +156,20 @@ TEST_P(UcpStreams, AWorkerWritesToItselfOrWithNoLoopbackToItsOtherEndpoint) {
   EXPECT_EQ(word, 2U);
 }
 
+TEST_P(UcpStreams, GoOnAfterADatatypeHasThrown) {
+  Buffer room(Layout::generic, 8, 1);
+  room.on_unpack = [] { throw Thrown(); };
+  Call read;
+  read.read_all(back, room);
+  Call write;
+  write.write(out, all.first(9));
+  EXPECT_THROW(read.wait(), Thrown);
+  EXPECT_EQ(room.unfinished, 0);
+  EXPECT_EQ(write.wait(), UCS_OK);
+  settle();
+  EXPECT_EQ(poll(1).size(), 1U);
+}
+
 // The first read's callback runs when the second has its bytes too, but its program does not know of them yet.
 TEST_P(UcpStreams, NoReadOvertakesOneWhoseCallbackIsDue) {
   std::byte rooms[4]{};
