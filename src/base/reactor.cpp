@@ -5,6 +5,7 @@
 #include <array>
 
 #include "base/epoll.hpp"
+#include "base/scope_exit.hpp"
 
 namespace weft {
 
@@ -48,16 +49,10 @@ template <class Callback, class... Args>
 void Reactor::call(Callback& owners, Args... args) {
   Callback callback = std::exchange(owners, nullptr);
   running_ = &owners;
-  const auto put_back = [&] {
+  const ScopeExit put_back([&] {
     if (std::exchange(running_, nullptr) != nullptr) owners = std::move(callback);
-  };
-  try {
-    callback(args...);
-  } catch (...) {
-    put_back();
-    throw;
-  }
-  put_back();
+  });
+  callback(args...);
 }
 
 void Reactor::forget(const Deadline& deadline) {

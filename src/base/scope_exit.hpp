@@ -1,4 +1,5 @@
 // Runs an action when a scope is left, however that happens. It allocates nothing, so a fast path can use it.
+// The action must not throw.
 #pragma once
 
 #include <utility>

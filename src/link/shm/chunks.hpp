@@ -23,7 +23,8 @@ inline constexpr std::size_t chunks_per_peer = 8;
 static_assert(std::has_single_bit(chunk_count) && std::has_single_bit(chunks_per_peer));
 
 // How many chunks take turns. The others are lent only when those are all out. On an EPYC, a chunk that is still in its
-// last reader's cache is slower to fill, so all do. On a Xeon it is not, and all would push the messages out of the L2.
+// last reader's cache is slower to fill, so all do. On an Ice Lake that costs little, and all would push a large
+// message out of the L2.
 inline std::uint32_t chunks_in_turn() {
 #ifdef __x86_64__
   if (__builtin_cpu_is("intel")) return chunks_per_peer;
