@@ -46,7 +46,7 @@ class WarmSharedMemory : public testing::Test {
   }
 
   bool some_run_leaves_unchanged(const std::function<std::size_t()>& count) {
-    return one_clean_run(count, [this] { exchange(scaled(2000)); });
+    return one_clean_run(count, 2000, [this](std::size_t rounds) { exchange(rounds); });
   }
 
   Worker workers_[2];
@@ -73,10 +73,13 @@ TEST_F(WarmSharedMemory, SmallMessagesMakeNoSystemCall) {
   });
 }
 
-// The sender stays ahead throughout. If the keeper steps in, it copies some aside, so one good run is the proof.
+// The sender stays ahead throughout, and each poll may copy one aside until the backlog is gone. If the keeper steps
+// in, it copies more, so one good run is the proof. As in one_clean_run(), a run must fit into a time slice.
 TEST_F(WarmSharedMemory, AReceiverThatHasFallenBehindStopsCopyingAside) {
-  constexpr std::size_t backlog = 300;
-  constexpr std::size_t window = 16;
+  constexpr std::size_t backlog = sanitized ? 8 : 300;
+  constexpr std::size_t window = sanitized ? 4 : 16;
+  constexpr int rounds = sanitized ? 4 : 100;
+  constexpr std::size_t polls_to_catch_up = backlog / (window - 1);
   Worker& receiver = workers_[1];
   const auto copied_aside = [&] { return receiver.counters().unexpected_messages; };
   const auto send = [&](std::size_t count) {
@@ -90,18 +93,18 @@ TEST_F(WarmSharedMemory, AReceiverThatHasFallenBehindStopsCopyingAside) {
     for (Request& request : requests) request.get();
   };
   std::uint64_t least = UINT64_MAX;
-  for (int attempt = 0; attempt < 300 && least > backlog; ++attempt) {
-    const std::uint64_t before = copied_aside();
+  for (int attempt = 0; attempt < 300 && least > polls_to_catch_up; ++attempt) {
+    const std::uint64_t before = copied_aside() + backlog;
     send(backlog);
-    receiver.progress();
-    for (int round = 0; round < 100; ++round) {
+    while (copied_aside() < before) receiver.progress();
+    for (int round = 0; round < rounds; ++round) {
       send(window);
       receive(window);
     }
     receive(backlog);
     least = std::min(least, copied_aside() - before);
   }
-  EXPECT_LE(least, backlog);
+  EXPECT_LE(least, polls_to_catch_up);
 }
 
 TEST(UnusedPeers, AHundredThousandAddressesMakeNoSystemCall) {

@@ -15,7 +15,7 @@ class UcpCost : public testing::TestWithParam<ucs_thread_mode_t> {
   }
 
   bool some_run_leaves_unchanged(const std::function<std::size_t()>& count) {
-    return one_clean_run(count, [this] { exchange(scaled(1000)); });
+    return one_clean_run(count, 1000, [this](std::size_t rounds) { exchange(rounds); });
   }
 
  private:
