@@ -55,6 +55,12 @@ TEST(ProviderInfo, WithoutHintsItOffersThreeTypesOfItsOwnThatNeedNoMode) {
   EXPECT_EQ(types, (std::vector{FI_EP_RDM, FI_EP_MSG, FI_EP_DGRAM}));
 }
 
+TEST(ProviderInfo, AProgramThatNamesNoVersionIsAnswered) {
+  fi_info* first = nullptr;
+  ok(fi_getinfo(0, nullptr, nullptr, 0, nullptr, &first));
+  EXPECT_STREQ(Info(first)->fabric_attr->prov_name, "weft");
+}
+
 TEST(ProviderInfo, OnlyTheCapabilitiesThatWereAskedForAreEnabled) {
   const auto caps_for = [](std::uint64_t caps) {
     return find_info([&](fi_info& hints) { hints.caps = caps; })->caps & ~(FI_LOCAL_COMM | FI_REMOTE_COMM);

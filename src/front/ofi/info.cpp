@@ -288,7 +288,10 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
   *result = nullptr;
   if ((flags & for_layering) != 0) return -FI_ENODATA;
   return guarded([&] {
-    if (version < FI_VERSION(1, 5)) refuse(FI_ENODATA, "the API version that was asked for is older than 1.5");
+    // Intel MPI asks for 0.0 to list the providers, and then asks again.
+    if (version != 0 && version < FI_VERSION(1, 5)) {
+      refuse(FI_ENODATA, "the API version that was asked for is older than 1.5");
+    }
     const fi_info wanted = or_empty(hints);
     const fi_ep_type only = choice("ep_attr->type", or_empty(wanted.ep_attr).type, FI_EP_UNSPEC, FI_EP_RDM);
     std::optional<Route> route;
