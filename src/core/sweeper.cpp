@@ -8,6 +8,8 @@ namespace {
 
 // About what it costs to remember a peer, which the worker must while it holds a message of that peer's.
 constexpr std::uint64_t session_cost = 4096;
+// The most that `unexpected_limit` can be set to.
+constexpr std::uint64_t max_growth = std::uint64_t{1} << 40;
 
 }  // namespace
 
@@ -20,6 +22,7 @@ Sweeper::Sweeper(const Settings& settings, Resources& resources, PeerTable& peer
       expiry_(settings.duration("message_expiry")),
       long_(std::clamp<Duration>(resources.peer_timeout, 1s, 30s)),
       much_(std::max<std::uint64_t>(resources.credit.limit / 16, 1024 * 1024)),
+      grows_(settings.flag("unexpected_growth")),
       warns_of_orphans_(warns && expiry_ == forever),
       warns_of_unhandled_(warns),
       warns_of_unreceived_(warns && expiry_ == forever) {
@@ -30,7 +33,40 @@ Sweeper::Sweeper(const Settings& settings, Resources& resources, PeerTable& peer
 bool Sweeper::sweep() {
   any_held_ = false;
   for_each_mailbox_([this](Mailbox& mailbox) { sweep(mailbox); });
-  return any_held_;
+  const std::uint64_t calls = resources_.reactor.sleep().calls();
+  const bool owner_is_calling = std::exchange(calls_, calls) != calls;
+  if (!grows_ || !resources_.credit.has_refused) return any_held_;
+  CreditPool& pool = resources_.credit;
+  while (owner_is_calling && !relieve_senders() && pool.limit < max_growth) {
+    pool.grow();
+    resources_.log.info("a peer is stuck at WEFT_UNEXPECTED_LIMIT, which grows to {}", size_text(pool.limit));
+  }
+  return true;
+}
+
+// A program that keeps calling, and yet takes nothing from a peer that is at the limit, may be waiting for a later
+// message of that peer's. One that computes, or is only slow, goes on holding its senders back.
+bool Sweeper::relieve_senders() {
+  const auto is_stuck = [this](const Arrival& message) {
+    return std::min(age(message), resources_.hold_clock.age(message.conversation.last_taken())) > Duration::zero();
+  };
+  CreditPool& pool = resources_.credit;
+  pool.has_refused = false;
+  bool still_stuck = false;
+  const auto relieve = [&](Arrival& message) {
+    if (is_stuck(message)) message.inbox.fetch(message);
+    if (!Inbox::wants_fetching(message)) return;
+    pool.has_refused = true;
+    still_stuck = still_stuck || is_stuck(message);
+  };
+  for_each_mailbox_([&](Mailbox& mailbox) {
+    for (const Space space : {Space::tagged, Space::untagged}) {
+      for (Arrival& message : mailbox.matcher().unexpected(space).messages()) {
+        if (Inbox::wants_fetching(message)) relieve(message);
+      }
+    }
+  });
+  return !still_stuck;
 }
 
 void Sweeper::sweep(Mailbox& mailbox) {

@@ -28,6 +28,7 @@ class HoldClock {
     }
     return now_;
   }
+  Stamp now() const { return now_; }
   // It has been held for at least this long.
   Duration age(Stamp stamp) const { return stamp == now_ ? Duration::zero() : (now_ - stamp - 1) * period_; }
 

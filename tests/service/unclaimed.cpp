@@ -110,5 +110,35 @@ TEST_P(Expiry, DropsOldMessagesOfEveryKindAndFreesTheirSender) {
       {.settings = {{"message_expiry", "200ms"}, {"unexpected_limit", "0"}}});
 }
 
+LINK_SUITE(Growth, main_links);
+
+// As in an MPI program whose sends are received only after a barrier.
+TEST_P(Growth, TheLimitGivesWayToAProgramThatWaitsAndNotToOneThatComputes) {
+  constexpr std::size_t count = 600;
+  constexpr Tag last{77};
+  const Data payload = pattern(8 * kib, 1);
+  run(
+      [&](Side& near) {
+        near.sync();
+        for (std::size_t sent = 0; sent < count;) {
+          const Thrown refusal = thrown([&] { near.peer.send(tag, payload, {.copy = true}).get(); });
+          refusal.code == Errc::out_of_resources ? void(near.worker->wait(10ms)) : void(++sent);
+        }
+        near.peer.send(last, {}).get();
+        near.sync();
+      },
+      [&](Side& far) {
+        far.sync();
+        std::this_thread::sleep_for(1600ms);
+        EXPECT_LE(far.worker->counters().unexpected_bytes, mib + (128 * kib));
+        far.worker->receive(last, {}).get();
+        Data buffer(payload.size());
+        for (std::size_t i = 0; i < count; ++i) far.worker->receive(tag, buffer).get();
+        EXPECT_EQ(buffer, payload);
+        far.sync();
+      },
+      {.settings = {{"unexpected_growth", "yes"}, {"unexpected_limit", "1MiB"}, {"copy_limit", "2MiB"}}});
+}
+
 }  // namespace
 }  // namespace weft::test

@@ -133,7 +133,11 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox>, public Hook<Rost
   // It must not be destroyed while it has any.
   std::size_t arrivals() const { return arrivals_; }
   void add_arrival() { ++arrivals_; }
-  void remove_arrival() { --arrivals_; }
+  void remove_arrival() {
+    --arrivals_;
+    last_taken_ = resources_.hold_clock.now();
+  }
+  HoldClock::Stamp last_taken() const { return last_taken_; }
 
   // ---- Outbound operations
 
@@ -226,6 +230,7 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox>, public Hook<Rost
 
   List<Arrival> active_;
   std::size_t arrivals_ = 0;
+  HoldClock::Stamp last_taken_ = 0;
 
   List<Operation> queue_;
   Outbox::Lane lane_;

@@ -14,8 +14,17 @@ constexpr std::size_t account_of(Space space) { return space == Space::active ? 
 // The memory for unexpected messages that all peers of a worker share, beyond each one's initial credit. Half of it
 // may widen windows. The rest is kept for messages whose senders had no credit.
 struct CreditPool {
+  // For one peer's window and what it has borrowed together. 64 MiB is about 200,000 small messages.
+  std::uint64_t peer_limit() const { return std::max<std::uint64_t>(64 * 1024 * 1024, limit / 4); }
+  void grow() {
+    const std::uint64_t more = std::max<std::uint64_t>(limit, 1024 * 1024);
+    limit += more;
+    left += more;
+  }
+
   std::uint64_t limit;
   std::uint64_t left = limit;
+  bool has_refused = false;  // a loan, for a message that may still wait
 };
 
 // One peer's account. window = available + held + what has been freed but not yet granted again.
@@ -36,7 +45,7 @@ class Account {
   std::uint64_t replenish(CreditPool& pool) {
     const std::uint64_t spare = pool.left - std::min(pool.left, pool.limit / 2);
     const std::uint64_t wanted =
-        std::min(held_ > window_ / 8 ? widest_window : streaming_window, peer_limit - borrowed_);
+        std::min(held_ > window_ / 8 ? widest_window : streaming_window, pool.peer_limit() - borrowed_);
     const std::uint64_t growth = std::min({window_, wanted - std::min(wanted, window_), spare / 8});
     if (growth >= credit_floor / 4) {
       window_ += growth;
@@ -50,7 +59,10 @@ class Account {
 
   // Room for a message whose sender had no credit for it, though this end has the memory.
   bool borrow(CreditPool& pool, std::uint64_t size) {
-    if (size > pool.left || window_ + borrowed_ + size > peer_limit) return false;
+    if (size > pool.left || window_ + borrowed_ + size > pool.peer_limit()) {
+      pool.has_refused = true;
+      return false;
+    }
     pool.left -= size;
     borrowed_ += size;
     return true;
@@ -72,9 +84,8 @@ class Account {
  private:
   // Above the socket buffers of a fast TCP path, so that credit does not limit a stream of eager messages.
   static constexpr std::uint64_t streaming_window = 8 * 1024 * 1024;
-  // For the window and what is borrowed together: about 200,000 small messages. The window leaves room to borrow.
-  static constexpr std::uint64_t peer_limit = 64 * 1024 * 1024;
-  static constexpr std::uint64_t widest_window = peer_limit / 4 * 3;
+  // It leaves room to borrow.
+  static constexpr std::uint64_t widest_window = 48 * 1024 * 1024;
 
   std::uint64_t available_ = credit_floor;
   std::uint64_t window_ = credit_floor;

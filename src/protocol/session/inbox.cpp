@@ -113,27 +113,34 @@ void Inbox::on_rts(Conversation& conversation, const FrameHeader& header, ConstS
 }
 
 void Inbox::keep_announced(Arrival& message, ConstSpan header, std::uint64_t cost) {
+  if (!hold(message, header, message.payload == Payload::flowing ? message.size : 0, cost)) out_of_memory(message);
+  message.cursor = Cursor(message.bytes(), message.payload == Payload::flowing ? message.size : 0);
+  // Whether a small send waits for its receive should depend on the memory here, not on credit that is under way.
+  if (wants_fetching(message)) fetch(message);
+  enqueue(message);
+}
+
+bool Inbox::wants_fetching(const Arrival& message) {
+  return (message.flags & message_flag::pull) != 0 && message.payload == Payload::remote &&
+         message.space != Space::active && !message.conversation.mailbox().closed();
+}
+
+void Inbox::fetch(Arrival& message) {
   Account& account = message.conversation.account(message.space);
   const std::uint64_t loan = message_overhead + message.size;
-  // Whether a small send waits for its receive should depend on the memory here, not on credit that is under way.
-  bool pull = (message.flags & message_flag::pull) != 0 && message.payload == Payload::remote &&
-              message.space != Space::active && !message.conversation.mailbox().closed() &&
-              account.borrow(resources_.credit, loan);
-  if (pull && hold(message, header, message.size, cost)) {
-    message.borrowed = loan;
-    message.payload = Payload::flowing;
-  } else {
-    if (std::exchange(pull, false)) account.repay(resources_.credit, loan);
-    if (!hold(message, header, message.payload == Payload::flowing ? message.size : 0, cost)) out_of_memory(message);
+  if (!account.borrow(resources_.credit, loan)) return;
+  try {
+    resources_.arrivals.give_storage(message, message.size);
+  } catch (const std::bad_alloc&) {
+    return account.repay(resources_.credit, loan);
   }
-  message.cursor = Cursor(message.bytes(), message.payload == Payload::flowing ? message.size : 0);
-  if (pull && message.size != 0) outbox_.control({.type = FrameType::cts, .id = message.id, .value = message.size});
-  if (pull && message.size == 0) {
-    // No stream will end it, so its sender waits for an answer in any case.
-    if ((message.flags & message_flag::ack) == 0) message.flags |= message_flag::ack_delivered;
-    stream_arrived(message);
-  }
-  enqueue(message);
+  message.borrowed = loan;
+  message.payload = Payload::flowing;
+  message.cursor = Cursor(message.bytes(), message.size);
+  if (message.size != 0) return outbox_.control({.type = FrameType::cts, .id = message.id, .value = message.size});
+  // No stream will end it, so its sender waits for an answer in any case.
+  if ((message.flags & message_flag::ack) == 0) message.flags |= message_flag::ack_delivered;
+  stream_arrived(message);
 }
 
 // The sender gets this conversation's `end` before any answer from here, so it never takes one for a success.

@@ -55,6 +55,10 @@ class Inbox {
   void unref(Arrival& message);
   // The same, counted as a drop.
   void discard(Arrival& message);
+  // Whether it is small, and was only announced because its sender lacked credit.
+  static bool wants_fetching(const Arrival& message);
+  // Asks for the payload of such a message, if the limits and the memory allow.
+  void fetch(Arrival& message);
   // Discards all that wait in the conversation's endpoint for a receive or a handler, and returns how many.
   std::size_t discard_held(Conversation& conversation);
   // The message of a landing receive is lost: the rest of its stream goes nowhere.
