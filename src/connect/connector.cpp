@@ -40,14 +40,14 @@ std::uint64_t input_of(const Directory::Entry& entry) {
 }  // namespace
 
 Connector::Connector(const Settings& settings, Resources& resources, PeerTable& peers, LinkSet& links,
-                     const SharedPort& port, Features features)
+                     const SharedPort& port, Features features, const Contact* identity)
     : settings_(settings),
       resources_(resources),
       peers_(peers),
       links_(links),
       allowed_links_(weft::allowed_links(settings)),
-      contact_{.worker = random_value<std::uint64_t>() | 1,  // never 0
-               .token = random_value<Token>(),
+      contact_{.worker = identity != nullptr ? identity->worker : random_value<std::uint64_t>() | 1,  // never 0
+               .token = identity != nullptr ? identity->token : random_value<Token>(),
                .port = port.number,
                .candidates = port.candidates},
       accept_queue_(resources.reactor.sleep()) {

@@ -26,9 +26,10 @@ class Dialler;
 
 class Connector final : public PeerTable::Connector {
  public:
-  // Gives the worker its id and its token. `features` are those that it names to its peers.
+  // Gives the worker the id and the token of `identity`, or random ones. `features` are those that it names to its
+  // peers.
   Connector(const Settings& settings, Resources& resources, PeerTable& peers, LinkSet& links, const SharedPort& port,
-            Features features);
+            Features features, const Contact* identity);
   Connector(const Connector&) = delete;
   Connector& operator=(const Connector&) = delete;
   ~Connector();

@@ -15,11 +15,20 @@ Endpoint::Endpoint(Worker* worker, Operations& operations, std::shared_ptr<Regis
   matcher_->add_user();
 }
 
-void Endpoint::post(Operation& receive, const Selector& selector, Conversation* from) {
+void Endpoint::select(Operation& receive, const Selector& selector) const {
   receive.space = selector.space;
   receive.tag = selector.tag;
   receive.match.ignore = selector.ignore;
   receive.match.matcher = matcher_;
+}
+
+void Endpoint::watch_for_next(Operation& watch, Space space) {
+  select(watch, {.space = space, .ignore = ~std::uint64_t{0}});
+  mailbox_->closed() ? matcher_->cancel(watch, Errc::cancelled) : matcher_->post(watch);
+}
+
+void Endpoint::post(Operation& receive, const Selector& selector, Conversation* from) {
+  select(receive, selector);
   if (from != nullptr) receive.peer = from->ref();
   if (!take_unexpected(operations_, receive)) return;
   if (from != nullptr && from->ended()) return matcher_->cancel(receive, from->error());

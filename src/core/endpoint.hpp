@@ -47,6 +47,8 @@ class Endpoint {
   }
   // `receive` is a fresh receive, receive_many or watch, with its buffers. `from` is the selector's, or null.
   void post(Operation& receive, const Selector& selector, Conversation* from);
+  // Posts a fresh watch that passes over the messages that are held.
+  void watch_for_next(Operation& watch, Space space);
   // The oldest message that matches. With `claim` it leaves the queue, and the caller holds it.
   Arrival* probe(const Selector& selector, const Conversation* from, bool claim);
 
@@ -54,6 +56,8 @@ class Endpoint {
   void close();
 
  private:
+  void select(Operation& receive, const Selector& selector) const;
+
   Worker* const worker_;
   Matcher* matcher_;  // the mailbox's
   CompletionCallback sink_;

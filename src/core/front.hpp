@@ -21,6 +21,7 @@
 #include "core/wait_set.hpp"
 #include "core/worker_config.hpp"
 #include "link/cursor.hpp"
+#include "memory/exposure.hpp"
 #include "memory/window.hpp"
 #include "protocol/vocabulary.hpp"
 
@@ -314,8 +315,8 @@ class Registry : public Handle {
   static Registry open(bool serialized);
   void close() const noexcept;
 
-  // With a `key`, the result is empty if that is in use. `constant` memory cannot be written even by its owner.
-  Region expose(const Window& window, bool constant, std::optional<std::uint64_t> key = {}) const;
+  // The result is empty if its key is in use. `constant` memory cannot be written even by its owner.
+  Region expose(const Window& window, bool constant, Exposure exposure = {}) const;
 };
 
 // ---- Endpoints
@@ -366,6 +367,8 @@ class Endpoint : public Handle {
   Posted receive_many(const Selector& selector, Span buffer, std::size_t min_free) const noexcept;
   // Done when probe() would find a message.
   Posted watch(const Selector& selector) const noexcept;
+  // Done when the next message of that space comes that no receive takes, whatever is held already.
+  Posted watch_for_next(Space space) const noexcept;
   std::optional<MessageInfo> probe(const Selector& selector) const;
   // Whether a receive would be done at once: it would find a message, and all of that has arrived.
   bool has_whole(const Selector& selector) const;
@@ -378,6 +381,8 @@ class Endpoint : public Handle {
     std::uint64_t reads, writes;
   };
   Served served() const noexcept;
+  // Peers that ask from now on get no adapter key from it, so that served() misses none of their accesses.
+  void serve_by_frames() const;
 
   // Not for a worker's first endpoint, and not from a callback. It cancels the receives and the requests that are held,
   // closes the conversations in good order, and waits for that, running callbacks meanwhile.
@@ -392,7 +397,7 @@ class Worker : public Handle {
 
   Endpoint first_endpoint() const noexcept;
   // With no `registry` it serves the context's. With `sharing`, their receives and unexpected messages are in common.
-  // A peer caches mappings and adapter keys by key alone, so it may use them only if no two registries share a key.
+  // A peer caches mappings by key alone, so no two registries may give one key to memory that it can map.
   Endpoint open_endpoint(Registry registry = {}, Endpoint sharing = {}) const;
 
   // It belongs to the parent of this process.

@@ -1,13 +1,16 @@
 // A region of this process's memory that peers may reach. Its registry makes and closes it.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "base/list.hpp"
 #include "base/mapping.hpp"
+#include "memory/exposure.hpp"
 #include "memory/window.hpp"
 
 namespace weft {
@@ -32,9 +35,37 @@ struct LocalRegion {
     bool withdrawn = false;
   };
 
+  // These three take offsets from its first byte. The first is the check for a put or a get.
+  Errc check(std::span<const Extent> extents, Rights needed) const {
+    return pieces.empty() || extents.size() <= 1 ? window.check(extents, needed) : Errc::out_of_range;
+  }
+  // Calls `visit` with each run of memory in an extent that has been checked.
+  template <class F>
+  void for_each_run(Extent extent, F visit) const {
+    if (pieces.empty()) return visit(Span(window.at(extent.offset), extent.size));
+    for (auto piece = pieces.begin(); extent.size != 0; ++piece) {
+      const std::uint64_t skipped = std::min<std::uint64_t>(extent.offset, piece->iov_len);
+      const std::uint64_t size = std::min(extent.size, piece->iov_len - skipped);
+      if (size != 0) visit(Span(static_cast<std::byte*>(piece->iov_base) + skipped, size));
+      extent = {extent.offset - skipped, extent.size - size};
+    }
+  }
+  Errc apply(const AtomicCall& call, std::uint64_t offset) const {
+    Window within = window;
+    for (const iovec& piece : pieces) {
+      within = {reinterpret_cast<std::uintptr_t>(piece.iov_base), piece.iov_len, window.rights};
+      if (offset < piece.iov_len || &piece == &pieces.back()) break;
+      offset -= piece.iov_len;
+    }
+    return within.apply(call, offset);
+  }
+
   Window window;
-  bool constant = false;     // its owner may not write it either
-  bool registrable = false;  // its memory stays mapped while it is open, so an adapter may pin it
+  bool constant = false;  // its owner may not write it either
+  // These three are as in Exposure.
+  bool registrable = false;
+  std::uint64_t origin = 0;
+  std::vector<iovec> pieces{};
   std::uint64_t key = 0;
   std::shared_ptr<Registry> registry{};
   Mapping memory{};  // if Weft allocated it

@@ -29,8 +29,8 @@ void check_descriptor_budget(int newest) {
 
 Registry::Registry(bool serialized) : serialized_(serialized), generation_(fork_generation()) {}
 
-LocalRegion* Registry::expose(Window window, bool constant, std::optional<std::uint64_t> key) {
-  return add(std::make_unique<LocalRegion>(window, constant), key);
+LocalRegion* Registry::expose(Window window, bool constant, Exposure exposure) {
+  return add(std::make_unique<LocalRegion>(window, constant), std::move(exposure));
 }
 
 LocalRegion& Registry::allocate(std::size_t size, Rights rights, const Log& log, void* at) {
@@ -75,9 +75,12 @@ LocalRegion& Registry::grant(LocalRegion& whole, Extent range, Rights rights, st
   return added;
 }
 
-LocalRegion* Registry::add(std::unique_ptr<LocalRegion> region, std::optional<std::uint64_t> key) {
+LocalRegion* Registry::add(std::unique_ptr<LocalRegion> region, Exposure exposure) {
   region->registry = shared_from_this();
-  region->registrable = !key;
+  region->registrable = exposure.registrable && exposure.pieces.empty();
+  region->origin = exposure.origin;
+  region->pieces = std::move(exposure.pieces);
+  const std::optional<std::uint64_t> key = exposure.key;
   const std::lock_guard lock(mutex_);
   if (key && entries_.contains(*key)) return nullptr;
   do {

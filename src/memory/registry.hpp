@@ -32,9 +32,8 @@ class Registry : public std::enable_shared_from_this<Registry> {
   // worker is thread_safe. Closing is then cheaper.
   explicit Registry(bool serialized);
 
-  // The caller owns a region until it hands it to close(). With a `key`, the result is null if that is in use.
-  // Without one the key is random, and an adapter may pin the memory.
-  LocalRegion* expose(Window window, bool constant, std::optional<std::uint64_t> key = {});
+  // The caller owns a region until it hands it to close(). The result is null if its key is in use.
+  LocalRegion* expose(Window window, bool constant, Exposure exposure = {});
   // Zeroed memory that peers on this host can map. With `at`, it replaces whatever lies there. Throws Error.
   LocalRegion& allocate(std::size_t size, Rights rights, const Log& log, void* at = nullptr);
   // A key of its own for a range of `whole`, with no more rights. Peers never map it, since a mapping could not be
@@ -55,7 +54,7 @@ class Registry : public std::enable_shared_from_this<Registry> {
     std::vector<std::weak_ptr<RegionUser>> users{};
   };
 
-  LocalRegion* add(std::unique_ptr<LocalRegion> region, std::optional<std::uint64_t> key);
+  LocalRegion* add(std::unique_ptr<LocalRegion> region, Exposure exposure);
   Entry remove(const LocalRegion& region);
   void withdraw(LocalRegion& region);
 

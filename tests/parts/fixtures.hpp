@@ -172,7 +172,7 @@ class WithResources {
   core::Endpoint endpoint{nullptr, operations, registry, nullptr};
   static constexpr std::uint64_t key = 7;  // of `region`
   Data memory = Data(30'000);
-  LocalRegion* const region = registry->expose(window_on(memory), false, key);
+  LocalRegion* const region = registry->expose(window_on(memory), false, {.key = key, .registrable = false});
 
  private:
   struct Record {

@@ -49,7 +49,7 @@ struct InitiatorTest : WithConversation {
                         Writer().put(std::uint64_t{64}).put(AdapterKey{4096, 1, 1}).take());
   }
   void learn_region() {
-    initiator.regions().ask(outbox, 0, key);
+    initiator.regions().ask(outbox, 0, {key});
     wire.take();
     answer_map();
   }

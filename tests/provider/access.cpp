@@ -83,6 +83,7 @@ TEST(ProviderAccess, AWritesDataAndAFencedMessageComeAfterItsBytes) {
   const fi_cq_err_entry entry = nodes.b.next();
   EXPECT_EQ(std::tuple(entry.op_context, entry.flags, entry.data, nodes.b.source),
             std::tuple(nullptr, FI_RMA | FI_REMOTE_WRITE | FI_REMOTE_CQ_DATA, 42, 0));
+  EXPECT_EQ(entry.len, first.size());
   EXPECT_TRUE(memory == first);
 
   const Data second = pattern(memory.size(), 2);
@@ -91,6 +92,39 @@ TEST(ProviderAccess, AWritesDataAndAFencedMessageComeAfterItsBytes) {
   ok(send_with(nodes.a, FI_FENCE, {}, 0, nullptr));
   EXPECT_EQ(nodes.b.next().op_context, context(1));
   EXPECT_TRUE(memory == second);
+}
+
+// Each large access leaves as a stream, which the small one after it would overtake.
+TEST(ProviderAccess, AnEndpointThatAsksForOrderHasItAtAnySize) {
+  constexpr std::uint64_t orders = FI_ORDER_RAW | FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_SAW;
+  Nodes nodes({.adjust = [](fi_info& hints) { hints.tx_attr->msg_order = orders; }});
+  EXPECT_EQ(nodes.a.info->tx_attr->msg_order & orders, orders);
+  EXPECT_EQ(find_info()->tx_attr->msg_order & orders, 0);
+  Data memory(4 * mib);
+  ASSERT_GT(nodes.a.info->ep_attr->max_order_waw_size, memory.size());
+  const Owned<fid_mr> region = nodes.b.expose(memory.data(), memory.size(), region_key);
+  const std::size_t last = memory.size() - 8;
+  const Data first = pattern(memory.size(), 1);
+  const Data second = pattern(memory.size(), 2);
+  const Data word = pattern(8, 3);
+  Data after_write(8);
+  Data before_write(memory.size());
+  std::string none;
+  ok(receive_with(nodes.b, 0, none, 0, context(1)));
+  meet_keepers();
+  ok(fi_write(nodes.a.ep, first.data(), first.size(), nullptr, 0, 0, region_key, nullptr));
+  ok(fi_read(nodes.a.ep, after_write.data(), 8, nullptr, 0, last, region_key, nullptr));
+  ok(fi_read(nodes.a.ep, before_write.data(), memory.size(), nullptr, 0, 0, region_key, nullptr));
+  ok(fi_write(nodes.a.ep, word.data(), 8, nullptr, 0, last, region_key, nullptr));
+  ok(fi_write(nodes.a.ep, second.data(), second.size(), nullptr, 0, 0, region_key, nullptr));
+  ok(fi_write(nodes.a.ep, word.data(), 8, nullptr, 0, last, region_key, nullptr));
+  ok(send_with(nodes.a, 0, {}, 0, nullptr));
+  EXPECT_EQ(nodes.b.next().op_context, context(1));
+  EXPECT_TRUE(has_pattern(std::span(memory).first(last), 2));
+  EXPECT_TRUE(has_pattern(std::span(memory).last(8), 3));
+  for (int i = 0; i < 7; ++i) EXPECT_EQ(nodes.a.next().err, 0);
+  EXPECT_TRUE(std::ranges::equal(after_write, std::span(first).last(8)));
+  EXPECT_TRUE(before_write == first);
 }
 
 TEST(ProviderAccess, CountersAtBothEndsTellReadsFromWrites) {

@@ -73,10 +73,12 @@ Node::Node(Info from, const Shape& shape, fid_fabric* listener) : info(std::move
 
 Node::~Node() { std::erase(live_nodes, this); }
 
-std::string Node::name() const {
+std::string Node::name() const { return name_of(ep); }
+
+std::string name_of(fid_ep* endpoint) {
   std::string bytes(FI_NAME_MAX, '\0');
   std::size_t size = bytes.size();
-  ok(fi_getname(&ep->fid, bytes.data(), &size));
+  ok(fi_getname(&endpoint->fid, bytes.data(), &size));
   return bytes.substr(0, size);
 }
 
@@ -96,15 +98,31 @@ Owned<fid_cntr> Node::counter() const {
   return opened<fid_cntr>([&](auto** it) { return fi_cntr_open(domain.get(), &attributes, it, nullptr); });
 }
 
-fi_cq_err_entry Node::next() {
+Owned<fid_cq> Node::another_queue() const {
+  fi_cq_attr attributes{.format = FI_CQ_FORMAT_TAGGED};
+  return opened<fid_cq>([&](auto** it) { return fi_cq_open(domain.get(), &attributes, it, nullptr); });
+}
+
+Owned<fid_ep> Node::another_endpoint(fid_cq* its_queue, const std::function<void(fid_ep*)>& before_enabling) const {
+  auto other = opened<fid_ep>([&](auto** it) { return fi_endpoint(domain.get(), info.get(), it, nullptr); });
+  ok(fi_ep_bind(other.get(), &its_queue->fid, FI_TRANSMIT | FI_RECV));
+  ok(fi_ep_bind(other.get(), &addresses->fid, 0));
+  if (before_enabling) before_enabling(other.get());
+  ok(fi_enable(other.get()));
+  return other;
+}
+
+fi_cq_err_entry Node::next() { return next_entry(queue.get(), &source); }
+
+fi_cq_err_entry next_entry(fid_cq* queue, fi_addr_t* source) {
   for (;;) {
     fi_cq_err_entry entry{};  // it starts as every other format does
-    const ssize_t result = fi_cq_readfrom(queue.get(), &entry, 1, &source);
+    const ssize_t result = fi_cq_readfrom(queue, &entry, 1, source);
     if (result == -FI_EAGAIN) {
       drive_all();
       continue;
     }
-    ok(result == -FI_EAVAIL ? fi_cq_readerr(queue.get(), &entry, 0) : result);
+    ok(result == -FI_EAVAIL ? fi_cq_readerr(queue, &entry, 0) : result);
     return entry;
   }
 }

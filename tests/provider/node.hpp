@@ -73,6 +73,9 @@ struct Node {
   Owned<fid_mr> expose(void* memory, std::size_t size, std::uint64_t key,
                        std::uint64_t access = FI_REMOTE_READ | FI_REMOTE_WRITE) const;
   Owned<fid_cntr> counter() const;
+  Owned<fid_cq> another_queue() const;
+  // Enabled, and with the node's address vector.
+  Owned<fid_ep> another_endpoint(fid_cq* its_queue, const std::function<void(fid_ep*)>& before_enabling = {}) const;
 
   // The next entry, with `err` set if it came from the error queue. Every node of the process makes progress meanwhile.
   fi_cq_err_entry next();
@@ -91,6 +94,10 @@ struct Node {
   fid_ep* ep = nullptr;
   fi_addr_t source = FI_ADDR_NOTAVAIL;  // of the last entry
 };
+
+std::string name_of(fid_ep* endpoint);
+// The next entry of a queue of the tagged format, as Node::next() gives it.
+fi_cq_err_entry next_entry(fid_cq* queue, fi_addr_t* source = nullptr);
 
 // Two nodes, each at address 0 of the other.
 struct Nodes {

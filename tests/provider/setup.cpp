@@ -72,13 +72,13 @@ TEST(ProviderInfo, OnlyTheCapabilitiesThatWereAskedForAreEnabled) {
 TEST(ProviderInfo, ARefusalNamesTheAttributeInTheLog) {
   const std::vector<std::pair<std::string, Adjust>> cases = {
       {"caps asks for FI_HMEM", [](fi_info& hints) { hints.caps = FI_MSG | FI_HMEM; }},
-      {"tx_attr->msg_order asks for FI_ORDER_WAW", [](fi_info& hints) { hints.tx_attr->msg_order = FI_ORDER_WAW; }},
+      {"tx_attr->msg_order asks for", [](fi_info& hints) { hints.tx_attr->msg_order = FI_ORDER_DATA; }},
       {"tx_attr->inject_size is 1000000", [](fi_info& hints) { hints.tx_attr->inject_size = 1'000'000; }},
       {"rx_attr->comp_order", [](fi_info& hints) { hints.rx_attr->comp_order = FI_ORDER_STRICT; }},
-      {"ep_attr->tx_ctx_cnt", [](fi_info& hints) { hints.ep_attr->tx_ctx_cnt = FI_SHARED_CONTEXT; }},
+      {"ep_attr->tx_ctx_cnt", [](fi_info& hints) { hints.ep_attr->tx_ctx_cnt = 1000; }},
       {"ep_attr->type", [](fi_info& hints) { hints.ep_attr->type = FI_EP_SOCK_STREAM; }},
       {"domain_attr->name is \"mlx5_0\"", [](fi_info& hints) { hints.domain_attr->name = strdup("mlx5_0"); }},
-      {"domain_attr->mr_mode", [](fi_info& hints) { hints.domain_attr->mr_mode = FI_MR_BASIC; }},
+      {"domain_attr->mr_iov_limit", [](fi_info& hints) { hints.domain_attr->mr_iov_limit = 1000; }},
       {"addr_format", [](fi_info& hints) { hints.addr_format = FI_SOCKADDR_IB; }},
   };
   // libfabric reads its log level once, so this needs a process in which it has not started.
@@ -98,13 +98,53 @@ TEST(ProviderObjects, WhatIsInUseCannotBeClosedAndWhatIsMissingIsRefused) {
     EXPECT_EQ(fi_close(object), -FI_EBUSY);
   }
   fid_ep* other = nullptr;
-  EXPECT_EQ(fi_scalable_ep(node.domain.get(), node.info.get(), &other, nullptr), -FI_ENOSYS);
+  EXPECT_EQ(fi_join(node.ep, nullptr, 0, nullptr, nullptr), -FI_ENOSYS);
   EXPECT_EQ(send_with(node, FI_TRIGGER, "x", 0, nullptr), -FI_EBADFLAGS);
   EXPECT_EQ(send_with(node, 0, "x", 0, nullptr), -FI_EINVAL);  // nobody is at address 0
   ok(fi_endpoint(node.domain.get(), node.info.get(), &other, nullptr));
   const Owned<fid_ep> bare(other);
   EXPECT_EQ(fi_enable(other), -FI_ENOAV);
+  ok(fi_ep_bind(other, &node.addresses->fid, 0));
+  EXPECT_EQ(fi_enable(other), -FI_ENOCQ);
   EXPECT_EQ(fi_inject(other, "x", 1, 0), -FI_EOPBADSTATE);
+}
+
+TEST(ProviderObjects, AnErrorEntryNamesItsSourceOnlyForAProgramWhoseEntriesHaveRoom) {
+  for (const std::uint32_t version : {FI_VERSION(1, 17), FI_VERSION(1, 20)}) {
+    Info info = find_info([](fi_info& hints) { hints.caps = FI_TAGGED | FI_SOURCE; });
+    info->fabric_attr->api_version = version;
+    const Node receiver(std::move(info), {});
+    Node sender;
+    receiver.insert(receiver.name());
+    const fi_addr_t source = receiver.insert(sender.name());
+    sender.insert(receiver.name());
+    std::string too_short(1, ' ');
+    ok(receive_with(receiver, 0, too_short, 0, nullptr));
+    ok(send_with(sender, FI_DELIVERY_COMPLETE, "long", 0, nullptr));
+    sender.next();
+    struct {
+      fi_cq_err_entry entry{};
+      fi_addr_t src_addr = 77;
+    } newer;
+    ASSERT_EQ(fi_cq_sread(receiver.queue.get(), &newer, 1, nullptr, -1), -FI_EAVAIL);
+    ok(fi_cq_readerr(receiver.queue.get(), &newer.entry, 0));
+    EXPECT_EQ(std::tuple(newer.entry.err, newer.src_addr),
+              std::tuple(FI_ETRUNC, version == FI_VERSION(1, 20) ? source : 77));
+  }
+}
+
+TEST(ProviderObjects, AnAliasHasDefaultFlagsOfItsOwn) {
+  Nodes nodes({.bind_flags = FI_SELECTIVE_COMPLETION});
+  const auto alias =
+      opened<fid_ep>([&](auto** it) { return fi_ep_alias(nodes.a.ep, it, FI_TRANSMIT | FI_COMPLETION); });
+  EXPECT_EQ(fi_close(&nodes.a.ep->fid), -FI_EBUSY);
+  EXPECT_EQ(name_of(alias.get()), nodes.a.name());
+  ok(fi_send(nodes.a.ep, "x", 1, nullptr, 0, context(1)));
+  ok(fi_send(alias.get(), "x", 1, nullptr, 0, context(2)));
+  EXPECT_EQ(nodes.a.next().op_context, context(2));
+  EXPECT_TRUE(nodes.a.stays_quiet());
+  fid_ep* other = nullptr;
+  EXPECT_EQ(fi_ep_alias(nodes.a.ep, &other, FI_TRANSMIT | FI_RECV), -FI_EINVAL);
 }
 
 TEST(ProviderAddresses, ATableTakesTheLowestFreeIndexAndForgetsWhoWasThere) {

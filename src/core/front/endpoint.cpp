@@ -144,6 +144,15 @@ Posted Endpoint::watch(const Selector& selector) const noexcept {
   return post_receive(*this, Operation::Kind::watch, selector, nullptr, [](Operation& /*watch*/) {});
 }
 
+Posted Endpoint::watch_for_next(Space space) const noexcept {
+  core::Endpoint& endpoint = core::object(*this);
+  return core::post(endpoint.worker(), [&](Operation*& made) {
+    made = &endpoint.worker().operations().make(Operation::Kind::watch, nullptr);
+    endpoint.watch_for_next(*made, space);
+    return core::hand_back(endpoint.worker(), *made, true);
+  });
+}
+
 std::optional<MessageInfo> Endpoint::probe(const Selector& selector) const {
   core::Endpoint& endpoint = core::object(*this);
   const core::Worker::Scope scope(endpoint.worker());
@@ -167,6 +176,11 @@ Message Endpoint::claim(const Selector& selector) const {
 Endpoint::Served Endpoint::served() const noexcept {
   const ServedCounts& counts = core::object(*this).mailbox().served();
   return {counts.reads.load(std::memory_order_acquire), counts.writes.load(std::memory_order_acquire)};
+}
+
+void Endpoint::serve_by_frames() const {
+  const core::Worker::Scope scope(core::object(*this).worker());
+  core::object(*this).mailbox().served().complete = true;
 }
 
 void Endpoint::close() const noexcept { core::object(*this).worker().close_endpoint(core::object(*this)); }

@@ -10,8 +10,8 @@ Registry Registry::open(bool serialized) {
 
 void Registry::close() const noexcept { delete &core::object(*this); }
 
-Region Registry::expose(const Window& window, bool constant, std::optional<std::uint64_t> key) const {
-  return Region(core::object(*this)->expose(window, constant, key));
+Region Registry::expose(const Window& window, bool constant, Exposure exposure) const {
+  return Region(core::object(*this)->expose(window, constant, std::move(exposure)));
 }
 
 const Window& Region::window() const noexcept { return core::object(*this).window; }

@@ -10,10 +10,17 @@ target_include_directories(libfabric SYSTEM INTERFACE ${LIBFABRIC_INCLUDE_DIR})
 target_link_libraries(libfabric INTERFACE ${LIBFABRIC_LIBRARY})
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-add_library(weft-fi MODULE ${sources})
+add_library(weft-fi SHARED ${sources})
 target_link_libraries(weft-fi PRIVATE weft_core libfabric)
 target_compile_definitions(weft-fi PRIVATE WEFT_MAJOR=${PROJECT_VERSION_MAJOR} WEFT_MINOR=${PROJECT_VERSION_MINOR})
 # nodelete: libfabric unloads its providers at exit, while an endpoint that was never closed still has its thread.
 target_link_options(weft-fi PRIVATE LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-set_target_properties(weft-fi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/libfabric SKIP_BUILD_RPATH ON)
-install(TARGETS weft-fi LIBRARY DESTINATION lib/libfabric)
+
+# The same provider under another's name. It finds the first beside itself.
+add_library(weft-alias-fi MODULE alias/entry.cpp)
+target_link_libraries(weft-alias-fi PRIVATE weft-fi libfabric)
+target_link_options(weft-alias-fi PRIVATE LINKER:-rpath,$ORIGIN)
+
+set_target_properties(weft-fi weft-alias-fi PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/libfabric SKIP_BUILD_RPATH ON)
+install(TARGETS weft-fi weft-alias-fi LIBRARY DESTINATION lib/libfabric)

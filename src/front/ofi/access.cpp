@@ -1,25 +1,29 @@
 // Translates FI_RMA and FI_ATOMIC calls onto an ActiveEndpoint's peers. No state. Each completes when it has taken
 // effect at the peer, whatever level is asked for.
-#include "front/ofi/endpoint.hpp"
+//
+// An adapter may carry any of them out, and so overtake what was posted before. Frames keep their order as long as each
+// access is one frame. So on an endpoint that has asked for order, small accesses go by frames and large ones stand
+// between fences. The core keeps atomics in order among themselves.
+#include "front/ofi/transfer.hpp"
 
 namespace weft::provider {
 namespace {
 
-constexpr std::uint64_t access_flags = transmit_flags | FI_FENCE | FI_MORE;
+constexpr std::uint64_t access_flags = transmit_flags | FI_FENCE | FI_MORE | deferred_work;
 
 // ---- Atomics' types and operations
 
-// An atomic's remote words and local vectors.
+// An atomic's operation and remote words.
 struct AtomicRequest {
   std::uint64_t family;  // 0, FI_FETCH_ATOMIC or FI_COMPARE_ATOMIC
   fi_datatype type;
   fi_op operation;
   std::uint64_t offset;
   std::uint64_t key;
-  std::span<const fi_ioc> operands{};
-  std::span<const fi_ioc> results{};
-  std::span<const fi_ioc> comparands{};
+
+  std::uint64_t kind() const { return FI_ATOMIC | (family != 0 ? FI_READ : FI_WRITE); }
 };
+using Words = std::span<const fi_ioc>;
 
 std::optional<Opcode> opcode_of(fi_op operation) {
   switch (operation) {
@@ -72,14 +76,14 @@ std::optional<AtomicCall> translate(fi_datatype type, fi_op operation, std::uint
   return call;
 }
 
-std::size_t words_in(std::span<const fi_ioc> vector) {
+std::size_t words_in(Words vector) {
   std::size_t words = 0;
   for (const fi_ioc& piece : vector) words += piece.count;
   return words;
 }
 
 // The words of `vector` in one piece, for which `room` may be used.
-const void* gathered(std::span<const fi_ioc> vector, const AtomicCall& call, Buffer& room) {
+const void* gathered(Words vector, const AtomicCall& call, Buffer& room) {
   if (words_in(vector) != call.count) refuse(FI_EINVAL, "an atomic's vectors differ in length");
   if (vector.size() == 1) return vector[0].addr;
   for (const fi_ioc& piece : vector) {
@@ -101,74 +105,84 @@ int query_atomic(fi_datatype type, fi_op operation, fi_atomic_attr* attributes, 
 
 namespace {
 
-ssize_t apply_atomic(ActiveEndpoint& endpoint, const AtomicRequest& request, const Post& post) {
+ssize_t apply_atomic(ActiveEndpoint& endpoint, const AtomicRequest& request, Words operands, Words results,
+                     Words comparands, const Post& post) {
   check_flags("an atomic", post.flags, access_flags);
   std::optional<AtomicCall> call = translate(request.type, request.operation, request.family);
   if (!call) refuse(FI_EOPNOTSUPP, "that atomic operation is not supported on that datatype");
   const bool fetches = request.family != 0;
-  const std::size_t words = words_in(fetches ? request.results : request.operands);
+  const std::size_t words = words_in(fetches ? results : operands);
   const std::size_t limit = max_atomic_bytes / call->word_size();
   if (words == 0 || words > limit) refuse(FI_EMSGSIZE, "an atomic has {} words; it may have 1 to {}", words, limit);
   call->count = static_cast<std::uint32_t>(words);
-  Buffer operands;
-  Buffer comparands;
-  if (call->opcode != Opcode::load) call->operand = gathered(request.operands, *call, operands);
-  if (call->compares()) call->compare = gathered(request.comparands, *call, comparands);
-  std::unique_ptr<Scatter> scatter;
-  if (request.results.size() > 1) {
-    scatter = std::make_unique<Scatter>(Buffer(call->size()));
-    for (const fi_ioc& piece : request.results)
-      scatter->pieces.push_back({piece.addr, piece.count * call->word_size()});
+  Buffer joined_operands;
+  Buffer joined_comparands;
+  if (call->opcode != Opcode::load) call->operand = gathered(operands, *call, joined_operands);
+  if (call->compares()) call->compare = gathered(comparands, *call, joined_comparands);
+  std::unique_ptr<PostingExtras> scatter;
+  if (fetches && results.size() > 1) {
+    scatter = std::make_unique<PostingExtras>(Buffer(call->size()));
+    for (const fi_ioc& piece : results) scatter->pieces.push_back({piece.addr, piece.count * call->word_size()});
   }
-  if (fetches) call->before = scatter ? scatter->values.data() : request.results[0].addr;
+  if (fetches) call->before = scatter ? scatter->values.data() : results[0].addr;
 
   const front::Peer peer = endpoint.destination(post);
   const Extent words_at{request.offset, call->size()};
-  front::Posted posted = peer.atomic({request.key, {&words_at, 1}}, *call);
+  front::Posted posted =
+      peer.atomic({.key = request.key, .extents = {&words_at, 1}, .may_offload = !endpoint.orders_accesses()}, *call);
   if (scatter && !posted.request && posted.error == no_error) posted.request = peer.done();
-  endpoint.reporter().track(posted, post, FI_ATOMIC | (fetches ? FI_READ : FI_WRITE));
-  if (scatter) Posting::of(posted.request).scatter = std::move(scatter);
+  endpoint.reporter().track(posted, post, request.kind(), 0, std::move(scatter));
+  return 0;
+}
+
+// Posts a put or a get by `access`, which is given the peer and the target.
+template <class F>
+ssize_t transfer_in_order(ActiveEndpoint& endpoint, const fi_rma_iov& remote, const Post& post, std::uint64_t kind,
+                          F access) {
+  const Extent extent{remote.addr, remote.len};
+  const bool fenced = endpoint.orders_accesses() && remote.len > max_inline;
+  const front::Peer peer = endpoint.destination(post);
+  if (fenced) peer.fence();
+  const front::Posted posted = access(
+      peer, Target{.key = remote.key, .extents = {&extent, 1}, .may_offload = fenced || !endpoint.orders_accesses()});
+  if ((post.flags & FI_INJECT) != 0 && endpoint.must_retry(posted, peer)) return -FI_EAGAIN;
+  endpoint.reporter().track(posted, post, kind);
+  if (fenced) peer.fence();
   return 0;
 }
 
 ssize_t read_remote(ActiveEndpoint& endpoint, Pieces buffers, const fi_rma_iov& remote, const Post& post) {
   check_flags("a read", post.flags, access_flags);
-  const Extent extent{remote.addr, remote.len};
-  endpoint.reporter().track(endpoint.destination(post).get({remote.key, {&extent, 1}}, buffers), post,
-                            FI_RMA | FI_READ);
-  return 0;
+  return transfer_in_order(endpoint, remote, post, FI_RMA | FI_READ,
+                           [&](front::Peer peer, const Target& target) { return peer.get(target, buffers); });
 }
 
 ssize_t write_remote(ActiveEndpoint& endpoint, Pieces buffers, const fi_rma_iov& remote, const Post& post) {
   check_flags("a write", post.flags, access_flags | FI_REMOTE_CQ_DATA);
   const bool injects = (post.flags & FI_INJECT) != 0;
   if (injects) check_injected(remote.len);
-  const Extent extent{remote.addr, remote.len};
-  const Notice notice{Space::active, static_cast<std::uint64_t>(Handler::written), post.data};
-  const Target target{remote.key, {&extent, 1}, false, (post.flags & FI_REMOTE_CQ_DATA) != 0 ? &notice : nullptr};
-  const front::Peer peer = endpoint.destination(post);
-  const front::Posted posted = peer.put(target, buffers, injects ? PutMode::copy_delivered : PutMode::delivered);
-  if (must_retry(posted, peer)) return -FI_EAGAIN;
-  endpoint.reporter().track(posted, post, FI_RMA | FI_WRITE);
-  return 0;
+  const std::uint64_t size = remote.len;
+  const Notice notice{Space::active, static_cast<std::uint64_t>(Handler::written), post.data, bytes_of(size)};
+  return transfer_in_order(endpoint, remote, post, FI_RMA | FI_WRITE, [&](front::Peer peer, Target target) {
+    if ((post.flags & FI_REMOTE_CQ_DATA) != 0) target.notice = &notice;
+    return peer.put(target, buffers, injects ? PutMode::copy_delivered : PutMode::delivered);
+  });
 }
 
 // ---- The tables
 
-Post plain_post(fid_ep* handle, fi_addr_t peer, void* context) {
-  return {peer, context, endpoint_of(handle).reporter().transmit().flags()};
-}
+Post plain_post(fid_ep* handle, fi_addr_t peer, void* context) { return {peer, context, transmit_flags_of(handle)}; }
 
 template <class Message>
 Post post_of(fid_ep* handle, const Message& message, std::uint64_t flags) {
   if (message.rma_iov_count != 1) refuse(FI_EINVAL, "{} remote ranges; rma_iov_limit is 1", message.rma_iov_count);
-  return {message.addr, message.context, endpoint_of(handle).reporter().transmit().flags(flags), message.data};
+  return {message.addr, message.context, transmit_flags_of(handle, flags), message.data};
 }
 
-template <auto Start>
+template <auto Start, std::uint64_t Kind>
 struct TransferCalls {
   static ssize_t start(fid_ep* handle, Pieces buffers, std::uint64_t offset, std::uint64_t key, const Post& post) {
-    return locked<Start>(handle, buffers, fi_rma_iov{offset, total_size(buffers), key}, post);
+    return locked<Start>(handle, Kind, post, buffers, fi_rma_iov{offset, total_size(buffers), key});
   }
   template <class Void>
   static ssize_t one(fid_ep* handle, Void* buffer, std::size_t size, void* /*descriptor*/, fi_addr_t peer,
@@ -191,8 +205,8 @@ struct TransferCalls {
   }
 };
 
-using Read = TransferCalls<read_remote>;
-using Write = TransferCalls<write_remote>;
+using Read = TransferCalls<read_remote, FI_RMA | FI_READ>;
+using Write = TransferCalls<write_remote, FI_RMA | FI_WRITE>;
 
 ssize_t write_one(fid_ep* handle, const void* buffer, std::size_t size, std::uint64_t offset, std::uint64_t key,
                   const Post& post) {
@@ -200,12 +214,13 @@ ssize_t write_one(fid_ep* handle, const void* buffer, std::size_t size, std::uin
   return Write::start(handle, {&piece, 1}, offset, key, post);
 }
 
-ssize_t start_atomic(fid_ep* handle, const AtomicRequest& request, const Post& post) {
-  return locked<apply_atomic>(handle, request, post);
+ssize_t start_atomic(fid_ep* handle, const AtomicRequest& request, const Post& post, Words operands, Words results = {},
+                     Words comparands = {}) {
+  return locked<apply_atomic>(handle, request.kind(), post, request, operands, results, comparands);
 }
 
-ssize_t atomic_described(fid_ep* handle, const fi_msg_atomic* message, std::uint64_t family,
-                         std::span<const fi_ioc> results, std::span<const fi_ioc> comparands, std::uint64_t flags) {
+ssize_t atomic_described(fid_ep* handle, const fi_msg_atomic* message, std::uint64_t family, Words results,
+                         Words comparands, std::uint64_t flags) {
   return guarded([&] {
     const Post post = post_of(handle, *message, flags);
     const std::span operands(message->msg_iov, message->iov_count);
@@ -213,20 +228,17 @@ ssize_t atomic_described(fid_ep* handle, const fi_msg_atomic* message, std::uint
     if (words_in(family != 0 ? results : operands) > remote.count) {
       refuse(FI_EINVAL, "the vectors are longer than the remote range");
     }
-    return start_atomic(
-        handle, {family, message->datatype, message->op, remote.addr, remote.key, operands, results, comparands}, post);
+    return start_atomic(handle, {family, message->datatype, message->op, remote.addr, remote.key}, post, operands,
+                        results, comparands);
   });
 }
 
 // The calls on single buffers.
-ssize_t atomic_one(fid_ep* handle, AtomicRequest request, std::size_t count, const void* operand, void* result,
+ssize_t atomic_one(fid_ep* handle, const AtomicRequest& request, std::size_t count, const void* operand, void* result,
                    const void* comparand, const Post& post) {
   const std::array<fi_ioc, 3> pieces{
       {{const_cast<void*>(operand), count}, {result, count}, {const_cast<void*>(comparand), count}}};
-  request.operands = {pieces.data(), 1};
-  request.results = {&pieces[1], 1};
-  request.comparands = {&pieces[2], 1};
-  return start_atomic(handle, request, post);
+  return start_atomic(handle, request, post, {pieces.data(), 1}, {&pieces[1], 1}, {&pieces[2], 1});
 }
 
 template <std::uint64_t Family>
@@ -253,7 +265,7 @@ fi_ops_rma rma_table = {
     .writedata =
         [](fid_ep* handle, const void* buffer, std::size_t size, void* /*descriptor*/, std::uint64_t data,
            fi_addr_t peer, std::uint64_t offset, std::uint64_t key, void* context) {
-          const std::uint64_t flags = endpoint_of(handle).reporter().transmit().flags() | FI_REMOTE_CQ_DATA;
+          const std::uint64_t flags = transmit_flags_of(handle) | FI_REMOTE_CQ_DATA;
           return write_one(handle, buffer, size, offset, key, {peer, context, flags, data});
         },
     .injectdata =
@@ -274,8 +286,8 @@ fi_ops_atomic atomic_table = {
     .writev =
         [](fid_ep* handle, const fi_ioc* operands, void** /*descriptors*/, std::size_t count, fi_addr_t peer,
            std::uint64_t offset, std::uint64_t key, fi_datatype type, fi_op operation, void* context) {
-          return start_atomic(handle, {0, type, operation, offset, key, {operands, count}},
-                              plain_post(handle, peer, context));
+          return start_atomic(handle, {0, type, operation, offset, key}, plain_post(handle, peer, context),
+                              {operands, count});
         },
     .writemsg = [](fid_ep* handle, const fi_msg_atomic* message,
                    std::uint64_t flags) { return atomic_described(handle, message, 0, {}, {}, flags); },
@@ -296,9 +308,8 @@ fi_ops_atomic atomic_table = {
         [](fid_ep* handle, const fi_ioc* operands, void** /*descriptors*/, std::size_t count, fi_ioc* results,
            void** /*descriptors*/, std::size_t result_count, fi_addr_t peer, std::uint64_t offset, std::uint64_t key,
            fi_datatype type, fi_op operation, void* context) {
-          return start_atomic(
-              handle, {FI_FETCH_ATOMIC, type, operation, offset, key, {operands, count}, {results, result_count}},
-              plain_post(handle, peer, context));
+          return start_atomic(handle, {FI_FETCH_ATOMIC, type, operation, offset, key},
+                              plain_post(handle, peer, context), {operands, count}, {results, result_count});
         },
     .readwritemsg =
         [](fid_ep* handle, const fi_msg_atomic* message, fi_ioc* results, void** /*descriptors*/, std::size_t count,
@@ -317,10 +328,9 @@ fi_ops_atomic atomic_table = {
            void** /*descriptors*/, std::size_t comparand_count, fi_ioc* results, void** /*descriptors*/,
            std::size_t result_count, fi_addr_t peer, std::uint64_t offset, std::uint64_t key, fi_datatype type,
            fi_op operation, void* context) {
-          AtomicRequest request{FI_COMPARE_ATOMIC, type, operation, offset, key, {operands, count}};
-          request.results = {results, result_count};
-          request.comparands = {comparands, comparand_count};
-          return start_atomic(handle, request, plain_post(handle, peer, context));
+          return start_atomic(handle, {FI_COMPARE_ATOMIC, type, operation, offset, key},
+                              plain_post(handle, peer, context), {operands, count}, {results, result_count},
+                              {comparands, comparand_count});
         },
     .compwritemsg =
         [](fid_ep* handle, const fi_msg_atomic* message, const fi_ioc* comparands, void** /*descriptors*/,

@@ -1,40 +1,11 @@
-// Implements names and AddressVector.
+// Implements names and their formats.
 #include "front/ofi/addresses.hpp"
 
 #include <netdb.h>
 
 #include <algorithm>
 
-#include "base/text.hpp"
-#include "front/ofi/endpoint.hpp"
-
 namespace weft::provider {
-namespace {
-
-const char* address_text(fid_av* handle, const void* address, char* buffer, std::size_t* room) {
-  const Format format = behind<AddressVector>(handle).format;
-  std::string text = "malformed";
-  attempt([&] {
-    const Name name = format.read(address);
-    text = format.id == own_format ? format.contact(name).describe() : read_sockaddr(name.data(), name.size()).str();
-  });
-  copy_text(text, buffer, std::exchange(*room, text.size() + 1));
-  return buffer;
-}
-
-fi_ops av_base_table = object_table(close_entry<AddressVector>);
-fi_ops_av av_table = {
-    .size = sizeof(fi_ops_av),
-    .insert = Entry<&AddressVector::insert>::call,
-    .insertsvc = Entry<&AddressVector::insert_service>::call,
-    .insertsym = absent,
-    .remove = Entry<&AddressVector::remove>::call,
-    .lookup = Entry<&AddressVector::lookup>::call,
-    .straddr = address_text,
-    .av_set = absent,
-};
-
-}  // namespace
 
 Format Format::of(const fi_info& info) {
   switch (info.addr_format) {
@@ -71,17 +42,20 @@ int Format::write(const Name& name, void* address, std::size_t* room) const {
   return fits == size() ? 0 : -FI_ETOOSMALL;
 }
 
-Contact Format::contact(const Name& name) const {
+Contact Format::contact(const Name& name, std::size_t receive_context) const {
   if (id == own_format) {
     try {
-      return Contact::from_bytes(name);
+      Contact contact = Contact::from_bytes(name);
+      contact.worker += receive_context;
+      return contact;
     } catch (const Error& error) {
       refuse(FI_EINVAL, "{}", cause(error));
     }
   }
   const SocketAddress end = read_sockaddr(name.data(), size());
   if (end.family() == AF_UNSPEC || end.port() == 0) refuse(FI_EINVAL, "the address has the wrong family, or no port");
-  return Contact::at(end);
+  if (end.port() + receive_context > UINT16_MAX) refuse(FI_EINVAL, "there is no receive context {}", receive_context);
+  return Contact::at(end.with_port(static_cast<std::uint16_t>(end.port() + receive_context)));
 }
 
 SocketAddress read_sockaddr(const void* address, std::size_t size) {
@@ -110,72 +84,6 @@ SocketAddress look_up(const char* node, const char* service, int family, int fla
   const SocketAddress end((chosen != nullptr ? chosen : first)->ai_addr);
   freeaddrinfo(first);
   return end;
-}
-
-AddressVector::AddressVector(Domain& owner, fi_av_attr& attributes, void* context)
-    : Object(owner.mutex, av_base_table, context), domain(use(owner)), format(owner.format) {
-  if (attributes.name != nullptr) refuse(FI_ENOSYS, "fi_av_attr.name: address vectors cannot be shared by name");
-  if ((attributes.flags & ~FI_SYMMETRIC) != 0) {
-    refuse(FI_ENOSYS, "fi_av_attr.flags is {:#x}; only FI_SYMMETRIC is supported", attributes.flags);
-  }
-  if (attributes.type == FI_AV_UNSPEC) attributes.type = FI_AV_TABLE;
-  ops = &av_table;
-}
-
-const Name& AddressVector::at(fi_addr_t address) const {
-  if (address >= names_.size() || !names_[address]) refuse(FI_EINVAL, "{} is not in the address vector", address);
-  return *names_[address];
-}
-
-fi_addr_t AddressVector::find(std::uint64_t worker) const {
-  const auto found = by_worker_.lower_bound({worker, 0});
-  return found != by_worker_.end() && found->first == worker ? found->second : FI_ADDR_NOTAVAIL;
-}
-
-fi_addr_t AddressVector::add(const Name& name) {
-  const std::uint64_t worker = format.contact(name).worker;
-  const fi_addr_t number = free_.empty() ? names_.size() : free_.extract(free_.begin()).value();
-  if (number == names_.size()) names_.emplace_back();
-  names_[number] = name;
-  if (worker != 0) by_worker_.emplace(worker, number);
-  return number;
-}
-
-int AddressVector::insert(const void* addresses, std::size_t count, fi_addr_t* numbers, std::uint64_t flags,
-                          void* context) {
-  check_flags("fi_av_insert", flags, FI_MORE | FI_SYNC_ERR);
-  int inserted = 0;
-  for (std::size_t i = 0; i < count; ++i) {
-    fi_addr_t number = FI_ADDR_NOTAVAIL;
-    const int result =
-        attempt([&] { number = add(format.read(static_cast<const std::byte*>(addresses) + (i * format.size()))); });
-    if (result == 0) ++inserted;
-    if (numbers != nullptr) numbers[i] = number;
-    if ((flags & FI_SYNC_ERR) != 0) static_cast<int*>(context)[i] = -result;
-  }
-  return inserted;
-}
-
-int AddressVector::insert_service(const char* node, const char* service, fi_addr_t* number, std::uint64_t flags,
-                                  void* context) {
-  if (format.id == own_format) refuse(FI_EINVAL, "fi_av_insertsvc needs a domain whose addr_format is a sockaddr");
-  return insert(name_of(look_up(node, service, format.family(), 0)).data(), 1, number, flags, context);
-}
-
-int AddressVector::remove(fi_addr_t* numbers, std::size_t count, std::uint64_t flags) {
-  check_flags("fi_av_remove", flags, 0);
-  for (const fi_addr_t number : std::span(numbers, count)) {
-    by_worker_.erase({format.contact(at(number)).worker, number});
-    names_[number].reset();
-    free_.insert(number);
-    for (ActiveEndpoint* const endpoint : domain->endpoints()) endpoint->peers().forget(*this, number);
-  }
-  return 0;
-}
-
-int AddressVector::lookup(fi_addr_t number, void* address, std::size_t* room) {
-  format.write(at(number), address, room);  // here a short buffer is no error
-  return 0;
 }
 
 }  // namespace weft::provider

@@ -32,21 +32,21 @@ fi_ops_cntr counter_table = {
     .size = sizeof(fi_ops_cntr),
     .read = Entry<&Counter::read>::call,
     .readerr = Entry<&Counter::read_errors>::call,
-    .add = Entry<&Counter::add>::call,
-    .set = Entry<&Counter::set>::call,
+    .add = Entry<&Counter::change_and_trigger<&Counter::add>>::call,
+    .set = Entry<&Counter::change_and_trigger<&Counter::set>>::call,
     .wait = Entry<&Counter::wait>::call,
-    .adderr = Entry<&Counter::add_errors>::call,
-    .seterr = Entry<&Counter::set_errors>::call,
+    .adderr = Entry<&Counter::change_and_trigger<&Counter::add_errors>>::call,
+    .seterr = Entry<&Counter::change_and_trigger<&Counter::set_errors>>::call,
 };
 
 template <class T>
-fi_ops queue_base_table = object_table(close_entry<T>, absent, Entry<&T::control>::call);
+fi_ops queue_base_table = object_table(close_waitable<T>, absent, Entry<&T::control>::call);
 
 }  // namespace
 
 CompletionQueue::CompletionQueue(Domain& owner, fi_cq_attr& attributes, void* context)
     : Object(owner.mutex, queue_base_table<CompletionQueue>, context),
-      Waitable(owner.mutex, owner.access_counts(), attributes.wait_obj),
+      Waitable(owner.mutex, owner.follow_ups(), attributes.wait_obj, attributes.wait_set),
       domain(use(owner)),
       ring_(first_ring_size),
       mask_(first_ring_size - 1) {
@@ -70,8 +70,8 @@ void CompletionQueue::grow() {
   mask_ = ring_.size() - 1;
 }
 
-void CompletionQueue::push_error(const fi_cq_err_entry& entry, std::string text) {
-  failures_.push_back({entry, std::move(text), tail_});
+void CompletionQueue::push_error(const fi_cq_err_entry& entry, std::string text, fi_addr_t source) {
+  failures_.push_back({entry, std::move(text), source, tail_});
   workers().notify();
 }
 
@@ -105,7 +105,7 @@ ssize_t CompletionQueue::read(void* buffer, std::size_t count, fi_addr_t* source
 template <class Format>
 ssize_t CompletionQueue::wait_and_read(void* buffer, std::size_t count, fi_addr_t* sources, const void* /*condition*/,
                                        int timeout) {
-  wait_until([this] { return has_news() || signalled_.exchange(false); }, timeout);
+  wait_until([this] { return has_news() || take_signal(); }, timeout);
   return take<Format>(buffer, count, sources);
 }
 
@@ -123,6 +123,10 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* entry, std::uint64_t /*flag
   *entry = failure.entry;
   entry->err_data = data;
   entry->err_data_size = size;
+  // Since API 1.20 the entry ends with a `src_addr`, which this header lacks.
+  if (domain->fabric->api_version >= FI_VERSION(1, 20)) {
+    store(reinterpret_cast<std::byte*>(entry) + offsetof(fi_cq_err_entry, err_data_size) + sizeof size, failure.source);
+  }
   failures_.pop_front();
   return 1;
 }
@@ -135,7 +139,7 @@ int CompletionQueue::signal() {
 
 Counter::Counter(Domain& owner, const fi_cntr_attr& attributes, void* context)
     : Object(owner.mutex, queue_base_table<Counter>, context),
-      Waitable(owner.mutex, owner.access_counts(), attributes.wait_obj),
+      Waitable(owner.mutex, owner.follow_ups(), attributes.wait_obj, attributes.wait_set),
       domain(use(owner)) {
   check_flags("fi_cntr_open", attributes.flags, 0);
   if (load<int>(bytes_of(attributes.events).data()) != FI_CNTR_EVENTS_COMP) {
@@ -147,17 +151,31 @@ Counter::Counter(Domain& owner, const fi_cntr_attr& attributes, void* context)
 
 Counter::~Counter() { domain->remove(*this); }
 
+template <auto Change>
+int Counter::change_and_trigger(std::uint64_t value) {
+  (this->*Change)(value);
+  domain->follow_ups().triggers().start_due();
+  return 0;
+}
+
 std::uint64_t Counter::look(const std::uint64_t& field) {
   progress();
-  changed_ = false;
+  changes_read_ = changes_;
   return field;
 }
 
 int Counter::wait(std::uint64_t threshold, int timeout) {
   const std::uint64_t errors = errors_;
   if (!wait_until([&] { return value_ >= threshold || errors_ != errors; }, timeout)) return -FI_ETIMEDOUT;
-  changed_ = false;
+  changes_read_ = changes_;
   return value_ >= threshold ? 0 : -FI_EAVAIL;
+}
+
+Counter& counter_of(const Domain& domain, fid_cntr* handle) {
+  if (handle == nullptr || handle->fid.fclass != FI_CLASS_CNTR || behind<Counter>(handle).domain.get() != &domain) {
+    refuse(FI_EINVAL, "a counter of the same domain is needed");
+  }
+  return behind<Counter>(handle);
 }
 
 }  // namespace weft::provider

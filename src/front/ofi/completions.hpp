@@ -26,7 +26,7 @@ class CompletionQueue final : public Object<fid_cq, FI_CLASS_CQ>, public Waitabl
     workers().notify();
   }
   // `entry.err_data` is ignored: `text` takes its place.
-  void push_error(const fi_cq_err_entry& entry, std::string text);
+  void push_error(const fi_cq_err_entry& entry, std::string text, fi_addr_t source = FI_ADDR_NOTAVAIL);
 
   // `Format` is the caller's kind of entry; each is a prefix of the tagged one.
   template <class Format>
@@ -36,6 +36,7 @@ class CompletionQueue final : public Object<fid_cq, FI_CLASS_CQ>, public Waitabl
   ssize_t read_error(fi_cq_err_entry* entry, std::uint64_t flags);
   int signal();  // without the mutex: it must work from another thread, whatever the domain's threading
   int control(int command, void* argument) { return wait_control(command, argument); }
+  bool take_signal() override { return signalled_.exchange(false); }
 
   const Use<Domain> domain;
 
@@ -47,6 +48,7 @@ class CompletionQueue final : public Object<fid_cq, FI_CLASS_CQ>, public Waitabl
   struct Failure {
     fi_cq_err_entry entry;
     std::string text;
+    fi_addr_t source;
     std::uint64_t place;  // `tail_` when it came
   };
 
@@ -72,10 +74,17 @@ class Counter final : public Object<fid_cntr, FI_CLASS_CNTR>, public Waitable {
   Counter(Domain& owner, const fi_cntr_attr& attributes, void* context);
   ~Counter() override;
 
-  int add(std::uint64_t amount) { return set(value_ + amount); }
-  int add_errors(std::uint64_t amount) { return set_errors(errors_ + amount); }
-  int set(std::uint64_t value) { return change(value_, value); }
-  int set_errors(std::uint64_t errors) { return change(errors_, errors); }
+  void add(std::uint64_t amount) { set(value_ + amount); }
+  void add_errors(std::uint64_t amount) { set_errors(errors_ + amount); }
+  void set(std::uint64_t value) { change(value_, value); }
+  void set_errors(std::uint64_t errors) { change(errors_, errors); }
+  std::uint64_t value() const { return value_; }
+  std::uint64_t errors() const { return errors_; }
+  bool take_news(std::uint64_t& seen) const override { return std::exchange(seen, changes_) != changes_; }
+
+  // One of the first four as the program's own call, which starts the operations that it has made due.
+  template <auto Change>
+  int change_and_trigger(std::uint64_t value);
   std::uint64_t read() { return look(value_); }
   std::uint64_t read_errors() { return look(errors_); }
   int wait(std::uint64_t threshold, int timeout);
@@ -84,18 +93,21 @@ class Counter final : public Object<fid_cntr, FI_CLASS_CNTR>, public Waitable {
   const Use<Domain> domain;
 
  private:
-  bool has_news() const override { return changed_; }
+  bool has_news() const override { return changes_ != changes_read_; }
   std::uint64_t look(const std::uint64_t& field);
-  int change(std::uint64_t& field, std::uint64_t value) {
+  void change(std::uint64_t& field, std::uint64_t value) {
     field = value;
-    changed_ = true;
+    ++changes_;
     workers().notify();
-    return 0;
   }
 
   std::uint64_t value_ = 0;
   std::uint64_t errors_ = 0;
-  bool changed_ = false;  // since it was last read
+  std::uint64_t changes_ = 0;
+  std::uint64_t changes_read_ = 0;  // `changes_` when it was last read
 };
+
+// Refuses what is not a counter of that domain.
+Counter& counter_of(const Domain& domain, fid_cntr* handle);
 
 }  // namespace weft::provider

@@ -1,12 +1,11 @@
 // An active endpoint: its life, its bindings and its options. It owns an endpoint of the core's, and the parts that
 // messages.cpp and access.cpp use to translate its transfers. Every call needs the domain's mutex.
 //
-// An RDM or datagram endpoint has a worker to itself. Connected ones share theirs: see connection.hpp.
+// An RDM or datagram endpoint has a worker of its own, which it may lend to those that only transmit. Connected ones
+// share theirs (connection.hpp), and a scalable endpoint's contexts use their parent's (scalable_endpoint.hpp).
 #pragma once
 
-#include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
-#include <rdma/fi_tagged.h>
 
 #include <boost/unordered/unordered_flat_map.hpp>
 #include <memory>
@@ -14,19 +13,25 @@
 
 #include "front/ofi/connection.hpp"
 #include "front/ofi/domain.hpp"
+#include "front/ofi/handle.hpp"
 #include "front/ofi/reporter.hpp"
+#include "front/ofi/scalable_endpoint.hpp"
+#include "front/ofi/shared_contexts.hpp"
 
 namespace weft::provider {
 
-class ActiveEndpoint : public Object<fid_ep, FI_CLASS_EP> {
+class ActiveEndpoint : public EndpointHandle {
  public:
-  ActiveEndpoint(Domain& domain, const fi_info& info, void* context);
+  // With a `slot` it is a context of a scalable endpoint.
+  ActiveEndpoint(Domain& domain, const fi_info& info, void* context, std::unique_ptr<ContextSlot> slot = {});
   ~ActiveEndpoint();
+
+  static ActiveEndpoint& of(fid_ep& handle) { return static_cast<EndpointHandle&>(handle).endpoint; }
 
   // ---- libfabric's calls
 
   int bind(struct fid* other, std::uint64_t flags);
-  int control(int command, void* argument);
+  void enable(bool implicitly);  // by fi_connect or fi_accept
   ssize_t cancel(void* context);
   int get_option(int level, int name, void* value, std::size_t* size);
   int set_option(int level, int name, const void* value, std::size_t size);
@@ -39,6 +44,8 @@ class ActiveEndpoint : public Object<fid_ep, FI_CLASS_EP> {
 
   // ---- For its transfers and its domain
 
+  const Use<Domain>& domain() const { return domain_; }
+  std::uint64_t caps() const { return caps_; }
   PeerMap& peers() { return peers_; }
   Reporter& reporter() { return reporter_; }
   // These two are empty until it is named or enabled.
@@ -47,29 +54,36 @@ class ActiveEndpoint : public Object<fid_ep, FI_CLASS_EP> {
   // The messages that FI_CLAIM has reserved, by the context that claimed each.
   boost::unordered_flat_map<void*, front::Message>& claims() { return claims_; }
 
-  // It is enabled, and its mutex does nothing.
+  // It is enabled, its mutex does nothing, and a transfer needs no other call before or after it.
   bool lockless() const { return lockless_; }
-  void check_enabled() const {
+  // Refuses if it is not enabled.
+  void prepare_transfer() {
     if (!enabled_) refuse(FI_EOPBADSTATE, "the endpoint has not been enabled");
+    peers_.refresh();
   }
+  bool orders_accesses() const { return orders_accesses_; }
   bool is_connected_type() const { return connection_.has_value(); }
   bool directs(fi_addr_t address) const { return address != FI_ADDR_UNSPEC && (caps_ & FI_DIRECTED_RECV) != 0; }
   std::size_t min_multi_receive() const { return min_multi_receive_; }
   // The peer of a transfer, after its fence if it has one.
   front::Peer destination(const Post& post);
+  // Whether an injected transfer found the link, or the memory for copies, full. If so, it has left no trace.
+  bool must_retry(front::Posted posted, front::Peer peer);
   void progress() const {
     worker_.progress();
-    domain_->access_counts().update();
+    domain_->follow_ups().run();
   }
 
  private:
   void start();
-  void enable();
+  SharedWorker find_worker();
+  bool needs_queue() const;
   Connection& connection();
 
   // What the small-message paths touch comes first.
   bool lockless_ = false;
   bool enabled_ = false;
+  const bool orders_accesses_;
   const std::uint64_t caps_;
   front::Endpoint core_;
   front::Worker worker_;
@@ -77,7 +91,12 @@ class ActiveEndpoint : public Object<fid_ep, FI_CLASS_EP> {
   Reporter reporter_;
 
   const Use<Domain> domain_;
+  const std::unique_ptr<ContextSlot> slot_;
+  bool is_target_;  // peers deliver to it; if not, `core_` is another's
   Use<EventQueue> events_;
+  Use<SharedTransmitContext> shared_transmits_;
+  Use<SharedReceiveContext> shared_receives_;
+  Time copies_refused_since_ = never;  // without a break
   std::size_t min_multi_receive_ = 64;
   boost::unordered_flat_map<void*, front::Message> claims_;
   // In the reverse order of their destruction, since each needs those before it.
@@ -87,37 +106,6 @@ class ActiveEndpoint : public Object<fid_ep, FI_CLASS_EP> {
   std::vector<Attachment> attachments_;
 };
 
-inline void check_injected(std::size_t size) {
-  if (size > inject_size) refuse(FI_EMSGSIZE, "{} bytes cannot be injected; inject_size is {}", size, inject_size);
-}
-
-// Whether an injected transfer found the link, or the memory for copies, full. If so, it has left no trace.
-inline bool must_retry(front::Posted posted, front::Peer peer) {
-  if (posted.error == Errc::would_block) return true;
-  // If the peer has failed, waiting would not help.
-  if (posted.error != Errc::out_of_resources || !posted.request || peer.status().error != no_error) return false;
-  posted.request.release();
-  return true;
-}
-
-inline std::size_t total_size(Pieces pieces) { return Cursor(pieces).left(); }
-
 inline ActiveEndpoint& endpoint_of(fid_ep* handle) { return behind<ActiveEndpoint>(handle); }
-
-// Calls `transfer` with the endpoint, which must be enabled, under its lock, and lets no exception out.
-template <auto Transfer, class... Args>
-ssize_t locked(fid_ep* handle, const Args&... arguments) {
-  return guarded([&] {
-    ActiveEndpoint& endpoint = endpoint_of(handle);
-    const Lock lock(endpoint.mutex);
-    endpoint.check_enabled();
-    return Transfer(endpoint, arguments...);
-  });
-}
-
-extern fi_ops_msg message_table;
-extern fi_ops_tagged tagged_table;
-extern fi_ops_rma rma_table;
-extern fi_ops_atomic atomic_table;
 
 }  // namespace weft::provider

@@ -8,7 +8,7 @@ namespace {
 
 std::string text_of(ConstSpan bytes) { return {reinterpret_cast<const char*>(bytes.data()), bytes.size()}; }
 
-fi_ops eq_base_table = object_table(close_entry<EventQueue>, absent, Entry<&EventQueue::control>::call);
+fi_ops eq_base_table = object_table(close_waitable<EventQueue>, absent, Entry<&EventQueue::control>::call);
 fi_ops_eq eq_table = {
     .size = sizeof(fi_ops_eq),
     .read = Entry<&EventQueue::read>::call,
@@ -24,7 +24,7 @@ fi_ops_eq eq_table = {
 
 EventQueue::EventQueue(Fabric& fabric, const fi_eq_attr& attributes, void* context)
     : Object(fabric.mutex, eq_base_table, context),
-      Waitable(fabric.mutex, fabric.access_counts(), attributes.wait_obj),
+      Waitable(fabric.mutex, fabric.follow_ups(), attributes.wait_obj, attributes.wait_set),
       fabric_(use(fabric)) {
   check_flags("fi_eq_open", attributes.flags, FI_WRITE | FI_AFFINITY);
   ops = &eq_table;

@@ -3,6 +3,7 @@
 
 #include "front/ofi/domain.hpp"
 #include "front/ofi/passive_endpoint.hpp"
+#include "front/ofi/wait_set.hpp"
 
 namespace weft::provider {
 namespace {
@@ -17,7 +18,13 @@ int open_from_info(fid_fabric* handle, fi_info* info, Handle** result, void* con
 }
 
 int open_event_queue(fid_fabric* handle, fi_eq_attr* attributes, fid_eq** result, void* context) {
-  return attempt([&] { *result = new EventQueue(behind<Fabric>(handle), *attributes, context); });
+  return attempt([&] { publish(new EventQueue(behind<Fabric>(handle), *attributes, context), result); });
+}
+
+int open_wait_set(fid_fabric* handle, fi_wait_attr* attributes, fid_wait** result) {
+  return attempt([&] {
+    *result = new WaitSet(behind<Fabric>(handle), attributes != nullptr ? *attributes : fi_wait_attr{FI_WAIT_UNSPEC});
+  });
 }
 
 template <class T>
@@ -32,7 +39,8 @@ bool may_sleep(fid* handle) {
     case FI_CLASS_CQ: return may_sleep_on<CompletionQueue>(handle);
     case FI_CLASS_CNTR: return may_sleep_on<Counter>(handle);
     case FI_CLASS_EQ: return may_sleep_on<EventQueue>(handle);
-    default: refuse(FI_EINVAL, "fi_trywait takes only completion queues, counters and event queues");
+    case FI_CLASS_WAIT: return behind<WaitSet>(handle).prepare_to_sleep();
+    default: refuse(FI_EINVAL, "fi_trywait takes only completion queues, counters, event queues and wait sets");
   }
 }
 
@@ -46,7 +54,7 @@ fi_ops_fabric fabric_table = {
     .domain = open_from_info<Domain>,
     .passive_ep = open_from_info<PassiveEndpoint>,
     .eq_open = open_event_queue,
-    .wait_open = absent,
+    .wait_open = open_wait_set,
     .trywait = try_wait,
     .domain2 = absent,
 };
@@ -78,9 +86,7 @@ SharedWorker Fabric::client_worker(const Port& port) {
 
 }  // namespace weft::provider
 
-// libfabric hides a provider from programs that ask for a newer API than it declares, and MPICH asks for the newest
-// there is. The provider touches only what 1.17 has and refuses what it does not know, so it serves all of 1 and 2.
 extern "C" FI_EXT_INI {
-  weft::provider::description.fi_version = std::min<std::uint32_t>(fi_version(), FI_VERSION(2, 0xffff));
+  weft::provider::description.fi_version = weft::provider::served_version();
   return &weft::provider::description;
 }

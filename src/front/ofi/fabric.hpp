@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "front/ofi/access_counts.hpp"
+#include "front/ofi/follow_ups.hpp"
 #include "front/ofi/port.hpp"
 
 namespace weft::provider {
@@ -20,13 +20,13 @@ class Fabric : private OwnMutex, public Object<fid_fabric, FI_CLASS_FABRIC> {
   // For what remains of a closed object, to which the application may still hold handles.
   void keep(std::shared_ptr<void> remains) { remains_.push_back(std::move(remains)); }
   // Those of all domains for connected endpoints.
-  AccessCounts& access_counts() { return access_counts_; }
+  FollowUps& follow_ups() { return follow_ups_; }
 
  private:
   // By where they listen, and by their secret.
   std::map<std::pair<std::string, std::string>, std::weak_ptr<SharedWorker::element_type>> client_workers_;
   std::vector<std::shared_ptr<void>> remains_;
-  AccessCounts access_counts_;
+  FollowUps follow_ups_;
 };
 
 }  // namespace weft::provider

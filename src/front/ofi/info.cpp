@@ -7,6 +7,7 @@
 #include <array>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <limits>
 
 #include "core/front.hpp"
@@ -25,9 +26,12 @@ constexpr std::uint64_t memory_caps = FI_RMA | FI_ATOMIC;
 constexpr std::uint64_t message_ways = FI_SEND | FI_RECV;
 constexpr std::uint64_t memory_ways = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 constexpr std::uint64_t domain_caps = FI_LOCAL_COMM | FI_REMOTE_COMM;
-constexpr std::uint64_t transmit_caps = message_caps | memory_caps | FI_SEND | FI_READ | FI_WRITE | FI_FENCE;
+constexpr std::uint64_t transmit_caps =
+    message_caps | memory_caps | FI_SEND | FI_READ | FI_WRITE | FI_FENCE | FI_TRIGGER | FI_NAMED_RX_CTX;
 constexpr std::uint64_t receive_caps = message_caps | memory_caps | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |
-                                       FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV | FI_RMA_EVENT;
+                                       FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV | FI_RMA_EVENT | FI_TRIGGER;
+// MPICH asks for all that is listed without hints, and would then do more work for nothing.
+constexpr std::uint64_t caps_on_request = FI_TRIGGER | FI_NAMED_RX_CTX | FI_SHARED_AV;
 constexpr std::uint64_t order =
     FI_ORDER_SAS | FI_ORDER_ATOMIC_RAR | FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
 
@@ -62,8 +66,8 @@ char* own_name(const char* attribute, const char* wanted) {
   if (wanted != nullptr && strcasecmp(wanted, provider_name) != 0) {
     refuse(FI_ENODATA, "{} is \"{}\", and the only one is \"{}\"", attribute, printable(wanted), provider_name);
   }
-  char* const name = strdup(provider_name);
-  if (name == nullptr) throw std::bad_alloc();
+  char* name = nullptr;
+  assign(name, provider_name);
   return name;
 }
 
@@ -83,15 +87,16 @@ Attributes or_empty(const Attributes* attributes) {
 }
 
 std::uint64_t choose_caps(fi_ep_type type, const fi_info& hints) {
-  std::uint64_t offered = transmit_caps | receive_caps | domain_caps;
-  if (type == FI_EP_MSG) offered &= ~(FI_DIRECTED_RECV | FI_SOURCE);
+  std::uint64_t offered = transmit_caps | receive_caps | domain_caps | FI_SHARED_AV;
+  if (type == FI_EP_MSG) offered &= ~(FI_DIRECTED_RECV | FI_SOURCE | FI_NAMED_RX_CTX);
+  if (or_empty(hints.ep_attr).rx_ctx_cnt == FI_SHARED_CONTEXT) offered &= ~FI_MULTI_RECV;
   if (type == FI_EP_DGRAM) offered &= ~(memory_caps | memory_ways | FI_RMA_EVENT);
   const std::uint64_t transmit = or_empty(hints.tx_attr).caps;
   const std::uint64_t receive = or_empty(hints.rx_attr).caps;
   check_bits("caps", hints.caps, offered, FI_TYPE_CAPS);
   check_bits("tx_attr->caps", transmit, offered, FI_TYPE_CAPS);
   check_bits("rx_attr->caps", receive, offered, FI_TYPE_CAPS);
-  if (hints.caps == 0) return offered;
+  if (hints.caps == 0) return (offered & ~caps_on_request) | transmit | receive;
 
   std::uint64_t caps = hints.caps | transmit | receive | domain_caps;
   if ((caps & (message_caps | memory_caps)) == 0) caps |= offered & (message_caps | memory_caps);
@@ -102,11 +107,11 @@ std::uint64_t choose_caps(fi_ep_type type, const fi_info& hints) {
 
 void fill_transmit(const fi_tx_attr& wanted, std::uint64_t caps, fi_tx_attr& attributes) {
   check_bits("tx_attr->op_flags", wanted.op_flags, transmit_flags, FI_TYPE_OP_FLAGS);
-  check_bits("tx_attr->msg_order", wanted.msg_order, order, FI_TYPE_MSG_ORDER);
+  check_bits("tx_attr->msg_order", wanted.msg_order, order | access_orders, FI_TYPE_MSG_ORDER);
   check_bits("tx_attr->comp_order", wanted.comp_order, 0, FI_TYPE_MSG_ORDER);
   attributes.caps = caps & transmit_caps;
   attributes.op_flags = wanted.op_flags;
-  attributes.msg_order = order;
+  attributes.msg_order = order | wanted.msg_order;
   attributes.inject_size = at_most("tx_attr->inject_size", wanted.inject_size, inject_size);
   attributes.size = std::max(wanted.size, nominal_queue);
   attributes.iov_limit = std::max(wanted.iov_limit, nominal_vectors);
@@ -115,16 +120,21 @@ void fill_transmit(const fi_tx_attr& wanted, std::uint64_t caps, fi_tx_attr& att
 
 void fill_receive(const fi_rx_attr& wanted, std::uint64_t caps, fi_rx_attr& attributes) {
   check_bits("rx_attr->op_flags", wanted.op_flags, receive_flags, FI_TYPE_OP_FLAGS);
-  check_bits("rx_attr->msg_order", wanted.msg_order, order, FI_TYPE_MSG_ORDER);
+  check_bits("rx_attr->msg_order", wanted.msg_order, order | access_orders, FI_TYPE_MSG_ORDER);
   check_bits("rx_attr->comp_order", wanted.comp_order, 0, FI_TYPE_MSG_ORDER);
   attributes.caps = caps & receive_caps;
   attributes.op_flags = wanted.op_flags;
-  attributes.msg_order = order;
+  attributes.msg_order = order | wanted.msg_order;
   attributes.size = std::max(wanted.size, nominal_queue);
   attributes.iov_limit = std::max(wanted.iov_limit, nominal_vectors);
 }
 
-void fill_endpoint(const fi_ep_attr& wanted, fi_ep_type type, fi_ep_attr& attributes) {
+std::size_t offered_contexts(const char* attribute, std::size_t wanted, std::size_t limit) {
+  if (wanted != FI_SHARED_CONTEXT) at_most(attribute, wanted, limit);
+  return std::max<std::size_t>(wanted, 1);
+}
+
+void fill_endpoint(const fi_ep_attr& wanted, fi_ep_type type, bool orders_accesses, fi_ep_attr& attributes) {
   constexpr std::uint32_t protocol = FI_PROV_SPECIFIC | 1;
   if (wanted.protocol != FI_PROTO_UNSPEC && wanted.protocol != protocol) {
     refuse(FI_ENODATA, "ep_attr->protocol is {}, and Weft speaks only its own", wanted.protocol);
@@ -133,21 +143,34 @@ void fill_endpoint(const fi_ep_attr& wanted, fi_ep_type type, fi_ep_attr& attrib
   attributes.protocol = protocol;
   attributes.protocol_version = at_most("ep_attr->protocol_version", wanted.protocol_version, 1);
   attributes.max_msg_size = at_most("ep_attr->max_msg_size", wanted.max_msg_size, std::numeric_limits<ssize_t>::max());
-  attributes.max_order_raw_size = at_most("ep_attr->max_order_raw_size", wanted.max_order_raw_size, max_atomic_bytes);
-  attributes.max_order_war_size = at_most("ep_attr->max_order_war_size", wanted.max_order_war_size, max_atomic_bytes);
-  attributes.max_order_waw_size = at_most("ep_attr->max_order_waw_size", wanted.max_order_waw_size, max_atomic_bytes);
+  const std::size_t ordered = orders_accesses ? attributes.max_msg_size : max_atomic_bytes;
+  attributes.max_order_raw_size = at_most("ep_attr->max_order_raw_size", wanted.max_order_raw_size, ordered);
+  attributes.max_order_war_size = at_most("ep_attr->max_order_war_size", wanted.max_order_war_size, ordered);
+  attributes.max_order_waw_size = at_most("ep_attr->max_order_waw_size", wanted.max_order_waw_size, ordered);
   // Any bit may be ignored on its own, so every layout of fields is served. This one says so, and its top bit
   // is set because callers take leading zeros for bits that they cannot use.
   attributes.mem_tag_format = wanted.mem_tag_format != 0 ? wanted.mem_tag_format : 0xaaaa'aaaa'aaaa'aaaa;
-  attributes.tx_ctx_cnt = at_most("ep_attr->tx_ctx_cnt", wanted.tx_ctx_cnt, 1);
-  attributes.rx_ctx_cnt = at_most("ep_attr->rx_ctx_cnt", wanted.rx_ctx_cnt, 1);
+  attributes.tx_ctx_cnt =
+      offered_contexts("ep_attr->tx_ctx_cnt", wanted.tx_ctx_cnt, type == FI_EP_MSG ? 1 : max_transmit_contexts);
+  attributes.rx_ctx_cnt =
+      offered_contexts("ep_attr->rx_ctx_cnt", wanted.rx_ctx_cnt, type == FI_EP_MSG ? 1 : max_receive_contexts);
   copy_key("ep_attr->auth_key_size", wanted, attributes);
 }
 
-void fill_domain(const fi_domain_attr& wanted, fi_domain_attr& attributes) {
+bool has_rdma_device() {
+  std::error_code absent;
+  return !std::filesystem::is_empty("/sys/class/infiniband", absent) && !absent;
+}
+
+// No bit is needed. FI_MR_ALLOCATED is taken where it is offered and can be of use: it lets an adapter pin regions.
+int choose_mr_mode(int wanted) {
+  if (wanted == FI_MR_BASIC || wanted == FI_MR_SCALABLE) return wanted;
+  return (wanted & FI_MR_ALLOCATED) != 0 && has_rdma_device() ? FI_MR_ALLOCATED : 0;
+}
+
+void fill_domain(const fi_domain_attr& wanted, fi_ep_type type, fi_domain_attr& attributes) {
   constexpr int control_unified = 3;  // a kind of progress since libfabric 1.21
-  check_bits("domain_attr->caps", wanted.caps, domain_caps, FI_TYPE_CAPS);
-  if (wanted.mr_mode == FI_MR_BASIC) refuse(FI_ENODATA, "domain_attr->mr_mode is FI_MR_BASIC, which is not supported");
+  check_bits("domain_attr->caps", wanted.caps, domain_caps | FI_SHARED_AV, FI_TYPE_CAPS);
   attributes.name = own_name("domain_attr->name", wanted.name);
   attributes.threading = choice("domain_attr->threading", wanted.threading, FI_THREAD_SAFE, FI_THREAD_ENDPOINT);
   attributes.control_progress =
@@ -156,7 +179,7 @@ void fill_domain(const fi_domain_attr& wanted, fi_domain_attr& attributes) {
       choice("domain_attr->data_progress", wanted.data_progress, FI_PROGRESS_AUTO, FI_PROGRESS_MANUAL);
   attributes.resource_mgmt = choice("domain_attr->resource_mgmt", wanted.resource_mgmt, FI_RM_ENABLED, FI_RM_ENABLED);
   attributes.av_type = choice("domain_attr->av_type", wanted.av_type, FI_AV_UNSPEC, FI_AV_TABLE);
-  attributes.mr_mode = wanted.mr_mode == FI_MR_SCALABLE ? FI_MR_SCALABLE : 0;
+  attributes.mr_mode = choose_mr_mode(wanted.mr_mode);
   attributes.mr_key_size = at_most("domain_attr->mr_key_size", wanted.mr_key_size, sizeof(std::uint64_t));
   attributes.cq_data_size = at_most("domain_attr->cq_data_size", wanted.cq_data_size, sizeof(std::uint64_t));
   attributes.cq_cnt = std::max(wanted.cq_cnt, nominal_objects);
@@ -165,13 +188,15 @@ void fill_domain(const fi_domain_attr& wanted, fi_domain_attr& attributes) {
   attributes.rx_ctx_cnt = std::max(wanted.rx_ctx_cnt, nominal_objects);
   attributes.cntr_cnt = std::max(wanted.cntr_cnt, nominal_objects);
   attributes.mr_cnt = std::max(wanted.mr_cnt, nominal_regions);
-  attributes.max_ep_tx_ctx = at_most("domain_attr->max_ep_tx_ctx", wanted.max_ep_tx_ctx, 1);
-  attributes.max_ep_rx_ctx = at_most("domain_attr->max_ep_rx_ctx", wanted.max_ep_rx_ctx, 1);
-  attributes.max_ep_stx_ctx = at_most("domain_attr->max_ep_stx_ctx", wanted.max_ep_stx_ctx, 0);
-  attributes.max_ep_srx_ctx = at_most("domain_attr->max_ep_srx_ctx", wanted.max_ep_srx_ctx, 0);
-  attributes.mr_iov_limit = at_most("domain_attr->mr_iov_limit", wanted.mr_iov_limit, 1);
+  attributes.max_ep_tx_ctx =
+      at_most("domain_attr->max_ep_tx_ctx", wanted.max_ep_tx_ctx, type == FI_EP_MSG ? 1 : max_transmit_contexts);
+  attributes.max_ep_rx_ctx =
+      at_most("domain_attr->max_ep_rx_ctx", wanted.max_ep_rx_ctx, type == FI_EP_MSG ? 1 : max_receive_contexts);
+  attributes.max_ep_stx_ctx = std::max(wanted.max_ep_stx_ctx, nominal_objects);
+  attributes.max_ep_srx_ctx = std::max(wanted.max_ep_srx_ctx, nominal_objects);
+  attributes.mr_iov_limit = at_most("domain_attr->mr_iov_limit", wanted.mr_iov_limit, max_region_pieces);
   attributes.max_err_data = at_most("domain_attr->max_err_data", wanted.max_err_data, max_error_data);
-  attributes.caps = domain_caps;
+  attributes.caps = domain_caps | FI_SHARED_AV;
   copy_key("domain_attr->auth_key_size", wanted, attributes);
 }
 
@@ -253,8 +278,8 @@ Info describe(fi_ep_type type, const fi_info& hints) {
   info->handle = hints.handle;
   fill_transmit(or_empty(hints.tx_attr), info->caps, *info->tx_attr);
   fill_receive(or_empty(hints.rx_attr), info->caps, *info->rx_attr);
-  fill_endpoint(or_empty(hints.ep_attr), type, *info->ep_attr);
-  fill_domain(or_empty(hints.domain_attr), *info->domain_attr);
+  fill_endpoint(or_empty(hints.ep_attr), type, (info->tx_attr->msg_order & access_orders) != 0, *info->ep_attr);
+  fill_domain(or_empty(hints.domain_attr), type, *info->domain_attr);
   info->fabric_attr->name = own_name("fabric_attr->name", or_empty(hints.fabric_attr).name);
   return info;
 }
@@ -281,6 +306,12 @@ void assign(void*& field, std::size_t& size, ConstSpan bytes) {
   copy_bytes(static_cast<std::byte*>(copy), bytes.data(), bytes.size());
   std::free(std::exchange(field, copy));
   size = bytes.size();
+}
+
+void assign(char*& field, const std::string& text) {
+  char* const copy = strdup(text.c_str());
+  if (copy == nullptr) throw std::bad_alloc();
+  std::free(std::exchange(field, copy));
 }
 
 int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags, const fi_info* hints,

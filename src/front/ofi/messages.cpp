@@ -1,10 +1,8 @@
 // Translates FI_MSG and FI_TAGGED calls onto an ActiveEndpoint's core endpoint and peers. No state.
-#include "front/ofi/endpoint.hpp"
+#include "front/ofi/transfer.hpp"
 
 namespace weft::provider {
 namespace {
-
-constexpr std::uint64_t kind_of(Space space) { return space == Space::tagged ? FI_TAGGED : FI_MSG; }
 
 // The flags that change nothing about a message that can leave at once.
 constexpr std::uint64_t plain_send_flags = FI_COMPLETION | FI_INJECT | FI_INJECT_COMPLETE | FI_REMOTE_CQ_DATA | FI_MORE;
@@ -34,7 +32,7 @@ fi_cq_tagged_entry entry_for(const front::MessageInfo& message, void* context) {
 }
 
 ssize_t send_message(ActiveEndpoint& endpoint, Space space, Pieces payload, std::uint64_t tag, const Post& post) {
-  check_flags("a send", post.flags, plain_send_flags | remote_levels | FI_FENCE);
+  check_flags("a send", post.flags, plain_send_flags | remote_levels | FI_FENCE | deferred_work);
   Envelope envelope{space, tag, {.until = until_for(post.flags), .copy = (post.flags & FI_INJECT) != 0}};
   if ((post.flags & FI_REMOTE_CQ_DATA) != 0) envelope.options.data = post.data;
   const front::Peer known = endpoint.peers().known(post.peer);
@@ -49,7 +47,7 @@ ssize_t send_message(ActiveEndpoint& endpoint, Space space, Pieces payload, std:
   if (envelope.inject) endpoint.progress();
   const front::Peer peer = endpoint.destination(post);
   const front::Posted posted = peer.send(envelope, payload);
-  if (must_retry(posted, peer)) return -FI_EAGAIN;
+  if (endpoint.must_retry(posted, peer)) return -FI_EAGAIN;
   endpoint.reporter().track(posted, post, FI_SEND | kind_of(space));
   return 0;
 }
@@ -72,7 +70,7 @@ ssize_t send_message(ActiveEndpoint& endpoint, Space space, Pieces payload, std:
 
 Selector with_source(ActiveEndpoint& endpoint, Selector selector, fi_addr_t address) {
   if (endpoint.directs(address)) {
-    selector.from = endpoint.peers().peer(address).ref();
+    selector.from = endpoint.peers().source(address).ref();
   } else if (endpoint.is_connected_type()) {
     selector.from = endpoint.peers().known(0).ref();  // so that it fails if the connection has ended
   }
@@ -127,10 +125,15 @@ void receive_many(ActiveEndpoint& endpoint, const Selector& selector, Pieces buf
   endpoint.reporter().note(posted.request, post, FI_RECV | FI_MSG | FI_MULTI_RECV);
 }
 
+}  // namespace
+
+bool has_message(ActiveEndpoint& endpoint, const Selector& wanted, fi_addr_t from) {
+  return endpoint.core().probe(with_source(endpoint, wanted, from)).has_value();
+}
+
 ssize_t post_receive(ActiveEndpoint& endpoint, const Selector& wanted, Pieces buffers, const Post& post) {
-  // Some programs pass flags that speak of the sender's side.
-  constexpr std::uint64_t idle_flags = FI_MORE | FI_REMOTE_CQ_DATA | FI_INJECT_COMPLETE | remote_levels;
-  check_flags("a receive", post.flags, receive_flags | idle_flags | FI_PEEK | FI_CLAIM | FI_DISCARD);
+  const std::uint64_t special = (post.flags & deferred_work) != 0 ? deferred_work : FI_MULTI_RECV | probe_flags;
+  check_flags("a receive", post.flags, plain_receive_flags | special);
   if ((post.flags & FI_PEEK) != 0) {
     peek(endpoint, wanted, post);
   } else if ((post.flags & FI_CLAIM) != 0) {
@@ -147,10 +150,12 @@ ssize_t post_receive(ActiveEndpoint& endpoint, const Selector& wanted, Pieces bu
   return 0;
 }
 
+namespace {
+
 // ---- The tables. An untagged call is the tagged one in another space, with a tag of 0.
 
 [[gnu::noinline]] ssize_t send_buffer(fid_ep* handle, Space space, iovec piece, std::uint64_t tag, Post post) {
-  return locked<send_message>(handle, space, Pieces(&piece, 1), tag, post);
+  return locked<send_message>(handle, FI_SEND | kind_of(space), post, space, Pieces(&piece, 1), tag);
 }
 
 // Each kind of call has a copy of the fast path, from which its constant arguments remove the branches.
@@ -163,14 +168,16 @@ template <Space InSpace>
   });
 }
 
-std::uint64_t send_flags(fid_ep* handle) { return endpoint_of(handle).reporter().transmit().flags(); }
+std::uint64_t inject_flags(fid_ep* handle) {
+  return endpoint_of(handle).reporter().inject_flags(behind<EndpointHandle>(handle).defaults.transmit);
+}
 
 template <Space InSpace>
 struct Calls {
   static ssize_t recv(fid_ep* handle, void* buffer, std::size_t size, void* /*descriptor*/, fi_addr_t from,
                       std::uint64_t tag, std::uint64_t ignore, void* context) {
     const Selector selector{InSpace, tag, ignore};
-    const Post post{from, context, endpoint_of(handle).reporter().reception().flags()};
+    const Post post{from, context, receive_flags_of(handle)};
     if (receive_quickly(endpoint_of(handle), selector, {static_cast<std::byte*>(buffer), size}, post)) return 0;
     const iovec piece{buffer, size};
     return recvv(handle, &piece, nullptr, 1, from, tag, ignore, context);
@@ -178,37 +185,39 @@ struct Calls {
   [[gnu::noinline]] static ssize_t recvv(fid_ep* handle, const iovec* pieces, void** /*descriptors*/, std::size_t count,
                                          fi_addr_t from, std::uint64_t tag, std::uint64_t ignore, void* context) {
     const fi_msg_tagged message{pieces, nullptr, count, from, tag, ignore, context};
-    return recvmsg(handle, &message, endpoint_of(handle).reporter().reception().defaults);
+    return recvmsg(handle, &message, receive_flags_of(handle));
   }
   static ssize_t recvmsg(fid_ep* handle, const fi_msg_tagged* message, std::uint64_t flags) {
-    return locked<post_receive>(
-        handle, Selector{InSpace, message->tag, message->ignore}, Pieces(message->msg_iov, message->iov_count),
-        Post{message->addr, message->context, endpoint_of(handle).reporter().reception().flags(flags)});
+    const Post post{message->addr, message->context, receive_flags_of(handle, flags)};
+    return locked<post_receive>(handle, FI_RECV | kind_of(InSpace), post,
+                                Selector{InSpace, message->tag, message->ignore},
+                                Pieces(message->msg_iov, message->iov_count));
   }
   static ssize_t send(fid_ep* handle, const void* buffer, std::size_t size, void* /*descriptor*/, fi_addr_t to,
                       std::uint64_t tag, void* context) {
-    return send_one<InSpace>(handle, buffer, size, tag, {to, context, send_flags(handle)});
+    return send_one<InSpace>(handle, buffer, size, tag, {to, context, transmit_flags_of(handle)});
   }
   static ssize_t sendv(fid_ep* handle, const iovec* pieces, void** /*descriptors*/, std::size_t count, fi_addr_t to,
                        std::uint64_t tag, void* context) {
     const fi_msg_tagged message{pieces, nullptr, count, to, tag, 0, context};
-    return sendmsg(handle, &message, send_flags(handle));
+    return sendmsg(handle, &message, transmit_flags_of(handle));
   }
   static ssize_t sendmsg(fid_ep* handle, const fi_msg_tagged* message, std::uint64_t flags) {
-    return locked<send_message>(
-        handle, InSpace, Pieces(message->msg_iov, message->iov_count), message->tag,
-        Post{message->addr, message->context, endpoint_of(handle).reporter().transmit().flags(flags), message->data});
+    const Post post{message->addr, message->context, transmit_flags_of(handle, flags), message->data};
+    return locked<send_message>(handle, FI_SEND | kind_of(InSpace), post, InSpace,
+                                Pieces(message->msg_iov, message->iov_count), message->tag);
   }
   static ssize_t inject(fid_ep* handle, const void* buffer, std::size_t size, fi_addr_t to, std::uint64_t tag) {
-    return send_one<InSpace>(handle, buffer, size, tag, {to, nullptr, endpoint_of(handle).reporter().inject_flags()});
+    return send_one<InSpace>(handle, buffer, size, tag, {to, nullptr, inject_flags(handle)});
   }
   static ssize_t senddata(fid_ep* handle, const void* buffer, std::size_t size, void* /*descriptor*/,
                           std::uint64_t data, fi_addr_t to, std::uint64_t tag, void* context) {
-    return send_one<InSpace>(handle, buffer, size, tag, {to, context, send_flags(handle) | FI_REMOTE_CQ_DATA, data});
+    return send_one<InSpace>(handle, buffer, size, tag,
+                             {to, context, transmit_flags_of(handle) | FI_REMOTE_CQ_DATA, data});
   }
   static ssize_t injectdata(fid_ep* handle, const void* buffer, std::size_t size, std::uint64_t data, fi_addr_t to,
                             std::uint64_t tag) {
-    const std::uint64_t flags = endpoint_of(handle).reporter().inject_flags() | FI_REMOTE_CQ_DATA;
+    const std::uint64_t flags = inject_flags(handle) | FI_REMOTE_CQ_DATA;
     return send_one<InSpace>(handle, buffer, size, tag, {to, nullptr, flags, data});
   }
 };

@@ -3,6 +3,8 @@
 
 #include <rdma/providers/fi_log.h>
 
+#include <cstring>
+
 #include "base/settings.hpp"
 
 namespace weft::provider {
@@ -48,6 +50,12 @@ int fabric_errno(Errc error) {
     case Errc::address_in_use: return FI_EADDRINUSE;
   }
   return FI_EOTHER;
+}
+
+int write_option(std::uint64_t option, void* value, std::size_t* size) {
+  if (std::exchange(*size, sizeof option) < sizeof option) return -FI_ETOOSMALL;
+  std::memcpy(value, &option, sizeof option);
+  return 0;
 }
 
 int caught_errno() noexcept {

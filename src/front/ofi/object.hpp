@@ -5,6 +5,7 @@
 #include <rdma/fabric.h>
 #include <rdma/providers/fi_prov.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
@@ -18,6 +19,10 @@
 namespace weft::provider {
 
 extern fi_provider description;
+
+// libfabric hides a provider from programs that ask for a newer API than it declares, and MPICH asks for the newest
+// there is. The provider touches only what 1.17 has and refuses what it does not know, so it serves all of 1 and 2.
+inline std::uint32_t served_version() { return std::min<std::uint32_t>(fi_version(), FI_VERSION(2, 0xffff)); }
 
 // ---- Errors
 
@@ -62,6 +67,9 @@ Result absent(Args... /*arguments*/) {
   return -FI_ENOSYS;
 }
 
+// Gives a size or a key to a caller that has said how much room it has, as fi_getopt does.
+int write_option(std::uint64_t option, void* value, std::size_t* size);
+
 // ---- Locks
 
 using Mutex = OptionalMutex;
@@ -86,10 +94,16 @@ class Object : public Handle {
   ~Object() = default;
 };
 
-// The object behind a handle, or behind the `fid` that is the handle's first member.
+// The object behind a handle, or behind the `fid` that is the handle's first member. A class that has several handles
+// for one object says by of() how to find it.
 template <class T, class Handle>
 T& behind(Handle* handle) {
-  return static_cast<T&>(*reinterpret_cast<typename T::Base*>(handle));
+  auto& base = *reinterpret_cast<typename T::Base*>(handle);
+  if constexpr (requires { T::of(base); }) {
+    return T::of(base);
+  } else {
+    return static_cast<T&>(base);
+  }
 }
 
 // Keeps an object from being closed.

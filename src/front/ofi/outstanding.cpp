@@ -37,6 +37,13 @@ void Outstanding::cancel_all() {
   }
 }
 
+void Outstanding::silence_all() {
+  static constexpr CallbackType ignore{[](front::Outcome& /*outcome*/, void* /*context*/) {}};
+  for (List<Posting>* const list : {&older_, &fresh_}) {
+    for (Posting& posting : *list) front::Request::of_user_area(&posting).on_done({&ignore});
+  }
+}
+
 void Outstanding::clear() {
   for (List<Posting>* const list : {&older_, &fresh_}) {
     while (!list->empty()) remove(list->front());

@@ -9,13 +9,16 @@
 #include "base/chain.hpp"
 #include "base/list.hpp"
 #include "core/front.hpp"
+#include "front/ofi/completions.hpp"
 
 namespace weft::provider {
 
-// An atomic's former values, on their way to several buffers.
-struct Scatter {
-  Buffer values;
+// What few transfers need.
+struct PostingExtras {
+  // An atomic's former values, on their way to several buffers.
+  Buffer values{};
   std::vector<iovec> pieces{};
+  Use<Counter> work_counter{};  // as in Post
 };
 
 // What the provider keeps with each request.
@@ -25,10 +28,12 @@ struct Posting : Hook<> {
 
   static Posting& of(front::Request request) { return *static_cast<Posting*>(request.user_area()); }
 
+  Counter* work_counter() const { return extras ? extras->work_counter.get() : nullptr; }
+
   void* context;
   std::uint64_t flags;   // libfabric's, for this transfer: its kind, and FI_COMPLETION if a success is to be reported
   std::size_t capacity;  // of a receive
-  std::unique_ptr<Scatter> scatter;
+  std::unique_ptr<PostingExtras> extras;
   Chain<Posting> same_context{};  // empty unless it is in the index
 };
 
@@ -56,6 +61,8 @@ class Outstanding {
   // posting pays nothing, and no transfer is passed over twice.
   bool cancel(void* context);
   void cancel_all();
+  // For a worker that goes on: those that are left no longer go to their callback.
+  void silence_all();
   // Forgets them all. That must come before their worker closes.
   void clear();
 

@@ -55,12 +55,6 @@ fi_ops_cm passive_connection_table = {
 
 }  // namespace
 
-int write_option(std::size_t option, void* value, std::size_t* size) {
-  if (std::exchange(*size, sizeof option) < sizeof option) return -FI_ETOOSMALL;
-  std::memcpy(value, &option, sizeof option);
-  return 0;
-}
-
 void ConnectionRequest::reject(ConstSpan data) const {
   const SharedWorker alive = worker.lock();
   if (!alive || client.inherited()) return;

@@ -54,7 +54,4 @@ class PassiveEndpoint : public Object<fid_pep, FI_CLASS_PEP> {
   std::list<ConnectionRequest> requests_;
 };
 
-// FI_OPT_CM_DATA_SIZE and other sizes, for fi_getopt.
-int write_option(std::size_t option, void* value, std::size_t* size);
-
 }  // namespace weft::provider

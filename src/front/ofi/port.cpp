@@ -52,8 +52,9 @@ void warn_of_left_out(const Contact& contact, const Name& name) {
 
 }  // namespace
 
-SharedWorker open_worker(front::Context context, bool conversations) {
-  front::Owned worker(context.open_worker({.user_area = sizeof(Posting), .conversations = conversations}));
+SharedWorker open_worker(front::Context context, bool conversations, const Contact* identity) {
+  front::Owned worker(
+      context.open_worker({.user_area = sizeof(Posting), .conversations = conversations, .identity = identity}));
   return std::make_shared<const front::Owned<front::Worker>>(std::move(worker));
 }
 

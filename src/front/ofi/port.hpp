@@ -14,7 +14,7 @@ namespace weft::provider {
 using SharedWorker = std::shared_ptr<const front::Owned<front::Worker>>;
 
 // With `conversations` it is for connected endpoints.
-SharedWorker open_worker(front::Context context, bool conversations);
+SharedWorker open_worker(front::Context context, bool conversations, const Contact* identity = nullptr);
 // The same in a context of its own, and so with its own thread and listening port.
 SharedWorker open_worker(const Options& options, front::Registry registry, bool conversations);
 

@@ -7,9 +7,10 @@ namespace weft::provider {
                                                              void* buffer, fi_addr_t source) {
   if ((posting.flags & FI_COMPLETION) != 0 && reception_.queue) {
     const std::uint64_t flags =
-        (posting.flags & ~(FI_COMPLETION | FI_MULTI_RECV)) | (outcome.has_data ? FI_REMOTE_CQ_DATA : 0);
+        (posting.flags & ~(own_flags | FI_MULTI_RECV)) | (outcome.has_data ? FI_REMOTE_CQ_DATA : 0);
     reception_.queue->push({posting.context, flags, outcome.size, buffer, outcome.data, outcome.tag}, source);
   }
+  if ((posting.flags & deferred_work) != 0) return count<&Counter::add>(posting.flags, posting.work_counter());
   if (receives_) receives_->add(1);
 }
 
@@ -18,7 +19,7 @@ namespace weft::provider {
   const front::Outcome& outcome = request.outcome();
   if (outcome.error != no_error || sources_ != nullptr || stopped_ || request.portion()) return false;
   Posting& posting = Posting::of(request);
-  if ((posting.flags & (FI_RECV | FI_MULTI_RECV)) != FI_RECV) return false;
+  if ((posting.flags & (FI_RECV | FI_MULTI_RECV | deferred_work)) != FI_RECV) return false;
   report_received(outcome, posting, nullptr, FI_ADDR_NOTAVAIL);
   outstanding_.remove(posting);
   return true;
@@ -56,17 +57,23 @@ void Reporter::start(front::Endpoint endpoint) {
   endpoint.set_sink({&sink, this});
 }
 
-void Reporter::stop() {
+void Reporter::stop(bool goes_on) {
   stopped_ = true;
   outstanding_.cancel_all();
+  if (goes_on) outstanding_.silence_all();
   outstanding_.clear();
 }
 
-void Reporter::track(front::Posted posted, const Post& post, std::uint64_t kind, std::size_t capacity) {
+void Reporter::track(front::Posted posted, const Post& post, std::uint64_t kind, std::size_t capacity,
+                     std::unique_ptr<PostingExtras> extras) {
   if (!posted.request && posted.error != no_error) front::throw_refusal(posted.error);
   if (!posted.request) return succeeded(post, kind);
-  note(posted.request, post, kind, capacity);
-  posted.request.report_to(endpoint_);
+  Posting& posting = note(posted.request, post, kind, capacity);
+  posting.extras = std::move(extras);
+  posted.request.report_to({&sink, this});
+  if (post.work_counter == nullptr) return;
+  if (!posting.extras) posting.extras = std::make_unique<PostingExtras>();
+  posting.extras->work_counter = use(*post.work_counter);
 }
 
 void Reporter::report(front::Request request) {
@@ -78,21 +85,22 @@ void Reporter::report(front::Request request) {
   // The record goes first, since writing an entry may throw.
   Posting& noted = Posting::of(request);
   Posting posting(noted.context, noted.flags, noted.capacity);
-  posting.scatter = std::move(noted.scatter);
+  posting.extras = std::move(noted.extras);
   outstanding_.remove(noted);
   if ((posting.flags & (FI_RECV | FI_MULTI_RECV)) == FI_RECV) {
     return report_message(outcome, posting, nullptr, posting.capacity);
   }
-  if (outcome.error != no_error) return report_failure(outcome, {posting.context, posting.flags});
+  if (outcome.error != no_error)
+    return report_failure(outcome, {posting.context, posting.flags}, posting.work_counter());
   if ((posting.flags & FI_MULTI_RECV) != 0) {
     // The buffer goes back to its owner by an entry of its own, after those of its messages.
     if (reception_.queue) reception_.queue->push({posting.context, FI_MULTI_RECV});
     return;
   }
-  if (const Scatter* const scatter = posting.scatter.get()) {
-    Cursor(scatter->pieces).copy_in(scatter->values.data(), scatter->values.size());
+  if (const PostingExtras* const extras = posting.extras.get(); extras != nullptr && !extras->pieces.empty()) {
+    Cursor(extras->pieces).copy_in(extras->values.data(), extras->values.size());
   }
-  report_transmit(posting.context, posting.flags);
+  report_transmit(posting.context, posting.flags, posting.work_counter());
 }
 
 // Only a portion's entry says where its buffer is.
@@ -102,17 +110,29 @@ void Reporter::report_message(const front::Outcome& outcome, const Posting& post
   const std::uint64_t flags = (posting.flags & ~FI_MULTI_RECV) | (outcome.has_data ? FI_REMOTE_CQ_DATA : 0);
   const std::size_t size = outcome.error == Errc::truncated ? outcome.size : 0;
   const std::size_t stored = std::min(size, capacity);
-  report_failure(outcome, {posting.context, flags, stored, buffer, outcome.data, outcome.tag, size - stored});
+  report_failure(outcome, {posting.context, flags, stored, buffer, outcome.data, outcome.tag, size - stored},
+                 posting.work_counter());
 }
 
-void Reporter::report_failure(const front::Outcome& outcome, fi_cq_err_entry entry) {
-  entry.flags &= ~FI_COMPLETION;
+void Reporter::report_failure(const front::Outcome& outcome, fi_cq_err_entry entry, Counter* work_counter) {
   entry.err = fabric_errno(outcome.error);
   entry.prov_errno = static_cast<int>(outcome.error);
-  if (Counter* const counter = counter_for(entry.flags)) counter->add_errors(1);
-  const Use<CompletionQueue>& queue = (entry.flags & FI_RECV) != 0 ? reception_.queue : transmit_.queue;
   const front::Peer peer(outcome.peer);
-  if (queue) queue->push_error(entry, peer ? peer.describe(outcome.error) : make_error_code(outcome.error).message());
+  report_error(entry, work_counter, peer ? peer.describe(outcome.error) : make_error_code(outcome.error).message(),
+               (entry.flags & FI_RECV) != 0 ? source_of(outcome.peer) : FI_ADDR_NOTAVAIL);
+}
+
+void Reporter::report_unstarted(const Post& post, std::uint64_t kind, int error) {
+  const std::string text = fmt::format("the transfer never started: {}", fi_strerror(error));
+  report_error({.op_context = post.context, .flags = kind | (post.flags & own_flags), .err = error}, post.work_counter,
+               text, FI_ADDR_NOTAVAIL);
+}
+
+void Reporter::report_error(fi_cq_err_entry entry, Counter* work_counter, std::string text, fi_addr_t source) {
+  count<&Counter::add_errors>(entry.flags, work_counter);
+  entry.flags &= ~own_flags;
+  const Use<CompletionQueue>& queue = (entry.flags & FI_RECV) != 0 ? reception_.queue : transmit_.queue;
+  if (queue) queue->push_error(entry, std::move(text), source);
 }
 
 void Reporter::report_arrival(const fi_cq_tagged_entry& entry, PeerRef from) {

@@ -2,14 +2,32 @@
 #include "front/ofi/waiting.hpp"
 
 #include "base/text.hpp"
+#include "front/ofi/wait_set.hpp"
 
 namespace weft::provider {
 
-Waitable::Waitable(Mutex& mutex, const AccessCounts& counts, fi_wait_obj kind)
-    : workers_(mutex, kind == FI_WAIT_FD || kind == FI_WAIT_UNSPEC), counts_(counts), kind_(kind) {
-  if (kind != FI_WAIT_NONE && kind != FI_WAIT_UNSPEC && kind != FI_WAIT_FD && kind != FI_WAIT_YIELD) {
-    refuse(FI_ENOSYS, "wait_obj is {}; FI_WAIT_NONE, _UNSPEC, _FD and _YIELD are supported", static_cast<int>(kind));
+Waitable::Waitable(Mutex& mutex, FollowUps& follow_ups, fi_wait_obj kind, fid_wait* set)
+    : workers_(mutex, kind != FI_WAIT_NONE && kind != FI_WAIT_YIELD),
+      follow_ups_(follow_ups),
+      mutex_(mutex),
+      kind_(kind) {
+  if (kind == FI_WAIT_SET) {
+    if (set == nullptr || set->fid.fclass != FI_CLASS_WAIT) refuse(FI_EINVAL, "FI_WAIT_SET needs a wait_set");
+    set_ = use(behind<WaitSet>(set));
+  } else if (kind != FI_WAIT_NONE && kind != FI_WAIT_UNSPEC && kind != FI_WAIT_FD && kind != FI_WAIT_YIELD) {
+    refuse(FI_ENOSYS, "wait_obj is {}; FI_WAIT_NONE, _UNSPEC, _SET, _FD and _YIELD are supported",
+           static_cast<int>(kind));
   }
+}
+
+Waitable::~Waitable() = default;
+
+void Waitable::join_set() {
+  if (set_) set_->add(*this);
+}
+
+void Waitable::leave_set() {
+  if (set_) set_->remove(*this);
 }
 
 void Waitable::check_descriptor() const {
@@ -20,15 +38,15 @@ bool Waitable::prepare_to_sleep() {
   progress();
   if (has_news()) return false;
   check_descriptor();
-  return workers_.arm();
+  return workers_.arm() && !take_signal();  // in this order, since arming wipes out a signal's interrupt
 }
 
 bool Waitable::wait_until(const std::function<bool()>& done, int timeout) {
   const auto counted_and_done = [&] {
-    counts_.update();
+    if (follow_ups_.run()) workers_.notify();  // the workers may have been armed before those were posted
     return done();
   };
-  return workers_.wait_until(counted_and_done, timeout < 0 ? never : after(std::chrono::milliseconds(timeout)));
+  return workers_.wait_until(counted_and_done, deadline_after(timeout));
 }
 
 int Waitable::wait_control(int command, void* argument) {

@@ -7,29 +7,44 @@
 #include <functional>
 #include <string>
 
+#include "base/scope_exit.hpp"
 #include "core/front.hpp"
-#include "front/ofi/access_counts.hpp"
+#include "front/ofi/follow_ups.hpp"
 #include "front/ofi/object.hpp"
 
 namespace weft::provider {
 
-// Every call needs the mutex.
+class WaitSet;
+
+// Every call needs the mutex, except where it says otherwise.
 class Waitable {
  public:
   Waitable(const Waitable&) = delete;
   Waitable& operator=(const Waitable&) = delete;
 
+  Mutex& lock() const { return mutex_; }
   front::WaitSet& workers() { return workers_; }
   void progress() {
     workers_.progress();
-    counts_.update();
+    follow_ups_.run();
   }
   // fi_trywait: whether the descriptor will become readable when there is something to read.
   bool prepare_to_sleep();
 
+  // ---- For wait sets and poll sets
+
+  // Whether a queue has an entry, or a counter has changed since the call that left `seen` as it is.
+  virtual bool take_news(std::uint64_t& /*seen*/) const { return has_news(); }
+  // Whether fi_cq_signal has been called, and has not yet ended a wait.
+  virtual bool take_signal() { return false; }
+  // Without the mutex, once it is whole and before it is destroyed. They do nothing unless it has FI_WAIT_SET.
+  void join_set();
+  void leave_set();
+
  protected:
-  Waitable(Mutex& mutex, const AccessCounts& counts, fi_wait_obj kind);
-  virtual ~Waitable() = default;
+  // `set` counts only with FI_WAIT_SET.
+  Waitable(Mutex& mutex, FollowUps& follow_ups, fi_wait_obj kind, fid_wait* set = nullptr);
+  virtual ~Waitable();
 
   // False if `timeout` milliseconds pass before `done` holds.
   bool wait_until(const std::function<bool()>& done, int timeout);
@@ -40,9 +55,32 @@ class Waitable {
   void check_descriptor() const;
 
   front::WaitSet workers_;
-  const AccessCounts& counts_;
+  FollowUps& follow_ups_;
+  Mutex& mutex_;
   const fi_wait_obj kind_;
+  Use<WaitSet> set_;
 };
+
+// A `timeout` in libfabric's terms.
+inline Time deadline_after(int timeout) { return timeout < 0 ? never : after(std::chrono::milliseconds(timeout)); }
+
+// Hands a new queue or counter to the program. The caller does not hold the mutex.
+template <class T, class Handle>
+void publish(T* object, Handle** result) {
+  ScopeExit undo([&] { close_entry<T>(&object->fid); });
+  object->join_set();
+  undo.release();
+  *result = object;
+}
+
+// fi_close for one. Its wait set's mutex comes before its own.
+template <class T>
+int close_waitable(fid* handle) {
+  T& self = behind<T>(handle);
+  if (self.users != 0) return -FI_EBUSY;
+  self.leave_set();
+  return close_entry<T>(handle);
+}
 
 // While it exists, a queue drives a worker.
 class Attachment {

@@ -17,6 +17,7 @@ namespace weft {
 struct ServedCounts {
   std::atomic<std::uint64_t> reads = 0;
   std::atomic<std::uint64_t> writes = 0;
+  bool complete = false;  // no adapter may bypass them; it needs the guard
 };
 
 class Mailbox {

@@ -36,6 +36,11 @@ void stream_extent(bool put, Cursor& local, Span remote) {
   }
 }
 
+RegionName region_of(const Conversation& conversation, const Operation& operation) {
+  const bool of_session = conversation.number() == 0 || operation.access.mappable;
+  return {operation.access.key, of_session ? 0 : conversation.ref().id};
+}
+
 using State = Initiator::Issued::State;
 
 bool partly_copied(const Operation& operation) {
@@ -135,14 +140,14 @@ Initiator::Issued Initiator::issue(Conversation& conversation, Operation& operat
     }
     if (partly_copied(operation)) return {State::carried_out, Errc::access_denied};  // the region has closed meanwhile
     // The first access waits for the mapping, so that later ones, which use it, cannot overtake it.
-    if (regions_.find(key) == nullptr) {
-      regions_.ask(outbox_, conversation.number(), key);
+    if (const RegionName name = region_of(conversation, operation); regions_.find(name) == nullptr) {
+      regions_.ask(outbox_, conversation.number(), name);
       return {};
     }
   }
   if (!ids_.has_room_for_access(access_weight(operation.extents().size()))) return {};
   const bool atomic = operation.kind == Operation::Kind::atomic;
-  if (const RemoteRegion* const region = has_adapter ? regions_.find(key) : nullptr) {
+  if (const RemoteRegion* const region = has_adapter ? regions_.find(region_of(conversation, operation)) : nullptr) {
     const AtomicCall call = atomic ? call_of(operation) : AtomicCall{};
     if (atomic && Offload::would_overtake(conversation, operation, *region, call)) return {};
     if (by_adapter && offload_.start_access(conversation, operation, *region, atomic ? &call : nullptr)) {
@@ -226,13 +231,14 @@ bool Initiator::end_offload(Conversation& conversation, Operation& operation, bo
 }
 
 void Initiator::on_mapped(const FrameHeader& header, ConstSpan body) {
-  const bool known = regions_.on_mapped(outbox_.paths(), log_, header, body);
+  const std::optional<RegionName> unknown = regions_.on_mapped(outbox_.paths(), log_, header, body);
   outbox_.wake_waiting();
-  if (known) return;
+  if (!unknown) return;
   // The accesses that waited go by frames, and get their refusal that way.
   for (Hook<Outbox>& waiting : outbox_.waiting()) {
-    Operation* const first = static_cast<Conversation&>(waiting).first_queued();
-    if (first != nullptr && first->is_access() && first->access.key == header.value) {
+    auto& conversation = static_cast<Conversation&>(waiting);
+    Operation* const first = conversation.first_queued();
+    if (first != nullptr && first->is_access() && region_of(conversation, *first) == unknown) {
       first->access.mappable = first->access.may_offload = false;
     }
   }

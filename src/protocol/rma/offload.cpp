@@ -19,6 +19,12 @@ bool describe_atomic(const AtomicCall& call, Transfer& transfer) {
   return true;
 }
 
+// Its address is that of offset 0, so that extents need no translation.
+AdapterKey key_from_zero(const RemoteRegion& region, AdapterKey key) {
+  key.address -= region.origin;
+  return key;
+}
+
 }  // namespace
 
 bool Offload::start(Conversation& conversation, Operation& operation, Transfer& transfer) {
@@ -52,9 +58,12 @@ bool Offload::start_access(Conversation& conversation, Operation& operation, con
   const bool put = operation.kind == Operation::Kind::put;
   Transfer transfer{.kind = put ? Transfer::Kind::write : Transfer::Kind::read,
                     .local = operation.cursor,
-                    .remote = *region.adapter_key,
+                    .remote = key_from_zero(region, *region.adapter_key),
                     .extents = operation.extents()};
-  if (region.window.check(transfer.extents, put ? may_write : may_read) != no_error) return false;
+  for (Extent extent : transfer.extents) {
+    extent.offset -= region.origin;
+    if (region.window.check({&extent, 1}, put ? may_write : may_read) != no_error) return false;
+  }
   if (call != nullptr && !describe_atomic(*call, transfer)) return false;
   ids_.take(operation, 1);
   if (start(conversation, operation, transfer)) return true;
@@ -65,7 +74,7 @@ bool Offload::start_access(Conversation& conversation, Operation& operation, con
 bool Offload::would_overtake(Conversation& conversation, const Operation& operation, const RemoteRegion& region,
                              const AtomicCall& call) {
   if (!region.adapter_key || region.adapter_key->atomics == 0) return false;
-  Transfer transfer{.remote = *region.adapter_key, .extents = operation.extents()};
+  Transfer transfer{.remote = key_from_zero(region, *region.adapter_key), .extents = operation.extents()};
   const bool by_adapter = operation.access.may_offload && describe_atomic(call, transfer);
   const List<Operation>& unanswered = conversation.unanswered();
   const auto last = std::find_if(unanswered.rbegin(), unanswered.rend(), [&](const Operation& each) {

@@ -29,22 +29,30 @@ const Window* RemoteRegions::find_mapped(std::uint64_t key) {
   return &region->window;
 }
 
-void RemoteRegions::ask(Outbox& outbox, ConversationNumber number, std::uint64_t key) {
-  if (!asked_for_) outbox.control(number, {.type = FrameType::map, .value = asked_for_.emplace(key)});
+const RemoteRegion* RemoteRegions::find(RegionName name) const {
+  if (name.conversation == 0) return find(name.key);
+  const auto found = of_conversations_.find(name);
+  return found != of_conversations_.end() ? &found->second : nullptr;
 }
 
-bool RemoteRegions::on_mapped(Paths& paths, const Log& log, const FrameHeader& header, ConstSpan body) {
-  if (std::exchange(asked_for_, {}) != header.value || body.size() < sizeof(std::uint64_t)) {
-    protocol_error("an unasked mapping");
-  }
+void RemoteRegions::ask(Outbox& outbox, ConversationNumber number, RegionName name) {
+  if (!asked_for_) outbox.control(number, {.type = FrameType::map, .value = asked_for_.emplace(name).key});
+}
+
+std::optional<RegionName> RemoteRegions::on_mapped(Paths& paths, const Log& log, const FrameHeader& header,
+                                                   ConstSpan body) {
+  const std::optional<RegionName> name = std::exchange(asked_for_, {});
+  if (!name || name->key != header.value || body.size() < sizeof(std::uint64_t)) protocol_error("an unasked mapping");
   const auto error = static_cast<Errc>(header.aux);
-  if (error == Errc::access_denied) return false;
+  if (error == Errc::access_denied) return name;
   const auto size = load<std::uint64_t>(body.data());
   if (size > max_message) protocol_error("a region of an impossible size");
   RemoteRegion region;
-  if (body.size() == sizeof size + sizeof(AdapterKey)) {
+  constexpr std::size_t with_key = sizeof size + sizeof(AdapterKey);
+  if (body.size() == with_key || body.size() == with_key + sizeof region.origin) {
     region.window = {0, size, header.flags};
     region.adapter_key = load<AdapterKey>(body.data() + sizeof size);
+    if (body.size() > with_key) region.origin = load<std::uint64_t>(body.data() + with_key);
   } else if (const Fd file = error == no_error ? paths.take_file() : Fd()) {
     try {
       region.mapping = Mapping(file.get(), region_preamble + size, (header.flags & may_write) != 0);
@@ -55,13 +63,22 @@ bool RemoteRegions::on_mapped(Paths& paths, const Log& log, const FrameHeader& h
     }
   }
   last_ = nullptr;
-  regions_.insert_or_assign(header.value, std::move(region));
-  return true;
+  if (name->conversation == 0) {
+    regions_.insert_or_assign(name->key, std::move(region));
+  } else {
+    of_conversations_.insert_or_assign(*name, std::move(region));
+  }
+  return {};
 }
 
 void RemoteRegions::forget(std::uint64_t key) {
   last_ = nullptr;
   regions_.erase(key);
+  of_conversations_.erase(of_conversations_.lower_bound({key, 0}), of_conversations_.upper_bound({key, UINT64_MAX}));
+}
+
+void RemoteRegions::forget_conversation(std::uint64_t id) {
+  std::erase_if(of_conversations_, [id](const auto& each) { return each.first.conversation == id; });
 }
 
 }  // namespace weft

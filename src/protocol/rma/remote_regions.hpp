@@ -3,6 +3,7 @@
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>
+#include <map>
 #include <optional>
 
 #include "base/log.hpp"
@@ -21,6 +22,16 @@ struct RemoteRegion {
   Mapping mapping;
   Window window;
   std::optional<AdapterKey> adapter_key;
+  std::uint64_t origin = 0;  // as in Exposure; only with an adapter key
+};
+
+// The endpoints of one worker may serve different registries, and programs that choose keys may choose the same in
+// each. So what a numbered conversation has learnt of a region that cannot be mapped is kept for it alone.
+struct RegionName {
+  std::uint64_t key;
+  std::uint64_t conversation = 0;  // the id of its PeerRef, or 0 for the whole session
+
+  auto operator<=>(const RegionName&) const = default;
 };
 
 class RemoteRegions {
@@ -31,6 +42,7 @@ class RemoteRegions {
     const auto found = regions_.find(key);
     return found != regions_.end() ? &found->second : nullptr;
   }
+  const RemoteRegion* find(RegionName name) const;
   // The region's memory in this process, if it is mapped and open.
   const Window* mapped(std::uint64_t key) {
     if (last_ != nullptr && last_key_ == key && !revoked(last_->mapping).load(std::memory_order_relaxed)) {
@@ -47,10 +59,12 @@ class RemoteRegions {
   }
 
   // It does nothing while another question is open.
-  void ask(Outbox& outbox, ConversationNumber number, std::uint64_t key);
-  // Returns false if the peer knows no such key, for which nothing is kept. Throws ProtocolError.
-  bool on_mapped(Paths& paths, const Log& log, const FrameHeader& header, ConstSpan body);
+  void ask(Outbox& outbox, ConversationNumber number, RegionName name);
+  // Returns the name if the peer knows no such key, for which nothing is kept. Throws ProtocolError.
+  std::optional<RegionName> on_mapped(Paths& paths, const Log& log, const FrameHeader& header, ConstSpan body);
   void forget(std::uint64_t key);
+  // For a conversation that has ended.
+  void forget_conversation(std::uint64_t id);
 
  private:
   const Window* find_mapped(std::uint64_t key);
@@ -61,7 +75,8 @@ class RemoteRegions {
   const RemoteRegion* last_ = nullptr;                 // the one that was mapped() last
   std::uint64_t last_key_ = 0;
   boost::unordered_flat_map<std::uint64_t, RemoteRegion> regions_;
-  std::optional<std::uint64_t> asked_for_;
+  std::map<RegionName, RemoteRegion> of_conversations_;
+  std::optional<RegionName> asked_for_;
 };
 
 }  // namespace weft

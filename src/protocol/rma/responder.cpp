@@ -36,7 +36,9 @@ ConstSpan Responder::read_extents(const FrameHeader& header, ConstSpan body) {
 std::vector<iovec> Responder::staged_pieces(const CachedRegion& region) const {
   std::vector<iovec> pieces;
   pieces.reserve(staged_.size());
-  for (const Extent& extent : staged_) pieces.push_back({region.region.window.at(extent.offset), extent.size});
+  for (const Extent& extent : staged_) {
+    region.region.for_each_run(extent, [&](Span run) { pieces.push_back({run.data(), run.size()}); });
+  }
   return pieces;
 }
 
@@ -51,8 +53,11 @@ void Responder::on_transfer(Conversation& conversation, const FrameHeader& heade
   }
   const bool put = header.type == FrameType::put;
   CachedRegion* const region = find_region(conversation, header.value);
-  const Errc error =
-      region != nullptr ? region->region.window.check(staged_, put ? may_write : may_read) : Errc::access_denied;
+  Errc error = Errc::access_denied;
+  if (region != nullptr) {
+    for (Extent& extent : staged_) extent.offset -= region->region.origin;  // one below it wraps, and is out of range
+    error = region->region.check(staged_, put ? may_write : may_read);
+  }
   if (put) return serve_put(conversation.ref(), header, body, region, error, size);
   serve_get(conversation, header, region, error, size);
 }
@@ -61,8 +66,11 @@ void Responder::serve_put(PeerRef from, const FrameHeader& header, ConstSpan bod
                           std::uint64_t size) {
   if ((header.flags & access_flag::whole) != 0) {
     if (body.size() != size) protocol_error("a put whose payload does not fit its extents");
-    for (std::size_t i = 0; error == no_error && i < staged_.size(); body = body.subspan(staged_[i++].size)) {
-      copy_bytes(region->region.window.at(staged_[i].offset), body.data(), staged_[i].size);
+    for (std::size_t i = 0; error == no_error && i < staged_.size(); ++i) {
+      region->region.for_each_run(staged_[i], [&](Span run) {
+        copy_bytes(run.data(), body.data(), run.size());
+        body = body.subspan(run.size());
+      });
     }
     count(from, region, error, Effect::write, size);
     return outbox_.answer(header.id, error, (header.flags & access_flag::no_hurry) == 0);
@@ -87,7 +95,15 @@ void Responder::serve_get(Conversation& conversation, const FrameHeader& header,
     return outbox_.answer(header.id, error);
   }
   if (staged_.size() == 1 && size <= max_inline) {
-    outbox_.control({.type = FrameType::done, .id = header.id}, {region->region.window.at(staged_[0].offset), size});
+    // At once, so that no later put changes what it reads.
+    const auto answer = [&](ConstSpan bytes) { outbox_.control({.type = FrameType::done, .id = header.id}, bytes); };
+    if (region->region.pieces.empty()) {
+      answer({region->region.window.at(staged_[0].offset), size});
+    } else {
+      Writer joined;
+      region->region.for_each_run(staged_[0], [&](Span run) { joined.raw(run); });
+      answer(joined.take());
+    }
     return count(from, region, no_error, Effect::read, size);
   }
   auto extras = std::make_unique<Extras>();
@@ -122,7 +138,8 @@ void Responder::on_atomic(Conversation& conversation, const FrameHeader& header,
   call.before = fetches ? before.data() : nullptr;
 
   CachedRegion* const region = find_region(conversation, header.value);
-  const Errc error = region != nullptr ? region->region.window.apply(call, extent.offset) : Errc::access_denied;
+  const Errc error =
+      region != nullptr ? region->region.apply(call, extent.offset - region->region.origin) : Errc::access_denied;
   const Effect if_fetching = call.opcode == Opcode::load ? Effect::read : Effect::read_and_write;
   count(conversation.ref(), region, error, fetches ? if_fetching : Effect::write, call.size());
   outbox_.control({.type = FrameType::done, .aux = static_cast<std::uint16_t>(error), .id = header.id},
@@ -162,7 +179,9 @@ void Responder::on_map(Conversation& conversation, std::uint64_t key, PeerRef ma
   if (cached != nullptr) {
     const LocalRegion& region = cached->region;
     Paths& paths = outbox_.paths();
-    if (paths.adapter() != nullptr) registration = cached->registration(*paths.adapter()).get();
+    if (paths.adapter() != nullptr && !conversation.mailbox().served().complete) {
+      registration = cached->registration(*paths.adapter()).get();
+    }
     const bool shared = registration != nullptr || (region.file && paths.share_file(region.file.get()));
     error = shared ? no_error : Errc::unsupported;
     if (shared) window = region.window;
@@ -175,6 +194,7 @@ void Responder::on_map(Conversation& conversation, std::uint64_t key, PeerRef ma
   Writer body;
   body.put(window.size);
   if (registration != nullptr) body.put(registration->key());
+  if (registration != nullptr && cached->region.origin != 0) body.put(cached->region.origin);
   outbox_.control(
       {.type = FrameType::mapped, .flags = window.rights, .aux = static_cast<std::uint16_t>(error), .value = key},
       body.take());

@@ -107,6 +107,7 @@ void Session::end(Conversation& conversation, Errc error, std::string_view cause
     // First, so that the peer knows why the aborts come that follow.
     numbered_.send_end(conversation, conversation.closing().said_goodbye ? Errc::peer_closed : Errc::peer_failed);
     responder_.abort_replies(conversation);
+    initiator_.regions().forget_conversation(conversation.ref().id);
     return wind_up(conversation, error, cause);
   }
   const bool quiesced = paths_.close();

@@ -95,13 +95,16 @@ void Submitter::put(Conversation& conversation, Operation& operation, const Targ
   Errc error = Initiator::prepare_transfer(operation, target, source);
   if (error == no_error && copy && !operations_.may_copy(operation.size, conversation.copied()))
     error = Errc::out_of_resources;
+  // An adapter reads the payload later, from where it lay when the put started.
+  const bool copies_first = copy && target.may_offload && outbox_.paths().adapter() != nullptr;
+  if (error == no_error && copies_first && !conversation.copy_payload(operation)) error = Errc::out_of_resources;
   if (refused(conversation, operation, error)) return;
   if (early && target.notice == nullptr) operation.flags = access_flag::no_hurry;
   ++counters_.puts;
   counters_.bytes_put += operation.size;
   submit(conversation, operation);
   operation.reported = early && (copy || operation.stage == Operation::Stage::awaiting);
-  if (copy) free_buffers(conversation, operation);
+  if (copy && !copies_first) free_buffers(conversation, operation);
 }
 
 void Submitter::get(Conversation& conversation, Operation& operation, const Target& target, Pieces destination) {

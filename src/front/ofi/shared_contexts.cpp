@@ -1,0 +1,204 @@
+// Implements SharedTransmitContext and SharedReceiveContext.
+#include "front/ofi/shared_contexts.hpp"
+
+#include <algorithm>
+
+#include "front/ofi/transfer.hpp"
+
+namespace weft::provider {
+namespace {
+
+fi_ops shared_transmit_base_table = object_table(close_entry<SharedTransmitContext>);
+fi_ops shared_receive_base_table =
+    object_table(close_entry<SharedReceiveContext>, absent, Entry<&SharedReceiveContext::control>::call);
+fi_ops_ep shared_table = {
+    .size = sizeof(fi_ops_ep),
+    .cancel = [](fid* handle, void* context) -> ssize_t {
+      return handle->fclass == FI_CLASS_SRX_CTX ? Entry<&SharedReceiveContext::cancel>::call(handle, context)
+                                                : -FI_ENOSYS;
+    },
+    .getopt = [](auto... /*arguments*/) { return -FI_ENOPROTOOPT; },
+    .setopt = [](auto... /*arguments*/) { return -FI_ENOPROTOOPT; },
+    .tx_ctx = absent,
+    .rx_ctx = absent,
+    .rx_size_left = absent,
+    .tx_size_left = absent,
+};
+fi_ops_cm no_connection_table = {
+    sizeof(fi_ops_cm), absent, absent, absent, absent, absent, absent, absent, absent, absent};
+
+ssize_t receive_shared(fid_ep* handle, Space space, const fi_msg_tagged& message,
+                       std::optional<std::uint64_t> flags = {}) {
+  return Entry<&SharedReceiveContext::receive>::call(
+      handle, space, &message, flags.value_or(behind<SharedReceiveContext>(handle).default_flags()));
+}
+
+fi_ops_msg shared_message_table = {
+    sizeof(fi_ops_msg),
+    [](fid_ep* handle, void* buffer, std::size_t size, void* /*descriptor*/, fi_addr_t from, void* context) {
+      const iovec piece{buffer, size};
+      return fi_recvv(handle, &piece, nullptr, 1, from, context);
+    },
+    [](fid_ep* handle, const iovec* pieces, void** /*descriptors*/, std::size_t count, fi_addr_t from, void* context) {
+      return receive_shared(handle, Space::untagged, {pieces, nullptr, count, from, 0, 0, context});
+    },
+    [](fid_ep* handle, const fi_msg* message, std::uint64_t flags) {
+      return receive_shared(handle, Space::untagged,
+                            {message->msg_iov, nullptr, message->iov_count, message->addr, 0, 0, message->context},
+                            flags);
+    },
+    absent,
+    absent,
+    absent,
+    absent,
+    absent,
+    absent};
+
+fi_ops_tagged shared_tagged_table = {sizeof(fi_ops_tagged),
+                                     [](fid_ep* handle, void* buffer, std::size_t size, void* /*descriptor*/,
+                                        fi_addr_t from, std::uint64_t tag, std::uint64_t ignore, void* context) {
+                                       const iovec piece{buffer, size};
+                                       return fi_trecvv(handle, &piece, nullptr, 1, from, tag, ignore, context);
+                                     },
+                                     [](fid_ep* handle, const iovec* pieces, void** /*descriptors*/, std::size_t count,
+                                        fi_addr_t from, std::uint64_t tag, std::uint64_t ignore, void* context) {
+                                       return receive_shared(handle, Space::tagged,
+                                                             {pieces, nullptr, count, from, tag, ignore, context});
+                                     },
+                                     [](fid_ep* handle, const fi_msg_tagged* message, std::uint64_t flags) {
+                                       return receive_shared(handle, Space::tagged, *message, flags);
+                                     },
+                                     absent,
+                                     absent,
+                                     absent,
+                                     absent,
+                                     absent,
+                                     absent};
+
+// The post as that endpoint's own.
+Post at_endpoint(ActiveEndpoint& endpoint, Post post) {
+  post.flags = endpoint.reporter().reception().flags(post.flags);
+  return post;
+}
+
+}  // namespace
+
+SharedTransmitContext::SharedTransmitContext(Domain& owner, void* context)
+    : Object(owner.mutex, shared_transmit_base_table, context), domain(use(owner)) {
+  ops = &shared_table;
+}
+
+SharedReceiveContext::SharedReceiveContext(Domain& owner, const fi_rx_attr* attributes, void* context)
+    : Object(owner.mutex, shared_receive_base_table, context), domain(use(owner)) {
+  if (attributes != nullptr) defaults_.set(FI_RECV | attributes->op_flags);
+  ops = &shared_table;
+  cm = &no_connection_table;
+  set_transfer_tables(*this, Directions::none);
+  msg = &shared_message_table;
+  tagged = &shared_tagged_table;
+}
+
+SharedReceiveContext::Source::~Source() {
+  if (next_arrival) next_arrival.release();
+}
+
+// The watch comes first, so that no message falls between it and the search.
+void SharedReceiveContext::Source::watch() {
+  const front::Posted posted = endpoint.core().watch_for_next(space);
+  if (!posted.request) front::throw_refusal(posted.error);
+  next_arrival = posted.request;
+  next_arrival.report_to(front::method_callback<&Source::on_arrival>(*this));
+  if (!is_linked()) owner.queues(space).holding.push_back(*this);
+  owner.serve(*this);
+}
+
+void SharedReceiveContext::Source::on_arrival(front::Request finished) {
+  next_arrival = {};
+  if (finished.outcome().error == no_error) watch();
+}
+
+void SharedReceiveContext::add(ActiveEndpoint& endpoint) {
+  std::list<Source>& sources = members_.emplace_back(&endpoint, std::list<Source>()).second;
+  for (const Space space : {Space::tagged, Space::untagged}) sources.emplace_back(*this, endpoint, space).watch();
+}
+
+void SharedReceiveContext::remove(ActiveEndpoint& endpoint) {
+  members_.remove_if([&](const auto& member) { return member.first == &endpoint; });
+}
+
+// Posts there each waiting receive for which it holds a message.
+void SharedReceiveContext::serve(Source& source) {
+  ActiveEndpoint& endpoint = source.endpoint;
+  std::list<Receive>& waiting = queues(source.space).waiting;
+  endpoint.prepare_transfer();
+  for (auto next = waiting.begin();;) {
+    if (!endpoint.core().probe({.space = source.space, .ignore = ~std::uint64_t{0}})) return source.unlink();
+    if (next == waiting.end()) return;
+    const auto each = next++;
+    const Post post = at_endpoint(endpoint, each->post);
+    bool found = true;
+    const int result = attempt([&] {
+      found = has_message(endpoint, each->selector, post.peer);
+      if (found) post_receive(endpoint, each->selector, each->buffers, post);
+    });
+    if (result != 0) endpoint.reporter().report_unstarted(post, FI_RECV | kind_of(source.space), -result);
+    if (found) waiting.erase(each);
+  }
+}
+
+ssize_t SharedReceiveContext::receive(Space space, const fi_msg_tagged* message, std::uint64_t flags) {
+  check_flags("a receive on a shared context", flags, plain_receive_flags | probe_flags);
+  Receive wanted{{space, message->tag, message->ignore},
+                 {message->msg_iov, message->msg_iov + message->iov_count},
+                 {message->addr, message->context, flags}};
+  if ((flags & probe_flags) != 0) return probe(wanted);
+  Queues& its = queues(space);
+  its.waiting.push_back(std::move(wanted));
+  // Each that is served goes to the back, so that the endpoints take turns.
+  List<Source> unserved;
+  unserved.swap(its.holding);
+  const ScopeExit put_back([&] { its.holding.splice(its.holding.begin(), unserved); });
+  while (!unserved.empty() && !its.waiting.empty()) {
+    Source& source = unserved.front();
+    unserved.pop_front();
+    its.holding.push_back(source);
+    serve(source);
+  }
+  return 0;
+}
+
+// Hands it to the endpoint that has such a message, or has claimed one for its context.
+ssize_t SharedReceiveContext::probe(const Receive& receive) {
+  const bool peeks = (receive.post.flags & FI_PEEK) != 0;
+  ActiveEndpoint* chosen = &oldest_endpoint();
+  for (auto& [endpoint, sources] : members_) {
+    if (peeks) endpoint->progress();
+    if (peeks ? has_message(*endpoint, receive.selector, receive.post.peer)
+              : endpoint->claims().contains(receive.post.context)) {
+      chosen = endpoint;
+      break;
+    }
+  }
+  return post_receive(*chosen, receive.selector, receive.buffers, at_endpoint(*chosen, receive.post));
+}
+
+// For an entry that belongs to none in particular.
+ActiveEndpoint& SharedReceiveContext::oldest_endpoint() const {
+  if (members_.empty()) refuse(FI_ENOCQ, "no endpoint of the shared context has been enabled, so it has no queue");
+  return *members_.front().first;
+}
+
+ssize_t SharedReceiveContext::cancel(void* context) {
+  for (const Space space : {Space::tagged, Space::untagged}) {
+    std::list<Receive>& waiting = queues(space).waiting;
+    const auto found = std::ranges::find(waiting, context, [](const Receive& each) { return each.post.context; });
+    if (context == nullptr || found == waiting.end()) continue;
+    oldest_endpoint().reporter().report_unstarted(found->post, FI_RECV | kind_of(space), FI_ECANCELED);
+    waiting.erase(found);
+    return 0;
+  }
+  const auto cancels = [context](const auto& member) { return member.first->cancel(context) == 0; };
+  return std::ranges::any_of(members_, cancels) ? 0 : -FI_ENOENT;
+}
+
+}  // namespace weft::provider
