@@ -1,6 +1,7 @@
 // The provider's remote memory on rc. Runs in tools/rdma-lab, from rxe0 to rxe1.
 #include "provider/site.hpp"
 #include "rdma/device_counters.hpp"
+#include "support/network.hpp"
 
 namespace weft::test {
 namespace {
@@ -14,6 +15,10 @@ auto on_device(const char* device, F make) {
   const ScopedVariable patience("WEFT_PEER_TIMEOUT", "120s");
   return make();
 }
+
+class ProviderOnRc : public testing::Test {
+  const Inside where_the_devices_are_{Host::machine()};
+};
 
 Adjust with_mode(int mr_mode, std::uint64_t order = 0) {
   return [=](fi_info& hints) {
@@ -46,7 +51,7 @@ struct Accessed {
   std::uint64_t base = 0;
 };
 
-TEST(ProviderOnRc, WritesAndReadsGoByRdma) {
+TEST_F(ProviderOnRc, WritesAndReadsGoByRdma) {
   for (const Adjust& adjust :
        {with_mode(FI_MR_ALLOCATED), with_mode(FI_MR_BASIC), with_mode(FI_MR_ALLOCATED, FI_ORDER_RAW)}) {
     Accessed two({.adjust = adjust});
@@ -74,14 +79,14 @@ TEST(ProviderOnRc, WritesAndReadsGoByRdma) {
   }
 }
 
-TEST(ProviderOnRc, ARegionWhosePagesMayChangeIsNotPinned) {
+TEST_F(ProviderOnRc, ARegionWhosePagesMayChangeIsNotPinned) {
   Accessed two({.adjust = with_mode(0)});
   EXPECT_FALSE(two.writes_by_rdma(1));
   two.memory.replace();
   EXPECT_FALSE(two.writes_by_rdma(2));
 }
 
-TEST(ProviderOnRc, AKeyThatIsUsedAgainLeadsToTheNewMemory) {
+TEST_F(ProviderOnRc, AKeyThatIsUsedAgainLeadsToTheNewMemory) {
   Accessed two({.adjust = with_mode(FI_MR_ALLOCATED)});
   EXPECT_TRUE(two.writes_by_rdma(1));
   two.region.reset();
@@ -91,7 +96,7 @@ TEST(ProviderOnRc, AKeyThatIsUsedAgainLeadsToTheNewMemory) {
   EXPECT_TRUE(two.writes_by_rdma(3));
 }
 
-TEST(ProviderOnRc, ACounterAtTheTargetMissesNoWrite) {
+TEST_F(ProviderOnRc, ACounterAtTheTargetMissesNoWrite) {
   Accessed at_endpoint({.adjust = with_mode(FI_MR_ALLOCATED), .before_enabling = [](Node& node) {
                           ok(fi_ep_bind(node.ep, &node.counters.emplace_back(node.counter())->fid, FI_REMOTE_WRITE));
                         }});
@@ -106,7 +111,7 @@ TEST(ProviderOnRc, ACounterAtTheTargetMissesNoWrite) {
   EXPECT_EQ(fi_cntr_read(at_region.counter.get()), 1);
 }
 
-TEST(ProviderOnRc, ConnectionsToTwoDomainsWithOneKeyReachTheirOwnMemory) {
+TEST_F(ProviderOnRc, ConnectionsToTwoDomainsWithOneKeyReachTheirOwnMemory) {
   const Adjust adjust = [](fi_info& hints) { connected(hints), hints.domain_attr->mr_mode = FI_MR_ALLOCATED; };
   Site server(find_info(adjust));
   Site client(find_info(adjust));
