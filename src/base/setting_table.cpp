@@ -32,7 +32,8 @@ constexpr Setting all_settings[] = {
     {"open", flag, "no", "Admit anyone who dials `listen`, though it is not on loopback and there is no secret."},
     {"encrypt", flag, "no", "Encrypt what leaves the host, and refuse peers that do not."},
     {"peer_timeout", duration, "30s",
-     "How long a peer may stay silent while something waits for it. It also bounds dialling and closing.",
+     "How long a peer may stay silent while something waits for it. It also bounds dialling and closing. In a rank of "
+     "`mpirun`, `mpiexec` or `srun`, the default is `inf`.",
      10 * millisecond, 365 * day, "inf"},
     {"keepalive", duration, "auto",
      "How long a connection may be idle before it is probed, so that firewalls remember it. Auto: `peer_timeout`, "

@@ -128,6 +128,15 @@ void warn_of_untidy_secret(const Settings::Value& secret, const Log& log) {
                         trim(secret.text) == secret.text ? "quotes around it" : "a newline or blanks at an end"));
 }
 
+// Its launcher ends the job if a process or a host is lost, so a silent peer is only stopped, as by a debugger. Slurm
+// also sets its variables for a batch script or a shell, which is a step of one task.
+bool is_launched_rank() {
+  const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
+  const char* const tasks = std::getenv("SLURM_STEP_NUM_TASKS");
+  return std::ranges::any_of(std::array{"PMIX_RANK", "PMI_RANK", "PMI_ID", "OMPI_COMM_WORLD_RANK"}, is_set) ||
+         (tasks != nullptr && std::string_view(tasks) != "1");
+}
+
 bool lacks_port(std::string_view listen) {
   if (listen.ends_with(']')) return true;
   return listen.find(':') == std::string_view::npos && listen.find_first_not_of("0123456789") != std::string_view::npos;
@@ -154,6 +163,10 @@ Settings::Settings(const Options& options) : values_(setting_table().size()) {
     } else {
       values_[index] = defaults()[index];
     }
+  }
+  if (const std::size_t index = index_of("peer_timeout");
+      values_[index].source == Source::fallback && is_launched_rank()) {
+    set(index, "inf", "the launcher", Source::fallback);
   }
   take_secret();
   if (!text("ports").empty() && lacks_port(text("listen"))) values_[index_of("listen")].text += ":0";
