@@ -31,7 +31,10 @@ void Endpoint::post(Operation& receive, const Selector& selector, Conversation* 
   select(receive, selector);
   if (from != nullptr) receive.peer = from->ref();
   if (!take_unexpected(operations_, receive)) return;
-  if (from != nullptr && from->ended()) return matcher_->cancel(receive, from->error());
+  if (from != nullptr && from->ended()) {
+    from->log_failure();
+    return matcher_->cancel(receive, from->error());
+  }
   if (mailbox_->closed()) return matcher_->cancel(receive, Errc::cancelled);
   matcher_->post(receive);
   if (from != nullptr) from->session().paths().connect();

@@ -36,6 +36,7 @@ Worker::Worker(std::shared_ptr<Context> context, const WorkerConfig& config)
       sweeper_(context_->settings(), resources_, peers_, config.warns_of_held, [this](const Sweeper::Visitor& visit) {
         for_each_endpoint([&](Endpoint& endpoint) { visit(endpoint.mailbox()); });
       }) {
+  resources_.logs_failures = !config.explains;
   sleep().attach(&context_->keeper_alarm(), config.thread_safe || config.stays_armed);
   if (config.descriptor) descriptor();
   connector_.emplace(context_->settings(), resources_, peers_, links_, context_->port(),

@@ -16,6 +16,7 @@ struct WorkerConfig {
   bool stays_armed = false;    // a progress call after prepare_to_sleep() makes that readable, to wake a sleeper
   bool screens = false;        // a dialler waits until an applicant handler has admitted it
   bool warns_of_held = false;  // its user is told of messages that pile up unclaimed
+  bool explains = false;       // its front end says why an operation has failed, so the log need not
   // If set, it takes the id and the token of this address, which no other worker may have, and not random ones.
   const Contact* identity = nullptr;
 };

@@ -31,6 +31,7 @@ struct Resources {
   Scheduler scheduler;
   const InPlaceHandler* in_place = nullptr;  // only during the step of a progress call that was given one
   const Log log;
+  bool logs_failures = false;  // a peer's failure is a warning once it fails an operation
   const std::size_t eager_limit;
   const Duration peer_timeout;
   const std::string peer_timeout_text;

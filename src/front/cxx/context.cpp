@@ -47,7 +47,7 @@ Region Context::allocate(std::size_t size, Access access) {
 
 void* Context::open_worker(bool screens) {
   return checked_context(context_)
-      .open_worker({.thread_safe = thread_safe_, .screens = screens, .warns_of_held = true})
+      .open_worker({.thread_safe = thread_safe_, .screens = screens, .warns_of_held = true, .explains = true})
       .raw();
 }
 

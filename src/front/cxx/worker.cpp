@@ -30,7 +30,11 @@ Selector selector_for(Tag tag, std::uint64_t ignore, detail::PeerRef from) {
 void* open_lone_worker(const Options& options, bool screens) {
   const front::Owned context(front::Context::open(options, *front::Owned(front::Registry::open(true))));
   return context
-      ->open_worker({.thread_safe = options.thread_safe, .descriptor = true, .screens = screens, .warns_of_held = true})
+      ->open_worker({.thread_safe = options.thread_safe,
+                     .descriptor = true,
+                     .screens = screens,
+                     .warns_of_held = true,
+                     .explains = true})
       .raw();
 }
 

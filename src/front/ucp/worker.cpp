@@ -21,7 +21,8 @@ WorkerConfig config_of(const Setup& setup, ucs_thread_mode_t mode) {
   return {.thread_safe = sleeps && mode != UCS_THREAD_MODE_SINGLE,
           .conversations = true,
           .descriptor = sleeps,
-          .stays_armed = sleeps};
+          .stays_armed = sleeps,
+          .explains = true};
 }
 
 }  // namespace

@@ -82,6 +82,11 @@ void Conversation::end(Errc error, std::string_view cause) noexcept {
   for (Account& each : accounts_) each.shrink(resources_.credit);
 }
 
+void Conversation::log_failure() noexcept {
+  if (unlogged_name_ == nullptr) return;
+  resources_.log.warn("operations with {} fail: {}", *std::exchange(unlogged_name_, nullptr), cause());
+}
+
 void Conversation::report_arrival() {
   Operations& operations = resources_.operations;
   operations.count_events();
@@ -188,6 +193,7 @@ void Conversation::count_failure(const Operation& operation, Errc error) {
   const bool moves_data = operation.is_message() || operation.is_access() || operation.kind == Operation::Kind::batch;
   const bool counted = &operation.as_posted() != &operation && operation.as_posted().error != no_error;
   if (moves_data && !counted && error != Errc::cancelled && error != Errc::would_block) ++failures_;
+  if (error == error_) log_failure();
 }
 
 void Conversation::add_to(Statistics& sum) {

@@ -99,6 +99,9 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox>, public Hook<Rost
   void refuse_new_operations(Errc error, std::string_view cause) noexcept;
   // Marks it as ended. Its operations are the caller's to cancel.
   void end(Errc error, std::string_view cause) noexcept;
+  // It has failed. The first log_failure() from now on warns of that, under `name`, which must outlive it.
+  void owe_warning(const std::string& name) { unlogged_name_ = &name; }
+  void log_failure() noexcept;
   Closing& closing() { return closing_; }
 
   // ---- News for its endpoint's peer handler, if there is one
@@ -223,6 +226,7 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox>, public Hook<Rost
   Errc error_ = no_error;
   Errc unobserved_ = no_error;
   std::string cause_;
+  const std::string* unlogged_name_ = nullptr;
   Operation* departure_ = nullptr;  // the event for its end, made with that for its arrival so that it cannot be lost
   void* user_data_ = nullptr;
   std::uint64_t copied_ = 0;

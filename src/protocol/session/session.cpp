@@ -111,10 +111,12 @@ void Session::end(Conversation& conversation, Errc error, std::string_view cause
     return wind_up(conversation, error, cause);
   }
   const bool quiesced = paths_.close();
+  const bool was_receiving = inbox_.has_open_ids();
   responder_.abort_all();
   inbox_.abort_all(error);
   numbered_.for_each_live([&](Conversation& other) { end(other, error, cause); });
   wind_up(main_, error, cause);
+  if (was_receiving) main_.log_failure();
   if (quiesced) quiescence_.reach();
   // An ended session may be remembered for long, so it keeps no storage.
   outbox_.release_memory();
@@ -127,6 +129,9 @@ void Session::wind_up(Conversation& conversation, Errc error, std::string_view c
   const bool is_main = &conversation == &main_;
   const bool known = is_main ? has_opened_ : conversation.state() != Conversation::State::offered;
   conversation.end(error, cause);
+  // A peer that exits without closing has failed too, but that is worth a warning only if something needed it.
+  const bool warns = resources_.logs_failures && error != Errc::peer_closed && error != Errc::cancelled;
+  if (warns) conversation.owe_warning(profile_.name);
   inbox_.deliver_the_rest(conversation);
   closer_.finish_requests(conversation);
   std::size_t lost = 0;
@@ -135,9 +140,10 @@ void Session::wind_up(Conversation& conversation, Errc error, std::string_view c
     return true;
   };
   completer_.cancel_all(conversation, all, error);
+  if (warns && conversation.matcher().waits_for(conversation.ref().id)) conversation.log_failure();
   conversation.matcher().cancel_from(conversation.ref().id, error);
 
-  if (lost != 0 && error != Errc::peer_closed) {
+  if (lost != 0 && error != Errc::peer_closed && !warns) {
     resources_.log.warn("{}: {}; {} copied send(s) never left", profile_.name, conversation.cause(), lost);
   } else if (is_main) {
     resources_.log.info("{}: {}", profile_.name, conversation.cause());
