@@ -9,6 +9,7 @@
 #   shm, tcp, udp   one host and that link
 #   split           two hosts, which are network namespaces: shm within each, and tcp between them
 #   rc              one host and that link, in the present network: for tools/rdma-lab
+# START_BY may name a script that starts the launcher. MPICH's own shared memory is off, unless MPIR_CVAR_NOLOCAL is 0.
 # The log is left in weft.log. Exit status 77 means that only root can run this layout.
 set -euo pipefail
 
@@ -37,10 +38,15 @@ options=(-n "$ranks")
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 open_mpi=$("$launcher" --version | grep -c -e 'Open MPI' -e OpenRTE || true)
 [ "$open_mpi" = 0 ] || options+=(--oversubscribe --bind-to none)
+own_shm=
+if [[ $open_mpi = 0 && ! -e ${launcher%/*}/impi_info ]]; then
+  export MPIR_CVAR_NOLOCAL=${MPIR_CVAR_NOLOCAL:-1}
+  [ "$MPIR_CVAR_NOLOCAL" = 1 ] || own_shm=yes
+fi
 
 if [ "$layout" = split ]; then
   links=(shm tcp)
-  [ "$ranks" -gt 2 ] || links=(tcp)
+  [[ $ranks -gt 2 && -z $own_shm ]] || links=(tcp)
   exec 3< <(exec unshare --net --uts sh -c 'hostname far && echo $$ && exec sleep 600')
   read -r far <&3
   trap 'kill "$far"' EXIT
@@ -68,10 +74,11 @@ fail() {
 }
 run=(run)
 [[ $via = default-* ]] || run+=(--via "$via")
-WEFT_LOG=info "$weft" "${run[@]}" -- "$launcher" "${options[@]}" "$@" 2>weft.log </dev/null ||
+WEFT_LOG=info "$weft" "${run[@]}" -- "${START_BY:-$launcher}" "${options[@]}" "$@" 2>weft.log </dev/null ||
   fail "the job failed"
 
 used=$(grep -o 'connected over [a-z]*' weft.log | cut -d' ' -f3 | grep -v self | sort -u | xargs || true)
+[ -z "$own_shm" ] || used=${used#shm }  # MPICH 4 connects even to the ranks that it sends nothing to
 [ "$used" = "${links[*]}" ] || fail "the links used were '$used', and not '${links[*]}'"
 [[ $via = *ucp ]] && closing='a UCP worker closes' || closing='an endpoint closes'
 senders=$(grep -o "weft\[[0-9]*\]: .*$closing after [1-9]" weft.log | cut -d: -f1 | sort -u | wc -l || true)

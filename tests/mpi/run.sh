@@ -2,12 +2,14 @@
 # run.sh TEST WEFT VIA LAUNCHER LAYOUT RANKS PROGRAM: one of the tests below, as a job of job.sh's, in a scratch folder.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
-test=$1 via=$3 launcher=$4 layout=$5 ranks=$6 program=$7
+test=$1 weft=$2 via=$3 launcher=$4 layout=$5 ranks=$6 program=$7
 bin=$(dirname "$launcher")
 job=("$here/job.sh" "${@:2:5}")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch"
+private=(unshare --net sh -c 'ip link set lo up && exec "$@"' -)
+"${private[@]}" true 2>/dev/null || private=()
 
 some='[1-9][0-9]*'
 fail() { echo "$1" >&2 && exit 1; }
@@ -22,18 +24,32 @@ hide_ucx() {
     -exec ln -s -t components {} +
   export OMPI_MCA_mca_base_component_path=$PWD/components
 }
-# Starts the job by a script of that name, in a folder of its own.
-launch_by() {
-  printf '#!/bin/sh\nexec "%s" "$@"\n' "$launcher" >"$1"
-  chmod +x "$1"
-  job[3]=$PWD/$1
+# Starts the launcher by a script, which gives it these options.
+launch_by_script() {
+  printf '#!/bin/sh\n"%s" %s "$@"\n' "$launcher" "$*" >start
+  chmod +x start
+  export START_BY=$PWD/start
+}
+# on_one_host [OPTION...]: the program on one host at the default log level, whether that uses Weft or not.
+on_one_host() {
+  local run=(run)
+  [[ $via = default-* ]] || run+=(--via "$via")
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_btl_tcp_if_include=lo WEFT_INTERFACES=lo \
+    OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe \
+    "${private[@]}" "$weft" "${run[@]}" -- "$launcher" -n "$ranks" "$@" >output.txt 2>weft.log </dev/null
+}
+# unused_because CAUSE [OPTION...]: the job passes without Weft, and one line says so.
+unused_because() {
+  on_one_host "${@:2}" "$program" || fail "$(cat weft.log)"
+  grep 'all checks passed' output.txt
+  [[ $(grep -c ^weft weft.log) = 1 && $(cat weft.log) = *"will not use Weft: "*"$1"* ]] || fail "$(cat weft.log)"
 }
 
 case $test in
   check)
     passes
-    # Over UCP, MPICH carries out atomics by messages of its own.
-    if [[ $via = *ucp && $("$launcher" --version) = HYDRA* ]]; then
+    # Intel MPI, and MPICH over UCP, carry out atomics by messages of their own.
+    if [[ -e $bin/impi_info || $via = *ucp && $("$launcher" --version) = HYDRA* ]]; then
       accessed "$some writes, $some reads"
     else
       accessed "$some writes, $some reads and $some atomics"
@@ -44,15 +60,39 @@ case $test in
     ;;
   without_ucx)
     hide_ucx
-    launch_by mpiexec
-    ln -s "$bin/ompi_info" .
     passes
     accessed "$some writes, $some reads and $some atomics"
     ;;
-  script)  # `weft run` cannot tell what this launcher has, so Open MPI chooses
+  script)  # `weft run` sees the launcher, and its -x, only when that starts
     [ "$via" = default-ucp ] || hide_ucx
-    launch_by start
+    launch_by_script -x MINE=1
     passes
+    ;;
+  wrapper) passes taskset -c 0-1023 env MINE=1 ;;
+  matched | sessions) passes ;;
+  insists_on_cm)
+    OMPI_MCA_pml=cm passes
+    grep 'weft run: MPI_Mrecv may go wrong' weft.log
+    accessed "$some writes, $some reads and $some atomics"
+    ;;
+  neighbours)
+    MPIR_CVAR_NOLOCAL=0 passes
+    [ "$layout" = split ] && local_size=$((ranks / 2)) || local_size=$ranks
+    grep "with $local_size ranks on this host" output.txt
+    ;;
+  own_shm)
+    unused_because MPIR_CVAR_NOLOCAL=1
+    grep "with $ranks ranks on this host" output.txt
+    ;;
+  other_provider) FI_PROVIDER=tcp unused_because FI_PROVIDER=tcp ;;
+  other_btl) unused_because 'btl=self,tcp' --mca pml ob1 --mca btl self,tcp ;;
+  stopped)
+    on_one_host "$weft" config
+    grep -E 'peer_timeout +inf' output.txt
+    on_one_host "$program" 0.5 || fail "$(cat weft.log)"
+    ! grep ^weft weft.log || fail "a clean job has logged something"
+    ! WEFT_PEER_TIMEOUT=200ms on_one_host "$program" 1 || fail "WEFT_PEER_TIMEOUT had no effect"
+    grep -E '^weft\[[0-9]+\]: .*worker [0-9a-f]{16}.*WEFT_PEER_TIMEOUT' weft.log || fail "$(cat weft.log)"
     ;;
   ucc)
     passes --mca coll_ucc_enable 1 --mca coll_ucc_priority 100 --mca coll_ucc_verbose 3

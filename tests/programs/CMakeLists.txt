@@ -1,7 +1,7 @@
 # Tests that run the command, the examples and an installed copy from outside, as their users do.
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 
-set(suites command perf doctor examples)
+set(suites command run perf doctor examples)
 if(NOT WEFT_SANITIZE)  # a sanitized library is not for installing
   list(APPEND suites install)
 endif()

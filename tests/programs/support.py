@@ -16,6 +16,7 @@ WEFT = BIN / "weft"
 PATIENCE = 240  # seconds; only a hang takes this long
 PORT = 7400  # hello's
 ADDRESS = f"127.0.0.1:{PORT}"
+SETTINGS = ("WEFT_", "FI_", "UCX_", "OMPI_", "PMI", "MPIR_", "I_MPI_", "SLURM_")
 
 Process = subprocess.Popen[str]
 
@@ -24,7 +25,7 @@ class ProgramTest(unittest.TestCase):
     def start(self, *command: object, **variables: str) -> Process:
         """Keyword arguments are environment variables. The process ends with the test at the latest."""
         inherited = {name: value for name, value in os.environ.items()
-                     if not name.startswith(("WEFT_", "FI_", "UCX_", "OMPI_", "PMIX_", "MPIR_"))}
+                     if not name.startswith(SETTINGS)}
         process = subprocess.Popen([str(word) for word in command], text=True,
                                    env=inherited | {"WEFT_INTERFACES": "lo"} | variables,
                                    stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)

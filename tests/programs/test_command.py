@@ -1,11 +1,7 @@
-"""weft info, config and run, and what the command makes of bad arguments."""
+"""weft info and config, and what the command makes of bad arguments."""
 
-import os
 import re
-import shutil
 import socket
-import tempfile
-from pathlib import Path
 
 from support import SOURCE, WEFT, ProgramTest, main
 
@@ -112,6 +108,12 @@ class Config(ProgramTest):
         self.assertEqual(settings["encrypt"]["source"], "default")
         self.assertRegex(self.output(WEFT, "config", WEFT_PEER_TIMEOUT="2"), r"peer_timeout +2s +environment +10ms to")
 
+    def test_a_launched_rank_waits_for_silent_peers(self) -> None:
+        for variables, expected in {"PMIX_RANK=0": "inf", "PMI_RANK=3": "inf", "SLURM_STEP_NUM_TASKS=2": "inf",
+                                    "SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0": "30s",
+                                    "PMIX_RANK=0 WEFT_PEER_TIMEOUT=5": "5s"}.items():
+            self.assertRegex(self.output("env", *variables.split(), WEFT, "config"), rf"peer_timeout +{expected} ")
+
     def test_never_shows_the_secret(self) -> None:
         for options in ("", "--json", "--markdown"):
             self.assertNotIn("sesame", self.output(WEFT, "config", *options.split(), WEFT_SECRET="sesame"))
@@ -126,132 +128,6 @@ class Config(ProgramTest):
         page = (SOURCE / "docs/settings.md").read_text()
         self.assertEqual(page[page.index("| Variable | Default |"):], self.output(WEFT, "config", "--markdown"),
                          "put the output of `weft config --markdown` at the end of docs/settings.md")
-
-
-class Run(ProgramTest):
-    """tests/mpi runs MPI through both doors. Here empty libraries stand in for them, beside a copy of the command."""
-
-    LIST = "OMPI_MCA_mca_base_env_list"
-
-    def setUp(self) -> None:
-        self.scratch = Path(self.enterContext(tempfile.TemporaryDirectory())).resolve()
-        self.install(self.scratch / "weft")
-
-    def install(self, root: Path) -> None:
-        self.provider, self.ucp = root / "lib/libfabric/libweft-fi.so", root / "lib/weft/libucp.so.0"
-        self.weft = root / "bin/weft"
-        for path in (self.provider, self.ucp, self.weft):
-            path.parent.mkdir(parents=True)
-        self.provider.touch()
-        self.output(os.environ["CXX"], "-shared", "-nostdlib", "-x", "c", "/dev/null", "-o", self.ucp)
-        shutil.copy(WEFT, self.weft)
-
-    def variables(self, *arguments: str, **given: str) -> dict[str, str]:
-        lines = self.output(self.weft, "run", *arguments, **given).splitlines()
-        return {name: value for name, _, value in (line.partition("=") for line in lines)}
-
-    def complaint(self, *arguments: str, status: int = 1, **given: str) -> str:
-        return self.finish(self.start(self.weft, "run", *arguments, **given), status)
-
-    def test_sets_what_it_prints(self) -> None:
-        for via in map(str.split, ("", "--via ucp", "--via ofi")):
-            self.assertLessEqual(self.variables(*via).items(), self.variables(*via, "--", "env").items())
-
-    def test_offers_both_doors_unless_one_is_named(self) -> None:
-        ucp = {"LD_PRELOAD": str(self.ucp)}
-        ofi = {"FI_PROVIDER_PATH": str(self.provider.parent), "FI_PROVIDER": "weft"}
-        for arguments, expected in {"": ucp | ofi, "--via ucp": ucp, "--via=UCP": ucp, "--via Ofi": ofi}.items():
-            got = self.variables(*arguments.split())
-            self.assertEqual({name: got[name] for name in ucp | ofi if name in got}, expected)
-            self.assertLessEqual(set(expected), set(got[self.LIST].split(";")))
-        self.assertIn("verbs not in", self.complaint("--via", "verbs", "true", status=2))
-        self.assertIn("--via", self.complaint("--via", status=2))
-
-    def test_via_ofi_sets_what_the_first_release_did(self) -> None:
-        self.assertEqual(self.variables("--via", "ofi", UCX_TLS="tcp"), {
-            "FI_PROVIDER_PATH": str(self.provider.parent), "FI_PROVIDER": "weft",
-            "OMPI_MCA_pml": "cm", "OMPI_MCA_mtl": "ofi", "OMPI_MCA_mtl_ofi_provider_include": "weft",
-            "OMPI_MCA_osc": "rdma", "OMPI_MCA_osc_rdma_btls": "ofi",
-            "OMPI_MCA_btl": "ofi,self", "OMPI_MCA_btl_ofi_provider_include": "weft",
-            "MPIR_CVAR_CH4_NETMOD": "ofi", "MPIR_CVAR_NOLOCAL": "1",
-            self.LIST: "FI_PROVIDER_PATH;FI_PROVIDER;WEFT_INTERFACES"})
-
-    def test_keeps_what_the_user_set(self) -> None:
-        got = self.variables("--", "env", OMPI_MCA_pml="ob1", MPIR_CVAR_NOLOCAL="0", FI_PROVIDER_PATH="/other",
-                             LD_PRELOAD="libm.so.6", WEFT_LINKS="tcp", UCX_TLS="tcp")
-        self.assertEqual((got["OMPI_MCA_pml"], got["MPIR_CVAR_NOLOCAL"]), ("ob1", "0"))
-        self.assertEqual(got["FI_PROVIDER_PATH"], f"/other:{self.provider.parent}")
-        self.assertEqual(got["LD_PRELOAD"], f"libm.so.6:{self.ucp}")
-        self.assertLessEqual({"WEFT_LINKS", "UCX_TLS"}, set(got[self.LIST].split(";")))
-
-    def test_extends_the_list_of_variables_that_the_user_forwards(self) -> None:
-        names = ["A", "LD_PRELOAD", "ASAN_OPTIONS", "WEFT_INTERFACES"]
-        self.assertEqual(self.variables("--via", "ucp", **{self.LIST: "A"})[self.LIST], ";".join(names))
-        got = self.variables("--via", "ucp", **{self.LIST: "A", f"{self.LIST}_delimiter": "+"})
-        self.assertEqual(got[self.LIST], "+".join(names))
-
-    def test_runs_a_program_that_was_built_with_address_sanitizer(self) -> None:
-        source, program = self.scratch / "seven.cpp", self.scratch / "seven"
-        source.write_text("int main() { return 7; }")
-        self.output(os.environ["CXX"], "-fsanitize=address", source, "-o", program)
-        self.assertEqual(self.complaint(str(program), status=7), "")
-
-    def test_a_pml_without_ucx_chooses_the_provider(self) -> None:
-        for pml, provider in {"cm": True, "^ucx": True, "ucx": False, "^ob1": False, "": False}.items():
-            self.assertEqual(self.variables(OMPI_MCA_pml=pml)["OMPI_MCA_btl"] == "ofi,self", provider, pml)
-
-    def test_asks_open_mpi_whether_it_has_ucx(self) -> None:
-        folder = self.scratch / "open mpi"
-        folder.mkdir()
-
-        def program(name: str, script: str) -> None:
-            (folder / name).write_text(f"#!/bin/sh\n{script}\n")
-            (folder / name).chmod(0o755)
-
-        def pml(launcher: str = "mpirun") -> str:
-            [chosen] = {self.variables(command, PATH=f"/absent:{folder}:/usr/bin")["OMPI_MCA_pml"]
-                        for command in (launcher, str(folder / launcher))}
-            return chosen
-
-        program("mpirun", "env")
-        program("srun", "env")
-        self.assertEqual(pml(), "^ob1")
-        for components, expected in {"": "^ob1", "cm ucx": "ucx", "cm ob1": "cm"}.items():
-            program("ompi_info", f"for name in {components}; do echo mca:pml:$name:version; done")
-            self.assertEqual((pml(), pml("srun")), (expected, "^ob1"))
-        program("oshmem_info", "")
-        self.assertEqual(pml(), "ucx")
-
-    def test_passes_on_arguments_and_status(self) -> None:
-        words = ["a b", "--help", "", "[x,y]", "--", "info", "--via", "none"]
-        for before in ("--", "", "--via ucp --", "--via ofi", "--via=ucp"):
-            script = 'printf "%s|" "$@" >&2; exit 7'
-            self.assertEqual(self.complaint(*before.split(), "sh", "-c", script, "sh", *words, status=7),
-                             "|".join(words) + "|")
-
-    def test_names_what_a_command_with_its_own_forwarding_must_add_for_the_provider(self) -> None:
-        complaint = self.complaint("--via", "ofi", "--", "sh", "-c", "exit 7", "-x", status=7, WEFT_LINKS="tcp")
-        self.assertRegex(complaint, "an -x for each of FI_PROVIDER_PATH;.*WEFT_LINKS")
-
-    def test_takes_the_one_door_that_was_built(self) -> None:
-        for via, other in (("ucp", self.provider), ("ofi", self.ucp)):
-            other.rename(self.scratch / "aside")
-            self.assertEqual(self.variables(), self.variables("--via", via))
-            (self.scratch / "aside").rename(other)
-
-    def test_explains_a_path_that_cannot_be_preloaded(self) -> None:
-        for folder in ("a b", "a:b"):
-            self.install(self.scratch / folder)
-            self.assertIn("has a space or a colon", self.complaint("--via", "ucp", "true"))
-            self.assertRegex(self.complaint("sh", "-c", "exit 7", status=7), "only the libfabric provider: .* a colon")
-            self.assertEqual(self.variables(), self.variables("--via", "ofi"))
-
-    def test_says_what_is_missing(self) -> None:
-        self.assertIn("cannot run ./absent", self.complaint("--", "./absent"))
-        for via, library in (("ucp", self.ucp), ("ofi", self.provider)):
-            library.unlink()
-            self.assertIn(f"{library} is missing", self.complaint("--via", via, "true"))
-        self.assertRegex(self.complaint("--", "true"), "libucp.so.0 is missing.*libweft-fi.so is missing")
 
 
 if __name__ == "__main__":

@@ -201,7 +201,7 @@ With no command, prints them.
 Examples:
   weft run -- mpirun -n 4 ./program
   weft run --via ofi -- mpirun -n 4 ./program)");
-  run.add_option("--via", via, "UCX's API or libfabric's (default: ucp if the program has it, else ofi)")
+  run.add_option("--via", via, "UCX's API or libfabric's (default: the faster of those that are right for the job)")
       ->transform(CLI::IsMember({"ucp", "ofi"}, CLI::ignore_case));
   run.callback([&] {
     const std::map<std::string, Via> ways{{"ucp", Via::ucp}, {"ofi", Via::ofi}, {"", Via::either}};
