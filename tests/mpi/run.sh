@@ -68,6 +68,12 @@ case $test in
     launch_by_script -x MINE=1
     passes
     ;;
+  own_list) MINE=1 passes --mca mca_base_env_list MINE ;;
+  own_preload)  # the launcher is not seen, so the job gets what is right for any
+    launch_by_script -x LD_PRELOAD
+    sed -i '1a export LD_PRELOAD=libm.so.6' start
+    passes
+    ;;
   wrapper) passes taskset -c 0-1023 env MINE=1 ;;
   matched | sessions) passes ;;
   insists_on_cm)

@@ -14,6 +14,7 @@ from support import ADDRESS, BUILD, PATIENCE, PORT, WEFT, ProgramTest, main
 PRELOAD = "lib/weft/libweft-run.so"
 PROVIDER = "lib/libfabric/libweft-fi.so"
 LIST = "OMPI_MCA_mca_base_env_list"
+SPARE_LIST = f"{LIST}_internal"  # which, unlike that one, may be used together with -x
 PRINT_ENVIRONMENT = """extern "C" int puts(const char*); extern "C" char** environ;
                        int main() { for (char** each = environ; *each; ++each) puts(*each); }"""
 COMPONENTS = "mca_pml_ob1_component mca_pml_cm_component mca_mtl_ofi_component mca_btl_ofi_component"
@@ -79,7 +80,7 @@ class AnyCommand(RunTest):
             got = self.variables(*arguments.split())
             self.assertEqual(got["LD_PRELOAD"], f"{self.ucp}:" * ucp + str(self.preload))
             self.assertEqual(got.get("FI_PROVIDER_PATH"), str(self.provider.parent) if ofi else None)
-            self.assertLessEqual(got.keys() & {"LD_PRELOAD", "FI_PROVIDER_PATH"}, set(got[LIST].split(";")))
+            self.assertLessEqual(got.keys() & {"LD_PRELOAD", "FI_PROVIDER_PATH"}, set(got[SPARE_LIST].split(";")))
             self.assertFalse(got.keys() & {"FI_PROVIDER", "MPIR_CVAR_NOLOCAL"})
         self.assertIn("verbs not in", self.complaint("--via", "verbs", "true", status=2))
         self.assertIn("--via", self.complaint("--via", status=2))
@@ -90,7 +91,7 @@ class AnyCommand(RunTest):
         self.assertEqual((got["OMPI_MCA_pml"], got["MPIR_CVAR_NOLOCAL"]), ("ob1", "0"))
         self.assertEqual(got["FI_PROVIDER_PATH"], f"/other:{self.provider.parent}")
         self.assertEqual(got["LD_PRELOAD"], f"libm.so.6:{self.ucp}:{self.preload}")
-        self.assertLessEqual({"WEFT_LINKS", "UCX_TLS"}, set(got[LIST].split(";")))
+        self.assertLessEqual({"WEFT_LINKS", "UCX_TLS"}, set(got[SPARE_LIST].split(";")))
 
     def test_extends_the_list_of_variables_that_the_user_forwards(self) -> None:
         names = ["A", "LD_PRELOAD", "ASAN_OPTIONS", "WEFT_INTERFACES"]
@@ -214,7 +215,7 @@ class OpenMpi(RunTest):
             got = self.variables(*via.split(), "sh", "-c", script, self.mpirun, self.plain)
             self.assertEqual(got["OMPI_MCA_pml"], expected)
             self.assertEqual([name for name in got if name == LIST or name.startswith(("_WEFT", "I_MPI"))], [])
-            self.assertIn("LD_PRELOAD", got[f"{LIST}_internal"])
+            self.assertIn("LD_PRELOAD", got[SPARE_LIST])
         self.remark("--via", "ofi", "sh", "-c", '"$0" "$1"', self.mpirun, self.plain, FI_PROVIDER="tcp")
 
     def test_warns_a_user_who_insists(self) -> None:

@@ -15,8 +15,8 @@ constexpr const char* intercepted_variable = "_WEFT_RUN_LAUNCHER";
 // Whether a program of this file name starts MPI jobs. A suffix does not count, as in mpirun.openmpi.
 inline bool is_launcher_name(std::string_view name) {
   constexpr std::array<std::string_view, 6> launchers{"mpirun", "mpiexec", "orterun", "prterun", "oshrun", "srun"};
-  const std::string_view stem(name.data(), std::min(name.find('.'), name.size()));
-  return std::ranges::find(launchers, stem) != launchers.end();
+  name.remove_suffix(name.size() - std::min(name.find('.'), name.size()));  // substr() would need libstdc++
+  return std::ranges::find(launchers, name) != launchers.end();
 }
 
 }  // namespace weft::tool

@@ -32,6 +32,8 @@ constexpr std::array joining_calls{"mpi_comm_spawn"sv, "mpi_comm_connect"sv, "mp
 constexpr std::array matched_receives{"mpi_mrecv"sv, "mpi_imrecv"sv};
 constexpr std::array window_calls{"mpi_win_"sv};
 
+constexpr std::string_view forwarding_parameter = "mca_base_env_list";
+
 // A component is built into a library, or is a file. Asking ompi_info would take as long as a short job does.
 bool is_built(const Job& job, std::string_view framework, std::string_view component) {
   const std::string name = fmt::format("mca_{}_{}", framework, component);
@@ -210,18 +212,29 @@ void forward_through_open_mpi(const CommandLine& line, Variables& variables) {
   }
   std::erase_if(names, [&](const std::string& name) { return line.variables.contains(name); });
 
-  // Version 4 refuses this list together with -x, and one on the command line replaces it.
-  const std::string list = "OMPI_MCA_mca_base_env_list";
-  if (line.variables.contains(list) || (line.option({"-x"}) && environment(list).empty())) {
+  // Version 4 refuses this list together with -x.
+  const std::string list = fmt::format("OMPI_MCA_{}", forwarding_parameter);
+  const bool may_have_x = line.launcher.empty() || line.option({"-x"});
+  if (may_have_x && line.value_of(list).empty()) {
     // Where version 4 keeps the -x of its configuration files, and the patterns that version 5 always passes on.
     variables.extend(list + "_internal", ";", names);
     names.insert(names.begin(), {"OMPI_*", "OPAL_*"});
     variables.extend("PMIX_MCA_pmdl_ompi_include_envars", ",", names);
   } else {
     // A list of the user's has to grow: a rank without the preload would run on UCX, and reach no other.
-    const std::string separator = line.value_of(list + "_delimiter");
-    variables.extend(list, separator.empty() ? ";" : separator, names);
+    const std::string chosen = line.value_of(list + "_delimiter");
+    const std::string separator = chosen.empty() ? ";" : chosen;
+    const std::vector<std::string> own = split(line.value_of(list), separator.c_str());
+    names.insert(names.begin(), own.begin(), own.end());
+    variables.extend(list, separator, names);
   }
+}
+
+void update_forwarding_option(std::vector<std::string>& command) {
+  const auto name = std::ranges::find(command, forwarding_parameter);
+  if (command.end() - name < 2 || name == command.begin() || !name[-1].ends_with("mca")) return;
+  const std::string list = environment(fmt::format("OMPI_MCA_{}", forwarding_parameter));
+  if (!list.empty()) name[1] = list;
 }
 
 }  // namespace weft::tool

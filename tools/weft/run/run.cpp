@@ -68,6 +68,7 @@ void run_on_weft(Via via, std::vector<std::string> command) {
     if (setenv(name.c_str(), value.c_str(), 1) != 0) fail_errno("setenv");
   }
   if (command.empty()) return;
+  if (!job.line().launcher.empty()) update_forwarding_option(command);
   std::vector<char*> arguments(command.size() + 1);
   std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
   execvp(intercepted.empty() ? arguments[0] : intercepted.c_str(), arguments.data());
