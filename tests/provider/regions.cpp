@@ -72,6 +72,7 @@ TEST(ProviderRegions, SeveralPiecesAreOneRange) {
     Nodes nodes(shape);
     std::array<Data, 4> parts{Data(1000), Data(), Data(300 * kib), Data(24)};
     std::vector<iovec> pieces;
+    pieces.reserve(parts.size());
     for (Data& part : parts) pieces.push_back({part.data(), part.size()});
     const std::size_t total = 1024 + (300 * kib);
     const auto region = opened<fid_mr>([&](auto** it) {

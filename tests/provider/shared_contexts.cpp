@@ -121,7 +121,7 @@ TEST(ProviderSharedContexts, ConnectionsShareReceives) {
     join(client, server, name);
   }
   for (std::size_t i = 0; i < got.size(); ++i) {
-    ok(fi_inject(client[got.size() - 1 - i], "abcd" + i, 1, 0));
+    ok(fi_inject(client[got.size() - 1 - i], &"abcd"[i], 1, 0));
     EXPECT_EQ(server.await(i + 1).err, 0);
   }
   EXPECT_EQ(got, "abcd");

@@ -77,7 +77,7 @@ ActiveEndpoint::ActiveEndpoint(Domain& domain, const fi_info& info, void* contex
 ActiveEndpoint::~ActiveEndpoint() {
   if (connection_) connection_->stop();
   if (!core_) return;
-  domain_->follow_ups().triggers().drop([this](const Triggers::Operation& each) { return each.endpoint == this; });
+  domain_->follow_ups().triggers().drop([this](const Triggers::Deferred& each) { return each.endpoint == this; });
   domain_->remove(*this);
   if (shared_receives_) shared_receives_->remove(*this);
   if (events_) events_->forget(fid);
@@ -166,7 +166,7 @@ void ActiveEndpoint::start() {
 // All but a mere target of reads and writes do.
 bool ActiveEndpoint::needs_queue() const {
   const bool only_remote = (caps_ & (FI_READ | FI_WRITE)) == 0 && (caps_ & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0;
-  return (caps_ & (FI_MSG | FI_TAGGED)) != 0 || !(only_remote || fid.fclass == FI_CLASS_RX_CTX);
+  return (caps_ & (FI_MSG | FI_TAGGED)) != 0 || (!only_remote && fid.fclass != FI_CLASS_RX_CTX);
 }
 
 void ActiveEndpoint::enable(bool implicitly) {
@@ -226,7 +226,7 @@ int ActiveEndpoint::get_name(void* address, std::size_t* size) {
 ssize_t ActiveEndpoint::cancel(void* context) {
   if (context == nullptr) return -FI_ENOENT;
   if (reporter_.outstanding().cancel(context)) return 0;
-  const auto waiting = domain_->follow_ups().triggers().take([&](const Triggers::Operation& each) {
+  const auto waiting = domain_->follow_ups().triggers().take([&](const Triggers::Deferred& each) {
     return each.endpoint == this && each.context == context && each.work == nullptr;
   });
   if (!waiting) return -FI_ENOENT;

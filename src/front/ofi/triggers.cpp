@@ -73,9 +73,9 @@ int queue_work(Domain& domain, const fi_deferred_work& work) {
 Triggers::Triggers() = default;
 Triggers::~Triggers() = default;
 
-void Triggers::add(Operation operation) {
+void Triggers::add(Deferred operation) {
   // The node is made first, so that a lack of memory leaves no empty queue.
-  std::multimap<std::uint64_t, Operation> one;
+  std::multimap<std::uint64_t, Deferred> one;
   const std::pair key(operation.counter.get(), operation.work != nullptr);
   const std::uint64_t threshold = operation.threshold;
   one.emplace(threshold, std::move(operation));
@@ -98,11 +98,11 @@ bool Triggers::start_all_due() {
   }
 }
 
-std::optional<Triggers::Operation> Triggers::take(const Choice& chosen) {
+std::optional<Triggers::Deferred> Triggers::take(const Choice& chosen) {
   for (auto queue = waiting_.begin(); queue != waiting_.end(); ++queue) {
     const auto found = std::ranges::find_if(queue->second, [&](const auto& each) { return chosen(each.second); });
     if (found == queue->second.end()) continue;
-    Operation taken = std::move(queue->second.extract(found).mapped());
+    Deferred taken = std::move(queue->second.extract(found).mapped());
     if (queue->second.empty()) waiting_.erase(queue);
     return taken;
   }
@@ -120,7 +120,7 @@ void defer(ActiveEndpoint& endpoint, const Post& post, std::uint64_t kind, std::
   if ((post.flags & FI_INJECT) != 0) refuse(FI_EBADFLAGS, "a triggered transfer cannot have FI_INJECT");
   if (post.context == nullptr) refuse(FI_EINVAL, "FI_TRIGGER needs an fi_triggered_context");
   Domain& domain = *endpoint.domain();
-  Triggers::Operation operation{.endpoint = &endpoint, .context = post.context, .kind = kind};
+  Triggers::Deferred operation{.endpoint = &endpoint, .context = post.context, .kind = kind};
   if ((post.flags & deferred_work) != 0) {
     const auto& [work, context] = *static_cast<const WorkTicket*>(post.context);
     operation.counter = use(counter_of(domain, work.triggering_cntr));
@@ -152,10 +152,10 @@ int control_work(Domain& domain, int command, void* argument) {
   const Lock lock(domain.mutex);
   Triggers& triggers = domain.follow_ups().triggers();
   if (command == FI_CANCEL_WORK) {
-    return triggers.take([&](const Triggers::Operation& each) { return each.work == work; }) ? 0 : -FI_ENOENT;
+    return triggers.take([&](const Triggers::Deferred& each) { return each.work == work; }) ? 0 : -FI_ENOENT;
   }
   const fid_cntr* const only = work != nullptr ? work->triggering_cntr : nullptr;
-  triggers.drop([&](const Triggers::Operation& each) {
+  triggers.drop([&](const Triggers::Deferred& each) {
     return each.work != nullptr && each.counter->domain.get() == &domain &&
            (only == nullptr || only == each.counter.get());
   });

@@ -23,7 +23,7 @@ inline constexpr std::uint64_t deferred_work = 1ULL << 62;
 
 class Triggers {
  public:
-  struct Operation {
+  struct Deferred {
     Use<Counter> counter{};  // that it waits for
     std::uint64_t threshold = 0;
     std::function<void()> start{};  // it reports its own failure
@@ -38,12 +38,12 @@ class Triggers {
   Triggers();
   ~Triggers();
 
-  void add(Operation operation);
+  void add(Deferred operation);
   // Those of one counter start in the order of their thresholds, and then of their posting. Returns whether any did.
   bool start_due() { return !waiting_.empty() && start_all_due(); }
   // These take out the first, or all, that `chosen` picks.
-  using Choice = std::function<bool(const Operation&)>;
-  std::optional<Operation> take(const Choice& chosen);
+  using Choice = std::function<bool(const Deferred&)>;
+  std::optional<Deferred> take(const Choice& chosen);
   void drop(const Choice& chosen);
 
  private:
@@ -51,7 +51,7 @@ class Triggers {
 
   // By their counter and by whether its errors count, as they do for deferred work; then by threshold. No queue is
   // empty.
-  std::map<std::pair<const Counter*, bool>, std::multimap<std::uint64_t, Operation>> waiting_;
+  std::map<std::pair<const Counter*, bool>, std::multimap<std::uint64_t, Deferred>> waiting_;
   bool starting_ = false;  // an operation that starts may drive a worker, and so lead here again
 };
 
