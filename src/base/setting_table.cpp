@@ -46,7 +46,8 @@ constexpr Setting all_settings[] = {
      "Memory for messages that nobody has taken yet, shared by all peers, beyond a small floor for each.", 0,
      1024 * gib},
     {"unexpected_growth", flag, "no",
-     "Whether that limit doubles when a peer is stuck at it while this program keeps calling and takes nothing."},
+     "Whether that limit doubles when a peer is stuck at it while this program waits and takes nothing. In a rank of "
+     "`mpirun`, `mpiexec` or `srun`, the default is `yes`."},
     {"message_expiry", duration, "inf", "How long a message that nobody takes is held before it is dropped.",
      10 * millisecond, 365 * day, "inf"},
     {"copy_limit", size, "256MiB",

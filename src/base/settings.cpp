@@ -128,8 +128,12 @@ void warn_of_untidy_secret(const Settings::Value& secret, const Log& log) {
                         trim(secret.text) == secret.text ? "quotes around it" : "a newline or blanks at an end"));
 }
 
-// Its launcher ends the job if a process or a host is lost, so a silent peer is only stopped, as by a debugger. Slurm
-// also sets its variables for a batch script or a shell, which is a step of one task.
+// A rank's launcher ends the job if a process or a host is lost, so a silent peer is only stopped, as by a debugger.
+// And MPI lets any number of sends come before their receives.
+constexpr std::pair<std::string_view, std::string_view> defaults_of_a_rank[] = {{"peer_timeout", "inf"},
+                                                                                {"unexpected_growth", "yes"}};
+
+// Slurm also sets its variables for a batch script or a shell, which is a step of one task.
 bool is_launched_rank() {
   const auto is_set = [](const char* name) { return std::getenv(name) != nullptr; };
   const char* const tasks = std::getenv("SLURM_STEP_NUM_TASKS");
@@ -164,9 +168,10 @@ Settings::Settings(const Options& options) : values_(setting_table().size()) {
       values_[index] = defaults()[index];
     }
   }
-  if (const std::size_t index = index_of("peer_timeout");
-      values_[index].source == Source::fallback && is_launched_rank()) {
-    set(index, "inf", "the launcher", Source::fallback);
+  for (const auto& [name, text] : defaults_of_a_rank) {
+    const std::size_t index = index_of(name);
+    if (values_[index].source == Source::fallback && is_launched_rank())
+      set(index, text, "the launcher", Source::fallback);
   }
   take_secret();
   if (!text("ports").empty() && lacks_port(text("listen"))) values_[index_of("listen")].text += ":0";

@@ -33,31 +33,33 @@ Sweeper::Sweeper(const Settings& settings, Resources& resources, PeerTable& peer
 bool Sweeper::sweep() {
   any_held_ = false;
   for_each_mailbox_([this](Mailbox& mailbox) { sweep(mailbox); });
-  const std::uint64_t calls = resources_.reactor.sleep().calls();
-  const bool owner_is_calling = std::exchange(calls_, calls) != calls;
+  const SleepState& sleep = resources_.reactor.sleep();
+  const std::uint64_t calls = sleep.calls();
+  const bool owner_waits = std::exchange(calls_, calls) != calls || sleep.watched();
   if (!grows_ || !resources_.credit.has_refused) return any_held_;
   CreditPool& pool = resources_.credit;
-  while (owner_is_calling && !relieve_senders() && pool.limit < max_growth) {
+  while (owner_waits && !relieve_senders() && pool.limit < max_growth) {
     pool.grow();
     resources_.log.info("a peer is stuck at WEFT_UNEXPECTED_LIMIT, which grows to {}", size_text(pool.limit));
   }
   return true;
 }
 
-// A program that keeps calling, and yet takes nothing from a peer that is at the limit, may be waiting for a later
-// message of that peer's. One that computes, or is only slow, goes on holding its senders back.
+// A program that keeps calling or sleeps on the worker, and yet takes nothing from a peer that is at the limit, may be
+// waiting for a later message of that peer's. One that computes, or is only slow, goes on holding its senders back.
 bool Sweeper::relieve_senders() {
   const auto is_stuck = [this](const Arrival& message) {
     return std::min(age(message), resources_.hold_clock.age(message.conversation.last_taken())) > Duration::zero();
   };
   CreditPool& pool = resources_.credit;
-  pool.has_refused = false;
-  bool still_stuck = false;
+  bool any_left = false;
+  bool needs_room = false;
   const auto relieve = [&](Arrival& message) {
+    pool.has_refused = false;
     if (is_stuck(message)) message.inbox.fetch(message);
-    if (!Inbox::wants_fetching(message)) return;
-    pool.has_refused = true;
-    still_stuck = still_stuck || is_stuck(message);
+    // More room would not help a lack of memory, and no one message may drive the limit up.
+    needs_room = needs_room || (pool.has_refused && message.size <= pool.peer_limit());
+    any_left = any_left || Inbox::wants_fetching(message);
   };
   for_each_mailbox_([&](Mailbox& mailbox) {
     for (const Space space : {Space::tagged, Space::untagged}) {
@@ -66,7 +68,8 @@ bool Sweeper::relieve_senders() {
       }
     }
   });
-  return !still_stuck;
+  pool.has_refused = any_left;
+  return !needs_room;
 }
 
 void Sweeper::sweep(Mailbox& mailbox) {

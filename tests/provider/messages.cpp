@@ -6,7 +6,7 @@
 #include <set>
 #include <thread>
 
-#include "provider/node.hpp"
+#include "provider/site.hpp"
 #include "support/data.hpp"
 #include "support/pace.hpp"
 #include "support/process.hpp"
@@ -428,6 +428,27 @@ TEST(ProviderMessages, ASleeperIsWokenThoughAnotherThreadHasDrivenItsEndpoint) {
     fi_cntr_read(counter.get());
     inject(nodes.a, 1);
   }
+}
+
+// As in an MPI program whose sends are received only after a barrier.
+TEST(ProviderMessages, InjectsBeyondEveryLimitReachARankThatSleepsOnItsQueue) {
+  const ScopedVariable rank("PMI_RANK", "0");
+  const ScopedVariable unexpected("WEFT_UNEXPECTED_LIMIT", "1MiB");
+  const ScopedVariable copies("WEFT_COPY_LIMIT", "2MiB");
+  Nodes nodes;
+  std::string none;
+  ok(receive_with(nodes.b, 0, none, 2, context(1)));
+  const std::jthread sender([&] {
+    const std::string payload(8192, 'x');
+    for (int sent = 0; sent < 500;) {
+      fi_tinject(nodes.a.ep, payload.data(), payload.size(), 0, 1) == 0 ? void(++sent)
+                                                                        : std::this_thread::sleep_for(1ms);
+    }
+    ok(fi_tinject(nodes.a.ep, nullptr, 0, 0, 2));
+  });
+  fi_cq_tagged_entry entry{};
+  EXPECT_EQ(fi_cq_sread(nodes.b.queue.get(), &entry, 1, nullptr, -1), 1);
+  EXPECT_EQ(entry.op_context, context(1));
 }
 
 }  // namespace

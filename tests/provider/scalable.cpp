@@ -81,7 +81,7 @@ TEST(ProviderScalable, EachTransmitContextReachesEachReceiveContextAsOneSender) 
 
 TEST(ProviderScalable, AWritesDataComesToTheContextThatItNames) {
   const Scalable a(false);
-  const Scalable b(false);
+  Scalable b(false);
   a.insert(b);
   std::uint64_t word = 0;
   const Owned<fid_mr> region = b.node.expose(&word, sizeof word, 1);
@@ -90,6 +90,14 @@ TEST(ProviderScalable, AWritesDataComesToTheContextThatItNames) {
   ok(fi_inject_writedata(a.transmit[1].get(), &value, 8, 42, fi_rx_addr(0, 2, context_bits), 0, 1));
   EXPECT_EQ(b.next(2).data, 42);
   EXPECT_EQ(word, 7);
+
+  // A context that is opened again starts to count afresh.
+  b.receive[2].reset();
+  const Owned<fid_cntr> counter = b.node.counter();
+  const auto again = opened<fid_ep>([&](auto** it) { return fi_rx_context(b.whole.get(), 2, nullptr, it, nullptr); });
+  ok(fi_ep_bind(again.get(), &counter->fid, FI_REMOTE_WRITE));
+  ok(fi_enable(again.get()));
+  EXPECT_EQ(fi_cntr_read(counter.get()), 0);
 }
 
 TEST(ProviderScalable, AContextClosesWithWorkUnderWayAndOpensAgain) {

@@ -1,5 +1,9 @@
 // Shared transmit and receive contexts.
+#include <ranges>
+#include <thread>
+
 #include "provider/site.hpp"
+#include "support/process.hpp"
 
 namespace weft::test {
 namespace {
@@ -128,26 +132,72 @@ TEST(ProviderSharedContexts, ConnectionsShareReceives) {
   server.endpoints.clear();
 }
 
-TEST(ProviderSharedContexts, AnEndpointThatOnlyAccessesBorrowsAWorkerAndMayOutliveItsLender) {
+// The keeper delivers while the receives are being searched, which a message that suits none makes long.
+TEST(ProviderSharedContexts, MessagesOfOneTagKeepTheirOrderWhileTheyArrive) {
+  Sharers sharers(FI_PROGRESS_AUTO);
+  sharers.deliver(0, "stray", 1);
+  std::vector<std::size_t> got(scaled(1500));
+  for (std::size_t& each : got)
+    ok(fi_trecv(sharers.shared.get(), &each, sizeof each, nullptr, FI_ADDR_UNSPEC, 2, 0, nullptr));
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    while (fi_tinject(sharers.sender.ep, &i, sizeof i, 0, 2) == -FI_EAGAIN) {
+    }
+    std::this_thread::sleep_for(20us);
+  }
+  for (std::size_t i = 0; i < got.size(); ++i) ASSERT_EQ(sharers.next(0).err, 0);
+  EXPECT_TRUE(std::ranges::equal(got, std::views::iota(std::size_t{0}, got.size())));
+}
+
+TEST(ProviderSharedContexts, AReceiveFromAPeerThatDiesFails) {
+  Process victim([](Pipe& pipe) {
+    Node node;
+    pipe.write(node.name());
+    node.insert(pipe.read());
+    ok(send_with(node, FI_DELIVERY_COMPLETE, "a", 1, nullptr));
+    node.next();
+    pipe.sync();
+    sleep_until_killed();
+  });
+  const Sharers sharers;
+  const fi_addr_t from = sharers.node.insert(victim.pipe.read());
+  victim.pipe.write(name_of(sharers.endpoints[1].get()));
+  victim.pipe.sync();
+  char byte = 0;
+  const auto receive = [&](std::uint64_t tag) {
+    ok(fi_trecv(sharers.shared.get(), &byte, 1, nullptr, from, tag, 0, nullptr));
+  };
+  receive(2);
+  victim.kill();
+  EXPECT_EQ(sharers.next(1).err, FI_ECONNRESET);
+  receive(1);
+  EXPECT_EQ(sharers.next(1).err, 0);
+  EXPECT_EQ(byte, 'a');
+  receive(1);
+  EXPECT_EQ(sharers.next(1).err, FI_ECONNRESET);
+}
+
+TEST(ProviderSharedContexts, EndpointsThatOnlyAccessShareAWorkerAndReportApart) {
   Nodes nodes;
   const auto shared =
       opened<fid_stx>([&](auto** it) { return fi_stx_context(nodes.a.domain.get(), nullptr, it, nullptr); });
-  const Owned<fid_cq> queue = nodes.a.another_queue();
-  const auto bind = [&](fid_ep* ep) { ok(fi_ep_bind(ep, &shared->fid, 0)); };
-  EXPECT_NE(name_of(nodes.a.another_endpoint(queue.get(), bind).get()), nodes.a.name());
+  const std::array queues{nodes.a.another_queue(), nodes.a.another_queue()};
+  const auto open = [&](std::size_t i) {
+    return nodes.a.another_endpoint(queues[i].get(), [&](fid_ep* ep) { ok(fi_ep_bind(ep, &shared->fid, 0)); });
+  };
+  const Owned<fid_ep> with_messages = open(0);
   nodes.a.info->caps = FI_RMA | FI_READ | FI_WRITE;
-  const Owned<fid_ep> borrower = nodes.a.another_endpoint(queue.get(), bind);
-  EXPECT_EQ(name_of(borrower.get()), nodes.a.name());
+  std::array endpoints{open(0), open(1)};
+  EXPECT_EQ(name_of(endpoints[0].get()), name_of(endpoints[1].get()));
+  EXPECT_NE(name_of(endpoints[0].get()), name_of(with_messages.get()));
   std::uint64_t word = 3;
   const Owned<fid_mr> region = nodes.b.expose(&word, sizeof word, 1);
   meet_keepers();
-  for (int round = 0; round < 2; ++round) {
+  for (std::size_t i = 0; i < 2; ++i) {
     std::uint64_t got = 0;
-    ok(fi_read(borrower.get(), &got, 8, nullptr, 0, 0, 1, context(1)));
-    EXPECT_EQ(next_entry(queue.get()).op_context, context(1));
+    ok(fi_read(endpoints[i].get(), &got, 8, nullptr, 0, 0, 1, context(i + 1)));
+    EXPECT_EQ(next_entry(queues[i].get()).op_context, context(i + 1));
     EXPECT_EQ(got, 3);
-    EXPECT_TRUE(nodes.a.stays_quiet());
-    nodes.a.endpoint.reset();
+    endpoints[i].reset();
   }
 }
 

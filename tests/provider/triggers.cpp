@@ -6,6 +6,7 @@
 
 #include "provider/node.hpp"
 #include "support/pace.hpp"
+#include "support/process.hpp"
 
 namespace weft::test {
 namespace {
@@ -127,6 +128,33 @@ TEST(ProviderTriggers, DeferredWorkCountsOnItsOwnCounterAndAtItsEndpointOnlyIfIt
   EXPECT_EQ(std::tuple(entry.op_context, entry.flags), std::tuple(context(2), FI_SEND | FI_TAGGED));
   EXPECT_TRUE(nodes.a.stays_quiet());
   EXPECT_EQ(std::tuple(fi_cntr_read(done.get()), fi_cntr_read(nodes.a.counters[1].get())), std::tuple(3, 1));
+}
+
+TEST(ProviderTriggers, BothKindsOnOneCounterStartInTheOrderOfTheirThresholds) {
+  Nodes nodes(triggering());
+  fid_cntr* const sends = nodes.a.counters[1].get();
+  const Owned<fid_cntr> counter = nodes.a.counter();
+  std::array triggers{at_count(counter.get(), 5), at_count(counter.get(), 99)};
+  for (fi_triggered_context& trigger : triggers) ok(send_with(nodes.a, FI_TRIGGER, "b", 0, &trigger));
+  const iovec piece{const_cast<char*>("a"), 1};
+  fi_op_tagged send{nodes.a.ep, {&piece, nullptr, 1}, 0};
+  std::array<fi_deferred_work, 2> work{{{{}, 1, counter.get(), nullptr, FI_OP_TSEND, {.tagged = &send}},
+                                        {{}, 1, sends, nullptr, FI_OP_TSEND, {.tagged = &send}}}};
+  for (fi_deferred_work& each : work) ok(fi_control(&nodes.a.domain->fid, FI_QUEUE_WORK, &each));
+  // The cancelled send counts as an error, for which the second piece of work waits.
+  ok(fi_cancel(&nodes.a.ep->fid, &triggers[1]));
+  EXPECT_EQ(fi_control(&nodes.a.domain->fid, FI_CANCEL_WORK, &work[1]), -FI_ENOENT);
+  ok(fi_cntr_add(counter.get(), 5));
+  for (const char* const expected : {"a", "a", "b"}) EXPECT_EQ(receive_one(nodes.b), expected);
+}
+
+TEST(ProviderTriggers, AForkedChildClosesWhateverTheProgressThreadWasDoing) {
+  if (sanitized) GTEST_SKIP() << "a sanitizer's own locks may be held at the fork";
+  const Nodes nodes(triggering(FI_PROGRESS_AUTO));
+  for (int round = 0; round < 50; ++round) {
+    ok(fi_tinject(nodes.a.ep, nullptr, 0, 0, 0));
+    in_forked_child([&] { EXPECT_EQ(fi_close(&nodes.b.ep->fid), 0); });
+  }
 }
 
 TEST(ProviderTriggers, DeferredWorkCanBeCancelledOrFlushed) {

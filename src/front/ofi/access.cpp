@@ -1,9 +1,9 @@
 // Translates FI_RMA and FI_ATOMIC calls onto an ActiveEndpoint's peers. No state. Each completes when it has taken
 // effect at the peer, whatever level is asked for.
 //
-// An adapter may carry any of them out, and so overtake what was posted before. Frames keep their order as long as each
-// access is one frame. So on an endpoint that has asked for order, small accesses go by frames and large ones stand
-// between fences. The core keeps atomics in order among themselves.
+// An adapter may carry out a read or a write, and so overtake what was posted before. Frames keep their order as long
+// as each access is one frame. So atomics, which are always ordered, go by frames. On an endpoint that has asked for
+// more order, small reads and writes do too, and large ones stand between fences.
 #include "front/ofi/transfer.hpp"
 
 namespace weft::provider {
@@ -128,8 +128,7 @@ ssize_t apply_atomic(ActiveEndpoint& endpoint, const AtomicRequest& request, Wor
 
   const front::Peer peer = endpoint.destination(post);
   const Extent words_at{request.offset, call->size()};
-  front::Posted posted =
-      peer.atomic({.key = request.key, .extents = {&words_at, 1}, .may_offload = !endpoint.orders_accesses()}, *call);
+  front::Posted posted = peer.atomic({.key = request.key, .extents = {&words_at, 1}}, *call);
   if (scatter && !posted.request && posted.error == no_error) posted.request = peer.done();
   endpoint.reporter().track(posted, post, request.kind(), 0, std::move(scatter));
   return 0;

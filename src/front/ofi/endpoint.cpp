@@ -136,15 +136,12 @@ SharedWorker ActiveEndpoint::find_worker() {
   // One that only reads and writes needs no address of its own. MPICH opens such an endpoint for each window.
   const bool only_accesses =
       (caps_ & (FI_MSG | FI_TAGGED | FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0 && (caps_ & (FI_READ | FI_WRITE)) != 0;
-  if (shared_transmits_ && !shared_receives_ && only_accesses) {
-    for (const ActiveEndpoint* const other : domain_->endpoints()) {
-      if (other->connection_ || other->port_.options().secret != port_.options().secret) continue;
-      is_target_ = false;
-      set_transfer_tables(*this, Directions::transmit);
-      return other->port_.shared_worker();
-    }
+  if (!shared_transmits_ || shared_receives_ || !only_accesses || port_.options().secret != domain_->secret) {
+    return domain_->open_workers(port_, 1).front();
   }
-  return domain_->open_workers(port_, 1).front();
+  is_target_ = false;
+  set_transfer_tables(*this, Directions::transmit);
+  return shared_transmits_->worker(port_);
 }
 
 // Gives it a worker, and so a name.
@@ -231,6 +228,7 @@ ssize_t ActiveEndpoint::cancel(void* context) {
   });
   if (!waiting) return -FI_ENOENT;
   reporter_.report_unstarted({.peer = FI_ADDR_UNSPEC, .context = context}, waiting->kind, FI_ECANCELED);
+  domain_->follow_ups().triggers().start_due();
   return 0;
 }
 

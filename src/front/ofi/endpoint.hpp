@@ -1,8 +1,8 @@
 // An active endpoint: its life, its bindings and its options. It owns an endpoint of the core's, and the parts that
 // messages.cpp and access.cpp use to translate its transfers. Every call needs the domain's mutex.
 //
-// An RDM or datagram endpoint has a worker of its own, which it may lend to those that only transmit. Connected ones
-// share theirs (connection.hpp), and a scalable endpoint's contexts use their parent's (scalable_endpoint.hpp).
+// An RDM or datagram endpoint has a worker to itself. Connected ones share theirs (connection.hpp), and so may those of
+// a shared transmit context (shared_contexts.hpp) and the contexts of a scalable endpoint (scalable_endpoint.hpp).
 #pragma once
 
 #include <rdma/fi_cm.h>
@@ -92,7 +92,7 @@ class ActiveEndpoint : public EndpointHandle {
 
   const Use<Domain> domain_;
   const std::unique_ptr<ContextSlot> slot_;
-  bool is_target_;  // peers deliver to it; if not, `core_` is another's
+  bool is_target_;  // peers deliver to it; if not, `core_` is shared with others
   Use<EventQueue> events_;
   Use<SharedTransmitContext> shared_transmits_;
   Use<SharedReceiveContext> shared_receives_;

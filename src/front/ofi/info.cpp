@@ -81,11 +81,6 @@ void copy_key(const char* attribute, const Attributes& wanted, Attributes& attri
   attributes.auth_key = static_cast<std::uint8_t*>(key);
 }
 
-template <class Attributes>
-Attributes or_empty(const Attributes* attributes) {
-  return attributes != nullptr ? *attributes : Attributes{};
-}
-
 std::uint64_t choose_caps(fi_ep_type type, const fi_info& hints) {
   std::uint64_t offered = transmit_caps | receive_caps | domain_caps | FI_SHARED_AV;
   if (type == FI_EP_MSG) offered &= ~(FI_DIRECTED_RECV | FI_SOURCE | FI_NAMED_RX_CTX);

@@ -38,6 +38,12 @@ struct FreeInfo {
 };
 using Info = std::unique_ptr<fi_info, FreeInfo>;
 
+// For the attributes in hints, which may be null.
+template <class Attributes>
+Attributes or_empty(const Attributes* attributes) {
+  return attributes != nullptr ? *attributes : Attributes{};
+}
+
 // Refuses one that lacks any of its attributes.
 const fi_info& whole(const fi_info* info);
 Info copy_info(const fi_info& info);

@@ -14,6 +14,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/fork.hpp"
 #include "base/optional_mutex.hpp"
 
 namespace weft::provider {
@@ -72,7 +73,22 @@ int write_option(std::uint64_t option, void* value, std::size_t* size);
 
 // ---- Locks
 
-using Mutex = OptionalMutex;
+class Mutex : public OptionalMutex {
+ public:
+  using OptionalMutex::OptionalMutex;
+
+  // A thread of the provider's own takes it from now on.
+  void share_with_thread() { thread_generation_ = fork_generation(); }
+  // That thread may have held it when this process was forked. Closing what it guards then does nothing.
+  bool lost_to_fork() const {
+    const std::uint32_t generation = thread_generation_;
+    return generation != no_thread && generation != fork_generation();
+  }
+
+ private:
+  static constexpr std::uint32_t no_thread = UINT32_MAX;
+  std::atomic<std::uint32_t> thread_generation_ = no_thread;
+};
 using Lock = std::lock_guard<Mutex>;
 
 // ---- Objects
@@ -142,6 +158,7 @@ struct Entry<Method> {
 template <class T>
 int close_entry(fid* handle) {
   T& self = behind<T>(handle);
+  if (self.mutex.lost_to_fork()) return 0;
   const Lock lock(self.mutex);
   if (self.users != 0) return -FI_EBUSY;
   delete &self;
@@ -157,6 +174,7 @@ struct OwnMutex {
 template <class T>
 int close_unlocked(fid* handle) {
   T& self = behind<T>(handle);
+  if (self.mutex.lost_to_fork()) return 0;
   if (self.users != 0) return -FI_EBUSY;
   delete &self;
   return 0;

@@ -16,7 +16,7 @@ const std::vector<std::string>* alias_parts = nullptr;
 
 // Whether the hints name another provider for it to lie on.
 bool wants_another_core(const fi_info& hints) {
-  const char* const wanted = hints.fabric_attr->prov_name;
+  const char* const wanted = or_empty(hints.fabric_attr).prov_name;
   if (wanted == nullptr || alias_parts->size() == 1) return false;
   return std::ranges::any_of(split(wanted, ";"), [](const std::string& part) {
     const auto is_part = [&](const std::string& own) { return boost::iequals(own, part); };
@@ -40,23 +40,14 @@ void name_domain(fi_info& info, const char* wanted) {
          source.host());
 }
 
-template <class Attributes>
-Attributes* copy_of(const Attributes* attributes, Attributes& room) {
-  room = attributes != nullptr ? *attributes : Attributes{};
-  return &room;
-}
-
 int get_aliased_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags,
                      const fi_info* given, fi_info** result) {
   return guarded([&] {
-    fi_info hints{};
-    fi_ep_attr endpoint{};
-    fi_domain_attr domain{};
-    fi_fabric_attr fabric{};
-    copy_of(given, hints);
-    hints.ep_attr = copy_of(hints.ep_attr, endpoint);
-    hints.domain_attr = copy_of(hints.domain_attr, domain);
-    hints.fabric_attr = copy_of(hints.fabric_attr, fabric);
+    fi_info hints = or_empty(given);
+    fi_ep_attr endpoint = or_empty(hints.ep_attr);
+    fi_domain_attr domain = or_empty(hints.domain_attr);
+    hints.ep_attr = &endpoint;
+    hints.domain_attr = &domain;
     if (wants_another_core(hints)) return -FI_ENODATA;
     const std::uint32_t protocol = std::exchange(endpoint.protocol, FI_PROTO_UNSPEC);
     const char* const domain_name = std::exchange(domain.name, nullptr);

@@ -6,7 +6,6 @@
 #include <atomic>
 #include <thread>
 
-#include "base/fork.hpp"
 #include "base/thread.hpp"
 #include "front/ofi/waiting.hpp"
 
@@ -15,9 +14,10 @@ namespace weft::provider {
 class ProgressThread final : public Waitable {
  public:
   ProgressThread(Mutex& mutex, FollowUps& follow_ups)
-      : Waitable(mutex, follow_ups, FI_WAIT_UNSPEC), thread_("weft-progress", [this] { run(); }) {}
+      : Waitable(mutex, follow_ups, FI_WAIT_UNSPEC), thread_("weft-progress", [this] { run(); }) {
+    mutex.share_with_thread();
+  }
   ~ProgressThread() override {
-    if (generation_ != fork_generation()) return;  // a forked child has no such thread
     stopping_ = true;
     workers().interrupt();
     thread_.join();
@@ -35,7 +35,6 @@ class ProgressThread final : public Waitable {
   }
 
   std::atomic<bool> stopping_ = false;
-  const std::uint32_t generation_ = fork_generation();
   Thread thread_;
 };
 

@@ -54,6 +54,7 @@ void Reporter::bind(Counter& counter, std::uint64_t flags) {
 
 void Reporter::start(front::Endpoint endpoint) {
   endpoint_ = endpoint;
+  counted_ = endpoint.served();  // a receive context may have been open before
   endpoint.set_sink({&sink, this});
 }
 

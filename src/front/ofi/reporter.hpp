@@ -45,7 +45,10 @@ class Reporter {
   void bind(CompletionQueue& queue, std::uint64_t flags);
   void bind(Counter& counter, std::uint64_t flags);
   // Whether a transfer's end can be reported anywhere.
-  bool is_bound() const { return transmit_.queue || reception_.queue || sends_ || receives_ || reads_ || writes_; }
+  bool is_bound() const {
+    return transmit_.queue || reception_.queue || sends_ || receives_ || reads_ || writes_ || remote_reads_ ||
+           remote_writes_;
+  }
   // For an endpoint that receives and is a target: becomes its sink.
   void start(front::Endpoint endpoint);
   // Cancels what is outstanding, and reports nothing more. If the worker `goes_on`, it must then make progress once.

@@ -88,9 +88,15 @@ SharedTransmitContext::SharedTransmitContext(Domain& owner, void* context)
   ops = &shared_table;
 }
 
+const SharedWorker& SharedTransmitContext::worker(const Port& port) {
+  if (!worker_) worker_ = domain->open_workers(port, 1).front();
+  return worker_;
+}
+
 SharedReceiveContext::SharedReceiveContext(Domain& owner, const fi_rx_attr* attributes, void* context)
     : Object(owner.mutex, shared_receive_base_table, context), domain(use(owner)) {
   if (attributes != nullptr) defaults_.set(FI_RECV | attributes->op_flags);
+  check_flags("fi_srx_context", defaults_.receive, FI_COMPLETION);
   ops = &shared_table;
   cm = &no_connection_table;
   set_transfer_tables(*this, Directions::none);
@@ -120,29 +126,67 @@ void SharedReceiveContext::Source::on_arrival(front::Request finished) {
 void SharedReceiveContext::add(ActiveEndpoint& endpoint) {
   std::list<Source>& sources = members_.emplace_back(&endpoint, std::list<Source>()).second;
   for (const Space space : {Space::tagged, Space::untagged}) sources.emplace_back(*this, endpoint, space).watch();
+  if (!endpoint.is_connected_type())
+    endpoint.core().on_peer(front::method_callback<&SharedReceiveContext::on_peer>(*this));
 }
 
 void SharedReceiveContext::remove(ActiveEndpoint& endpoint) {
+  if (!endpoint.is_connected_type()) attempt([&] { endpoint.core().on_peer({}); });
   members_.remove_if([&](const auto& member) { return member.first == &endpoint; });
+}
+
+// One whose address names nobody suits every endpoint, so that it is refused there.
+bool SharedReceiveContext::suits(ActiveEndpoint& endpoint, const Receive& receive) {
+  bool found = true;
+  attempt([&] { found = has_message(endpoint, receive.selector, receive.post.peer); });
+  return found;
+}
+
+void SharedReceiveContext::post_at(ActiveEndpoint& endpoint, Receives::iterator receive) {
+  const Space space = receive->selector.space;
+  const Post post = at_endpoint(endpoint, receive->post);
+  const int result = attempt([&] { post_receive(endpoint, receive->selector, receive->buffers, post); });
+  queues(space).waiting.erase(receive);
+  if (result != 0) endpoint.reporter().report_unstarted(post, FI_RECV | kind_of(space), -result);
 }
 
 // Posts there each waiting receive for which it holds a message.
 void SharedReceiveContext::serve(Source& source) {
   ActiveEndpoint& endpoint = source.endpoint;
-  std::list<Receive>& waiting = queues(source.space).waiting;
+  Receives& waiting = queues(source.space).waiting;
   endpoint.prepare_transfer();
-  for (auto next = waiting.begin();;) {
-    if (!endpoint.core().probe({.space = source.space, .ignore = ~std::uint64_t{0}})) return source.unlink();
-    if (next == waiting.end()) return;
-    const auto each = next++;
-    const Post post = at_endpoint(endpoint, each->post);
-    bool found = true;
-    const int result = attempt([&] {
-      found = has_message(endpoint, each->selector, post.peer);
-      if (found) post_receive(endpoint, each->selector, each->buffers, post);
-    });
-    if (result != 0) endpoint.reporter().report_unstarted(post, FI_RECV | kind_of(source.space), -result);
-    if (found) waiting.erase(each);
+  while (endpoint.core().probe({.space = source.space, .ignore = ~std::uint64_t{0}})) {
+    // The keeper may add a message during a search, so a receive is the oldest only if a later search finds none older.
+    const auto first_before = [&](Receives::iterator end) {
+      return std::find_if(waiting.begin(), end, [&](const Receive& each) { return suits(endpoint, each); });
+    };
+    auto oldest = waiting.end();
+    for (auto found = first_before(oldest); found != oldest; found = first_before(oldest)) oldest = found;
+    if (oldest == waiting.end()) return;
+    post_at(endpoint, oldest);
+  }
+  source.unlink();
+}
+
+// Null unless the receive is from a peer that has failed, and of which no endpoint has, or can still get, a message.
+ActiveEndpoint* SharedReceiveContext::where_source_has_failed(const Receive& receive) const {
+  ActiveEndpoint* failed_at = nullptr;
+  for (const auto& [endpoint, sources] : members_) {
+    if (!endpoint->directs(receive.post.peer) || suits(*endpoint, receive)) return nullptr;
+    const front::PeerStatus status = endpoint->peers().source(receive.post.peer).status();
+    if (!status.ended && !status.link.empty()) return nullptr;
+    if (status.ended && status.error != Errc::peer_closed) failed_at = endpoint;
+  }
+  return failed_at;
+}
+
+void SharedReceiveContext::on_peer(front::Request event) {
+  if (event.outcome().error == no_error) return;
+  for (Queues& each : queues_) {
+    for (auto next = each.waiting.begin(); next != each.waiting.end();) {
+      const auto receive = next++;
+      if (ActiveEndpoint* const endpoint = where_source_has_failed(*receive)) post_at(*endpoint, receive);
+    }
   }
 }
 
@@ -153,15 +197,19 @@ ssize_t SharedReceiveContext::receive(Space space, const fi_msg_tagged* message,
                  {message->addr, message->context, flags}};
   if ((flags & probe_flags) != 0) return probe(wanted);
   Queues& its = queues(space);
-  its.waiting.push_back(std::move(wanted));
-  // Each that is served goes to the back, so that the endpoints take turns.
-  List<Source> unserved;
-  unserved.swap(its.holding);
-  const ScopeExit put_back([&] { its.holding.splice(its.holding.begin(), unserved); });
-  while (!unserved.empty() && !its.waiting.empty()) {
-    Source& source = unserved.front();
-    unserved.pop_front();
-    its.holding.push_back(source);
+  const auto added = its.waiting.insert(its.waiting.end(), wanted);
+  if (ActiveEndpoint* const endpoint = where_source_has_failed(wanted)) {
+    post_at(*endpoint, added);
+    return 0;
+  }
+  // Each source is looked at once. One that is served goes to the back, so that the endpoints take turns.
+  List<Source> served;
+  const ScopeExit put_back([&] { its.holding.splice(its.holding.end(), served); });
+  for (auto next = its.holding.begin(); next != its.holding.end() && !its.waiting.empty();) {
+    Source& source = *next++;
+    if (!suits(source.endpoint, wanted)) continue;
+    source.unlink();
+    served.push_back(source);
     serve(source);
   }
   return 0;
@@ -195,6 +243,7 @@ ssize_t SharedReceiveContext::cancel(void* context) {
     if (context == nullptr || found == waiting.end()) continue;
     oldest_endpoint().reporter().report_unstarted(found->post, FI_RECV | kind_of(space), FI_ECANCELED);
     waiting.erase(found);
+    domain->follow_ups().triggers().start_due();
     return 0;
   }
   const auto cancels = [context](const auto& member) { return member.first->cancel(context) == 0; };

@@ -11,12 +11,18 @@
 
 namespace weft::provider {
 
-// Queues grow as needed, so there is nothing to share. It only tells an endpoint that it may borrow another's worker.
+// It owns one worker for those of its endpoints that need no address of their own.
 class SharedTransmitContext : public Object<fid_stx, FI_CLASS_STX_CTX> {
  public:
   SharedTransmitContext(Domain& owner, void* context);
 
+  // The first caller's port decides where it listens.
+  const SharedWorker& worker(const Port& port);
+
   const Use<Domain> domain;
+
+ private:
+  SharedWorker worker_;
 };
 
 // It owns the receives that wait for a message at any of its endpoints. Those may be on different workers, so each
@@ -43,6 +49,7 @@ class SharedReceiveContext : public Object<fid_ep, FI_CLASS_SRX_CTX> {
     std::vector<iovec> buffers;
     Post post;
   };
+  using Receives = std::list<Receive>;
   // One endpoint's messages of one space.
   struct Source : Hook<> {  // in its space's `holding`, if it may have any
     Source(SharedReceiveContext& its_owner, ActiveEndpoint& its_endpoint, Space its_space)
@@ -57,12 +64,16 @@ class SharedReceiveContext : public Object<fid_ep, FI_CLASS_SRX_CTX> {
     front::Request next_arrival;
   };
   struct Queues {
-    std::list<Receive> waiting;
+    Receives waiting;
     List<Source> holding;
   };
 
   Queues& queues(Space space) { return queues_[space == Space::tagged ? 0 : 1]; }
+  static bool suits(ActiveEndpoint& endpoint, const Receive& receive);
+  void post_at(ActiveEndpoint& endpoint, Receives::iterator receive);
   void serve(Source& source);
+  void on_peer(front::Request event);
+  ActiveEndpoint* where_source_has_failed(const Receive& receive) const;
   ssize_t probe(const Receive& receive);
   ActiveEndpoint& oldest_endpoint() const;
 

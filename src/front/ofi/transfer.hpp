@@ -51,8 +51,9 @@ ssize_t locked(fid_ep* handle, std::uint64_t kind, const Post& post, const Args&
     endpoint.prepare_transfer();
     ssize_t result = 0;
     if ((post.flags & (FI_TRIGGER | deferred_work)) != 0) [[unlikely]] {
-      defer(endpoint, post, kind,
-            [&endpoint, ... kept = Kept<Args>(arguments)](const Post& due) { Transfer(endpoint, kept.get()..., due); });
+      defer(endpoint, post, kind, [&endpoint, ... kept = Kept<Args>(arguments)](const Post& due) {
+        return Transfer(endpoint, kept.get()..., due);
+      });
     } else {
       result = Transfer(endpoint, arguments..., post);
     }

@@ -90,8 +90,14 @@ bool Triggers::start_all_due() {
     return counter->value() + (with_errors ? counter->errors() : 0) >= queue.second.begin()->first;
   };
   for (bool any = false;; any = true) {
-    const auto queue = std::ranges::find_if(waiting_, is_due);
+    auto queue = std::ranges::find_if(waiting_, is_due);
     if (queue == waiting_.end()) return any;
+    // The counter's other queue, if it has one, comes next.
+    if (const auto other = std::next(queue); other != waiting_.end() && other->first.first == queue->first.first &&
+                                             is_due(*other) &&
+                                             other->second.begin()->first < queue->second.begin()->first) {
+      queue = other;
+    }
     const auto first = queue->second.extract(queue->second.begin());
     if (queue->second.empty()) waiting_.erase(queue);
     first.mapped().start();
@@ -114,7 +120,7 @@ void Triggers::drop(const Choice& chosen) {
   std::erase_if(waiting_, [](const auto& each) { return each.second.empty(); });
 }
 
-void defer(ActiveEndpoint& endpoint, const Post& post, std::uint64_t kind, std::function<void(const Post&)> start) {
+void defer(ActiveEndpoint& endpoint, const Post& post, std::uint64_t kind, std::function<ssize_t(const Post&)> start) {
   if ((post.flags & endpoint.caps() & FI_TRIGGER) == 0)
     refuse(FI_EBADFLAGS, "the endpoint lacks the capability FI_TRIGGER");
   if ((post.flags & FI_INJECT) != 0) refuse(FI_EBADFLAGS, "a triggered transfer cannot have FI_INJECT");
@@ -136,11 +142,11 @@ void defer(ActiveEndpoint& endpoint, const Post& post, std::uint64_t kind, std::
   }
   const Post due{post.peer, operation.context, post.flags & ~FI_TRIGGER, post.data, operation.changed_counter.get()};
   operation.start = [&endpoint, due, kind, transfer = std::move(start)] {
-    const int result = attempt([&] {
+    const ssize_t result = guarded([&] {
       endpoint.prepare_transfer();
-      transfer(due);
+      return transfer(due);
     });
-    if (result != 0) endpoint.reporter().report_unstarted(due, kind, -result);
+    if (result != 0) endpoint.reporter().report_unstarted(due, kind, static_cast<int>(-result));
   };
   domain.follow_ups().triggers().add(std::move(operation));
 }

@@ -56,7 +56,7 @@ class Triggers {
 };
 
 // Has `start` called when the trigger of that post is due, with the post that the transfer then has.
-void defer(ActiveEndpoint& endpoint, const Post& post, std::uint64_t kind, std::function<void(const Post&)> start);
+void defer(ActiveEndpoint& endpoint, const Post& post, std::uint64_t kind, std::function<ssize_t(const Post&)> start);
 
 // fi_control on a domain, for FI_QUEUE_WORK, FI_CANCEL_WORK and FI_FLUSH_WORK. It takes the mutex itself.
 int control_work(Domain& domain, int command, void* argument);

@@ -77,6 +77,7 @@ void publish(T* object, Handle** result) {
 template <class T>
 int close_waitable(fid* handle) {
   T& self = behind<T>(handle);
+  if (self.mutex.lost_to_fork()) return 0;
   if (self.users != 0) return -FI_EBUSY;
   self.leave_set();
   return close_entry<T>(handle);
