@@ -109,6 +109,13 @@ function(add_mpich_tests compiler)
   list(GET doors 0 first)
   add_mpi_test(neighbours default-${first} split 4 ${neighbours})
   add_mpi_test(own_shm default-none shm 2 ${neighbours})
+  build_with(late ${compiler} late.c ${ARGN})
+  add_mpi_test(late_on_own_shm default-none shm 2 ${late})
+  foreach(via IN LISTS doors)
+    if(NOT mpi STREQUAL system-mpich OR via STREQUAL ucp)
+      add_mpi_test(late ${via} shm 2 ${late})
+    endif()
+  endforeach()
 endfunction()
 
 # The system's Open MPI, and the applications that are built on it.

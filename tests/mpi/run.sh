@@ -75,7 +75,7 @@ case $test in
     passes
     ;;
   wrapper) passes taskset -c 0-1023 env MINE=1 ;;
-  matched | sessions) passes ;;
+  late | matched | sessions) passes ;;
   insists_on_cm)
     OMPI_MCA_pml=cm passes
     grep 'weft run: MPI_Mrecv may go wrong' weft.log
@@ -90,6 +90,7 @@ case $test in
     unused_because MPIR_CVAR_NOLOCAL=1
     grep "with $ranks ranks on this host" output.txt
     ;;
+  late_on_own_shm) unused_because MPIR_CVAR_NOLOCAL=1 ;;
   other_provider) FI_PROVIDER=tcp unused_because FI_PROVIDER=tcp ;;
   other_btl) unused_because 'btl=self,tcp' --mca pml ob1 --mca btl self,tcp ;;
   stopped)
