@@ -38,8 +38,9 @@ options=(-n "$ranks")
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 open_mpi=$("$launcher" --version | grep -c -e 'Open MPI' -e OpenRTE || true)
 [ "$open_mpi" = 0 ] || options+=(--oversubscribe --bind-to none)
-own_shm=
-if [[ $open_mpi = 0 && ! -e ${launcher%/*}/impi_info ]]; then
+own_shm='' intel=''
+[ ! -e "${launcher%/*}/impi_info" ] || intel=yes
+if [[ $open_mpi = 0 && -z $intel ]]; then
   export MPIR_CVAR_NOLOCAL=${MPIR_CVAR_NOLOCAL:-1}
   [ "$MPIR_CVAR_NOLOCAL" = 1 ] || own_shm=yes
 fi
@@ -58,6 +59,7 @@ if [ "$layout" = split ]; then
   hosts=10.77.0.1:$((ranks / 2)),10.77.0.2:$((ranks / 2))
   if [ "$open_mpi" = 0 ]; then
     options+=(-launcher rsh -launcher-exec "$0" -hosts "$hosts" -iface eth0)
+    [ -z "$intel" ] || options+=(-ppn $((ranks / 2)))  # it ignores the counts in the list of hosts
   else
     export OMPI_MCA_plm_rsh_agent=$0 PRTE_MCA_plm_ssh_agent=$0
     options+=(--host "$hosts")
