@@ -205,8 +205,9 @@ class LoneSession final : public PeerTable::Connector {
   Session& session_ = peers_.add();
   PeerRef latest_ = session_.main().ref();
   Buffer memory_ = Buffer(10'000);
-  LocalRegion* region_ = registry_->expose(
-      {reinterpret_cast<std::uintptr_t>(memory_.data()), memory_.size(), may_read | may_write}, false, 1);
+  LocalRegion* region_ =
+      registry_->expose({reinterpret_cast<std::uintptr_t>(memory_.data()), memory_.size(), may_read | may_write}, false,
+                        {.key = 1, .registrable = false});
   std::list<Held> held_;
 };
 

@@ -21,7 +21,7 @@ endfunction()
 
 add_pingpong_tests(system "")
 foreach(prefix IN LISTS WEFT_MPI_PREFIXES)
-  if(EXISTS ${prefix}/lib/libfabric.so.1)
+  if(EXISTS ${prefix}/lib/libfabric.so.1 AND NOT EXISTS ${prefix}/bin/impi_info)  # Weft does not use Intel's
     cmake_path(GET prefix FILENAME name)
     set(its_library LD_PRELOAD=${prefix}/lib/libfabric.so.1)
     add_pingpong_tests(${name} ${its_library})

@@ -90,8 +90,11 @@ Remark configure_mpich(const Job& job, const Doors& doors, Variables& variables)
   if (may_name && no_ucx != no_ofi && cvar(job.line(), "CH4_NETMOD").empty()) {
     variables.add_defaults({{"MPIR_CVAR_CH4_NETMOD", no_ucx.empty() ? "ucx" : "ofi"}});
   }
-  // With CMA, MPICH 5.0 finalizes with acknowledgements unsent, so a rank that has many sends under way hangs.
-  if (cvar(job.line(), "CH4_CMA_ENABLE").empty()) variables.add_defaults({{"MPIR_CVAR_CH4_CMA_ENABLE", "0"}});
+  // With CMA, MPICH 5.0 finalizes with acknowledgements unsent, so a rank that has thousands of sends under way hangs.
+  // Below this size its other path is no slower.
+  if (cvar(job.line(), "CH4_IPC_CMA_P2P_THRESHOLD").empty()) {
+    variables.add_defaults({{"MPIR_CVAR_CH4_IPC_CMA_P2P_THRESHOLD", "131072"}});
+  }
   if (!is_on_one_host(job.line()) || pretends_several_hosts(job.line())) return {};
   return unused_because(
       "within a host MPICH takes its own shared memory; MPIR_CVAR_NOLOCAL=1 turns that off, but then each rank "
