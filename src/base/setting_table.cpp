@@ -55,6 +55,8 @@ constexpr Setting all_settings[] = {
      0, 1024 * gib},
     {"provider_alias", text, "",
      "Another libfabric provider's name, such as `tcp` or `tcp;ofi_rxm`, under which Weft answers in its place."},
+    {"provider_pins", flag, "no",
+     "Whether an adapter may pin the provider's regions without `FI_MR_ALLOCATED`. Their pages must then stay mapped."},
     {"handshake_limit", count, "1024", "Handshakes that may be under way at once. Further connections wait.", 1,
      1'000'000},
     {"connection_limit", count, "auto",

@@ -54,6 +54,11 @@ class Installed(ProgramTest):
         self.assertIn(f"{self.prefix}/lib/libweft.so", self.output("ldd", hello))
         self.check_hello(hello)
 
+    @unittest.skipUnless((BUILD / PROVIDER).exists(), "the provider was not built")
+    def test_the_alias_finds_the_provider_beside_it(self) -> None:
+        alias = self.prefix / "lib/libfabric/libweft-alias-fi.so"
+        self.assertIn(str(self.prefix / PROVIDER), self.output("ldd", alias))
+
     def test_pkg_config(self) -> None:
         self.check_with_pkg_config(self.prefix)
 

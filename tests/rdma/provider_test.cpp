@@ -84,6 +84,8 @@ TEST_F(ProviderOnRc, ARegionWhosePagesMayChangeIsNotPinned) {
   EXPECT_FALSE(two.writes_by_rdma(1));
   two.memory.replace();
   EXPECT_FALSE(two.writes_by_rdma(2));
+  const ScopedVariable promise("WEFT_PROVIDER_PINS", "yes");
+  EXPECT_TRUE(Accessed({.adjust = with_mode(0)}).writes_by_rdma(3));
 }
 
 TEST_F(ProviderOnRc, AKeyThatIsUsedAgainLeadsToTheNewMemory) {

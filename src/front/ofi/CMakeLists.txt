@@ -19,8 +19,8 @@ target_link_options(weft-fi PRIVATE LINKER:-z,nodelete LINKER:--version-script=$
 # The same provider under another's name. It finds the first beside itself.
 add_library(weft-alias-fi MODULE alias/entry.cpp)
 target_link_libraries(weft-alias-fi PRIVATE weft-fi libfabric)
-target_link_options(weft-alias-fi PRIVATE LINKER:-rpath,$ORIGIN)
+set_target_properties(weft-alias-fi PROPERTIES INSTALL_RPATH $ORIGIN BUILD_WITH_INSTALL_RPATH ON)
 
-set_target_properties(weft-fi weft-alias-fi PROPERTIES
-  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/libfabric SKIP_BUILD_RPATH ON)
+set_target_properties(weft-fi PROPERTIES SKIP_BUILD_RPATH ON)
+set_target_properties(weft-fi weft-alias-fi PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/libfabric)
 install(TARGETS weft-fi weft-alias-fi LIBRARY DESTINATION lib/libfabric)

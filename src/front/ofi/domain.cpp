@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/settings.hpp"
 #include "front/ofi/endpoint.hpp"
 #include "front/ofi/poll_set.hpp"
 #include "front/ofi/region.hpp"
@@ -144,6 +145,11 @@ std::vector<SharedWorker> Domain::open_workers(const Port& port, std::size_t cou
     workers.push_back(open_worker(*context, false, &identity));
   }
   return workers;
+}
+
+bool Domain::may_pin() {
+  if (!may_pin_) may_pin_ = (mr_mode & FI_MR_ALLOCATED) != 0 || Settings().flag("provider_pins");
+  return *may_pin_;
 }
 
 void Domain::add(ActiveEndpoint& endpoint) {

@@ -33,6 +33,8 @@ class Domain : private OwnMutex, public Object<fid_domain, FI_CLASS_DOMAIN> {
   const std::vector<ActiveEndpoint*>& endpoints() const { return endpoints_; }
   void add(Waitable& driver);
   void remove(Waitable& driver) { std::erase(drivers_, &driver); }
+  // Whether its regions keep their pages. If not, an adapter would go on using the old ones.
+  bool may_pin();
   FollowUps& follow_ups() const { return follow_ups_; }
 
   const Use<Fabric> fabric;
@@ -45,6 +47,7 @@ class Domain : private OwnMutex, public Object<fid_domain, FI_CLASS_DOMAIN> {
   FollowUps& follow_ups_;  // the fabric's, if the mutex is
   const front::Owned<front::Registry> registry_;
   front::Owned<front::Context> context_;  // opened for its first worker
+  std::optional<bool> may_pin_;
   std::vector<ActiveEndpoint*> endpoints_;
   std::vector<Waitable*> drivers_;
   std::optional<ProgressThread> progress_thread_;  // last, since it uses the others

@@ -31,8 +31,8 @@ Region::Region(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags
   if (pieces.size() > 1) exposure_.pieces.assign(pieces.begin(), pieces.end());
   if ((domain.mr_mode & FI_MR_PROV_KEY) == 0) exposure_.key = key = attributes.requested_key;
   if ((domain.mr_mode & FI_MR_VIRT_ADDR) != 0) exposure_.origin = window_.base;
-  // Without FI_MR_ALLOCATED a program may map other pages there later, and an adapter would go on using the old ones.
-  exposure_.registrable = (domain.mr_mode & FI_MR_ALLOCATED) != 0 && (flags & FI_RMA_EVENT) == 0;
+  // MPICH's region for a dynamic window is the whole address space, which is more than a peer can be told of.
+  exposure_.registrable = (flags & FI_RMA_EVENT) == 0 && window_.size <= max_message && domain.may_pin();
   if (window_.rights != 0) expose();
 }
 

@@ -77,6 +77,11 @@ std::filesystem::path system_libfabric(const Door& provider) {
   return "libfabric.so.1";
 }
 
+// These MPIs offer FI_MR_ALLOCATED only to a provider that demands it, but a window keeps its pages in any case.
+void allow_rdma(const Job& job, Variables& variables) {
+  if (job.mpi() != Mpi::unknown) variables.add_defaults({{"WEFT_PROVIDER_PINS", "yes"}});
+}
+
 }  // namespace
 
 // Unless it is told, MPICH takes the first module that it was built with, and one that it lacks is fatal. It has no
@@ -90,6 +95,7 @@ Remark configure_mpich(const Job& job, const Doors& doors, Variables& variables)
   if (may_name && no_ucx != no_ofi && cvar(job.line(), "CH4_NETMOD").empty()) {
     variables.add_defaults({{"MPIR_CVAR_CH4_NETMOD", no_ucx.empty() ? "ucx" : "ofi"}});
   }
+  if (no_ofi.empty()) allow_rdma(job, variables);
   // With CMA, MPICH 5.0 finalizes with acknowledgements unsent, so a rank that has thousands of sends under way hangs.
   // Below this size its other path is no slower.
   if (cvar(job.line(), "CH4_IPC_CMA_P2P_THRESHOLD").empty()) {
@@ -117,6 +123,7 @@ Remark configure_intel_mpi(const Job& job, const Doors& doors, Variables& variab
       {"I_MPI_OFI_PROVIDER", "weft"},
       {"I_MPI_FABRICS", "ofi"},  // within a host too
   });
+  allow_rdma(job, variables);
   // Intel MPI sends an accumulate to wrong addresses if it has to split it, as Weft's limit of 4 KiB makes it do.
   variables.add_defaults({{"MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS", "0"}});
   if (!fabrics.starts_with("shm") || !is_on_one_host(line)) return {};
