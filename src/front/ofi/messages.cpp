@@ -82,9 +82,13 @@ void report_found(ActiveEndpoint& endpoint, const front::MessageInfo& message, c
     endpoint.reporter().report_arrival(entry_for(message, post.context), message.peer);
 }
 
+CompletionQueue& queue_for_peeks(ActiveEndpoint& endpoint) {
+  if (!endpoint.reporter().reception().queue) refuse(FI_ENOCQ, "FI_PEEK needs a completion queue");
+  return *endpoint.reporter().reception().queue;
+}
+
 void peek(ActiveEndpoint& endpoint, Selector selector, const Post& post) {
-  CompletionQueue* const queue = endpoint.reporter().reception().queue.get();
-  if (queue == nullptr) refuse(FI_ENOCQ, "FI_PEEK needs a completion queue");
+  queue_for_peeks(endpoint);
   const bool takes = (post.flags & (FI_CLAIM | FI_DISCARD)) != 0;
   const bool keeps = takes && (post.flags & FI_DISCARD) == 0;
   if (keeps && endpoint.claims().contains(post.context))
@@ -99,8 +103,7 @@ void peek(ActiveEndpoint& endpoint, Selector selector, const Post& post) {
     found = message.info();
     keeps ? void(endpoint.claims().emplace(post.context, message)) : message.discard();
   }
-  if (found) return report_found(endpoint, *found, post);
-  queue->push_error({post.context, FI_RECV | kind_of(selector.space), 0, nullptr, 0, selector.tag, 0, FI_ENOMSG}, {});
+  found ? report_found(endpoint, *found, post) : report_no_message(endpoint, selector, post);
 }
 
 void take_claimed(ActiveEndpoint& endpoint, Pieces buffers, const Post& post) {
@@ -126,6 +129,11 @@ void receive_many(ActiveEndpoint& endpoint, const Selector& selector, Pieces buf
 }
 
 }  // namespace
+
+void report_no_message(ActiveEndpoint& endpoint, const Selector& wanted, const Post& post) {
+  queue_for_peeks(endpoint).push_error(
+      {post.context, FI_RECV | kind_of(wanted.space), 0, nullptr, 0, wanted.tag, 0, FI_ENOMSG}, {});
+}
 
 bool has_message(ActiveEndpoint& endpoint, const Selector& wanted, fi_addr_t from) {
   return endpoint.core().probe(with_source(endpoint, wanted, from)).has_value();

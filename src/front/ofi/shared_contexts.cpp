@@ -133,6 +133,8 @@ void SharedReceiveContext::add(ActiveEndpoint& endpoint) {
 void SharedReceiveContext::remove(ActiveEndpoint& endpoint) {
   if (!endpoint.is_connected_type()) attempt([&] { endpoint.core().on_peer({}); });
   members_.remove_if([&](const auto& member) { return member.first == &endpoint; });
+  if (!endpoint.worker().inherited())
+    attempt([this] { fail_receives_from_the_dead(); });  // it may have had their last link
 }
 
 // One whose address names nobody suits every endpoint, so that it is refused there.
@@ -172,16 +174,21 @@ void SharedReceiveContext::serve(Source& source) {
 ActiveEndpoint* SharedReceiveContext::where_source_has_failed(const Receive& receive) const {
   ActiveEndpoint* failed_at = nullptr;
   for (const auto& [endpoint, sources] : members_) {
-    if (!endpoint->directs(receive.post.peer) || suits(*endpoint, receive)) return nullptr;
-    const front::PeerStatus status = endpoint->peers().source(receive.post.peer).status();
-    if (!status.ended && !status.link.empty()) return nullptr;
+    if (!endpoint->directs(receive.post.peer)) return nullptr;
+    front::PeerStatus status{};
+    if (attempt([&] { status = endpoint->peers().source(receive.post.peer).status(); }) != 0) return nullptr;
+    // In this order, since the keeper may add a last message until the session has ended.
+    if ((!status.ended && !status.link.empty()) || suits(*endpoint, receive)) return nullptr;
     if (status.ended && status.error != Errc::peer_closed) failed_at = endpoint;
   }
   return failed_at;
 }
 
 void SharedReceiveContext::on_peer(front::Request event) {
-  if (event.outcome().error == no_error) return;
+  if (event.outcome().error != no_error) fail_receives_from_the_dead();
+}
+
+void SharedReceiveContext::fail_receives_from_the_dead() {
   for (Queues& each : queues_) {
     for (auto next = each.waiting.begin(); next != each.waiting.end();) {
       const auto receive = next++;
@@ -218,16 +225,26 @@ ssize_t SharedReceiveContext::receive(Space space, const fi_msg_tagged* message,
 // Hands it to the endpoint that has such a message, or has claimed one for its context.
 ssize_t SharedReceiveContext::probe(const Receive& receive) {
   const bool peeks = (receive.post.flags & FI_PEEK) != 0;
-  ActiveEndpoint* chosen = &oldest_endpoint();
   for (auto& [endpoint, sources] : members_) {
-    if (peeks) endpoint->progress();
-    if (peeks ? has_message(*endpoint, receive.selector, receive.post.peer)
-              : endpoint->claims().contains(receive.post.context)) {
-      chosen = endpoint;
-      break;
-    }
+    const bool found = peeks ? has_spare_message(sources, receive) : endpoint->claims().contains(receive.post.context);
+    if (found) return post_receive(*endpoint, receive.selector, receive.buffers, at_endpoint(*endpoint, receive.post));
   }
-  return post_receive(*chosen, receive.selector, receive.buffers, at_endpoint(*chosen, receive.post));
+  if (!peeks) refuse(FI_EINVAL, "FI_CLAIM and FI_DISCARD need FI_PEEK, or a context that has claimed a message");
+  report_no_message(oldest_endpoint(), receive.selector, receive.post);
+  return 0;
+}
+
+// Whether a message for the peek is left there once the waiting receives have had theirs.
+bool SharedReceiveContext::has_spare_message(std::list<Source>& sources, const Receive& peek) {
+  Source& source = *std::ranges::find(sources, peek.selector.space, &Source::space);
+  const Receives& waiting = queues(source.space).waiting;
+  source.endpoint.progress();
+  while (has_message(source.endpoint, peek.selector, peek.post.peer)) {
+    const std::size_t before = waiting.size();
+    serve(source);
+    if (waiting.size() == before) return true;
+  }
+  return false;
 }
 
 // For an entry that belongs to none in particular.

@@ -73,8 +73,10 @@ class SharedReceiveContext : public Object<fid_ep, FI_CLASS_SRX_CTX> {
   void post_at(ActiveEndpoint& endpoint, Receives::iterator receive);
   void serve(Source& source);
   void on_peer(front::Request event);
+  void fail_receives_from_the_dead();
   ActiveEndpoint* where_source_has_failed(const Receive& receive) const;
   ssize_t probe(const Receive& receive);
+  bool has_spare_message(std::list<Source>& sources, const Receive& peek);
   ActiveEndpoint& oldest_endpoint() const;
 
   DefaultFlags defaults_;

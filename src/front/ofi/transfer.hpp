@@ -72,6 +72,8 @@ inline constexpr std::uint64_t probe_flags = FI_PEEK | FI_CLAIM | FI_DISCARD;
 constexpr std::uint64_t kind_of(Space space) { return space == Space::tagged ? FI_TAGGED : FI_MSG; }
 // Whether a receive from that address would find a message.
 bool has_message(ActiveEndpoint& endpoint, const Selector& wanted, fi_addr_t from);
+// The entry of a peek that has found nothing.
+void report_no_message(ActiveEndpoint& endpoint, const Selector& wanted, const Post& post);
 ssize_t post_receive(ActiveEndpoint& endpoint, const Selector& wanted, Pieces buffers, const Post& post);
 
 }  // namespace weft::provider
