@@ -16,7 +16,7 @@ RELEASE = Path(os.environ["RELEASE_DIRECTORY"])
 LIB = {"old": RELEASE / "build/lib", "new": BUILD / "lib"}
 DIRECTIONS = (("old", "new"), ("new", "old"))  # the dialler, and the listener
 LIBRARY = "libweft.so"
-PROVIDER = "libfabric/libweft-fi.so"
+PROVIDER = "libfabric/libweft*-fi.so"  # libfabric loads the alias too, where there is one
 
 
 class CompatTest(ProgramTest):
@@ -45,7 +45,8 @@ class CompatTest(ProgramTest):
             trace = path.read_text()
             if f"initialize program: {program}\n" in trace:
                 loaded |= {Path(name).resolve() for name in re.findall(r"calling init: (.*/libweft[^/\n]*)\n", trace)}
-        self.assertEqual(loaded, {(LIB[version] / library).resolve()}, f"what {program} loaded")
+        self.assertTrue(loaded, f"{program} loaded nothing of Weft's")
+        self.assertEqual(loaded, {each.resolve() for each in LIB[version].glob(library)}, f"what {program} loaded")
 
     def finish_both(self, client: Process, server: Process) -> tuple[str, str]:
         """The output of each. If the client fails, the cause may be in the server's errors, so they are shown too."""
