@@ -35,6 +35,7 @@ endif()
 find_package(Threads REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(fmt 9 REQUIRED)
+include(cmake/own_runtime.cmake)
 find_package(Boost 1.81 REQUIRED)
 
 add_subdirectory(src)

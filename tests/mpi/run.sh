@@ -69,6 +69,23 @@ case $test in
     passes
     ;;
   own_list) MINE=1 passes --mca mca_base_env_list MINE ;;
+  own_files)  # what Open MPI's files forward must go on reaching the ranks, beside Weft's variables
+    mkdir .openmpi
+    for entry in 'mca_base_env_list = MINE=1;ALSO=2' '-x MINE=1 -x ALSO'; do
+      [[ $entry = mca* || -e $bin/orterun ]] || continue  # version 5 has no -x there
+      echo "$entry" >.openmpi/mca-params.conf
+      HOME=$PWD ALSO=2 passes
+      HOME=$PWD ALSO=2 on_one_host printenv MINE ALSO
+      [ "$(sort output.txt | xargs)" = '1 1 2 2' ] || fail "$(cat weft.log output.txt)"
+    done
+    ;;
+  few_variables) MPIR_CVAR_NOLOCAL=0 passes -genvlist PATH ;;  # only the near host would get a 1
+  rank_script)  # one rank loses the preload
+    # shellcheck disable=SC2016  # the script expands them
+    printf '#!/bin/sh\n[ $OMPI_COMM_WORLD_RANK != 0 ] || export LD_PRELOAD=libm.so.6\nexec "$@"\n' >rank
+    chmod +x rank
+    passes "$PWD/rank"
+    ;;
   own_preload)  # the launcher is not seen, so the job gets what is right for any
     launch_by_script -x LD_PRELOAD
     sed -i '1a export LD_PRELOAD=libm.so.6' start
@@ -85,6 +102,12 @@ case $test in
     MPIR_CVAR_NOLOCAL=0 passes
     [ "$layout" = split ] && local_size=$((ranks / 2)) || local_size=$ranks
     grep "with $local_size ranks on this host" output.txt
+    ;;
+  no_own_shm)
+    WEFT_LOG=info on_one_host "$program"
+    grep "with $ranks ranks on this host" output.txt
+    grep "a UCP worker closes after $some sends" weft.log
+    ! grep 'weft run:' weft.log || fail "the job has used Weft"
     ;;
   own_shm)
     unused_because MPIR_CVAR_NOLOCAL=1

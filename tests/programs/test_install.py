@@ -59,6 +59,10 @@ class Installed(ProgramTest):
         alias = self.prefix / "lib/libfabric/libweft-alias-fi.so"
         self.assertIn(str(self.prefix / PROVIDER), self.output("ldd", alias))
 
+    def test_what_runs_inside_a_job_needs_no_cxx_library(self) -> None:
+        for file in (self.prefix / "bin/weft", *self.prefix.glob("lib/*/lib*.so*")):
+            self.assertNotRegex(self.output("readelf", "-d", file), r"libstdc\+\+|libfmt", file)
+
     def test_pkg_config(self) -> None:
         self.check_with_pkg_config(self.prefix)
 

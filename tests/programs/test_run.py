@@ -193,9 +193,10 @@ class OpenMpi(RunTest):
         srun = shutil.copy(self.mpirun, self.scratch / "srun")
         self.assertEqual(self.variables(srun, "-n2", self.plain)["OMPI_MCA_pml"], "ucx")
 
-    def test_version_4_needs_no_caution_on_ucx(self) -> None:
+    def test_version_4_leaves_ucx_only_if_a_rank_may_lose_the_preload(self) -> None:
         self.install_mpi("mca_pml_ucx_component")
-        self.assertEqual((self.pml("sh"), self.pml("sh", via="--via ofi")), ("ucx", "ob1"))
+        self.assertEqual((self.pml("python3"), self.pml("python3", via="--via ofi")), ("ucx", "ob1"))
+        self.assertEqual((self.pml("sh"), self.pml("env", "-u", "LD_PRELOAD", self.plain)), ("ob1", "cm"))
 
     def test_takes_the_provider_without_ucx(self) -> None:
         self.install_mpi("")
@@ -217,6 +218,25 @@ class OpenMpi(RunTest):
             self.assertEqual([name for name in got if name == LIST or name.startswith(("_WEFT", "I_MPI"))], [])
             self.assertIn("LD_PRELOAD", got[SPARE_LIST])
         self.remark("--via", "ofi", "sh", "-c", '"$0" "$1"', self.mpirun, self.plain, FI_PROVIDER="tcp")
+
+    def test_keeps_what_a_script_sets_though_that_was_a_default(self) -> None:
+        self.install_mpi()
+        script = 'OMPI_MCA_mtl=^ofi MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS=0 "$0" "$1"'
+        got = self.variables("sh", "-c", script, self.mpirun, self.plain)
+        self.assertEqual((got["OMPI_MCA_mtl"], got["MPIR_CVAR_CH4_OFI_ENABLE_ATOMICS"]), ("^ofi", "0"))
+
+    def test_repeats_what_a_tune_file_forwards(self) -> None:
+        self.install_mpi()
+        tune = self.scratch / "tune"
+        tune.write_text('# -x NOT\n--mca a b -x A="1 2" --x B\n')
+        got = self.variables(self.mpirun, "--tune", tune, self.plain)
+        self.assertEqual((got[SPARE_LIST].split(";")[:3], got.get(LIST)), (["A=1 2", "B", "LD_PRELOAD"], None))
+
+    def test_reads_the_options_after_one_that_hides_the_programs(self) -> None:
+        self.install_mpi()
+        for first in ("--app file", "--output-filename test"):
+            options = f"{first} --mca pml ob1 --mca btl self".split()
+            self.assertIn("btl=self", self.remark(self.mpirun, *options, self.plain))
 
     def test_warns_a_user_who_insists(self) -> None:
         self.install_mpi()
@@ -259,6 +279,7 @@ class Mpich(RunTest):
             self.assertIn("MPIR_CVAR_NOLOCAL=1", self.remark(self.mpiexec, *options.split(), "sh"))
         for options in (f"-f {two}", "-genv MPIR_CVAR_NOLOCAL 1", "-genv MPIR_CVAR_NUM_CLIQUES=2"):
             self.variables(self.mpiexec, *options.split(), "sh")
+        self.variables(self.mpiexec, "--version")
 
     def test_intel_mpi_gets_the_provider(self) -> None:
         self.install_mpi(exports="impi_malloc")

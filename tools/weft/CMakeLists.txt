@@ -9,6 +9,7 @@ target_link_libraries(weft_command PRIVATE weft_core CLI11::CLI11 nlohmann_json:
 if(WEFT_HAVE_VERBS)
   target_link_libraries(weft_command PRIVATE weft_rdma_capabilities)
 endif()
+weft_use_own_runtime(weft_command)
 set_target_properties(weft_command PROPERTIES OUTPUT_NAME weft)
 install(TARGETS weft_command RUNTIME DESTINATION bin)
 

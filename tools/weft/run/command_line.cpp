@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <fstream>
 #include <span>
 
 #include "base/text.hpp"
@@ -29,7 +30,8 @@ constexpr std::string_view wrappers = "env numactl taskset hwloc-bind nice chrt 
 // The options whose values may happen to be the names of programs. Any other value is passed over since it is none.
 constexpr std::string_view options_with_a_word =
     "map-by rank-by bind-to host hosts H launcher launcher-exec bootstrap bootstrap-exec x genvlist envlist "
-    "job-name J partition nodelist";
+    "job-name J partition nodelist output output-filename outfile-pattern errfile-pattern tune am hostfile machinefile "
+    "app configfile multi-prog path";
 
 // The file that execvp() would run in `folder`; empty if there is none.
 std::filesystem::path find_program(const std::filesystem::path& word, const std::filesystem::path& folder) {
@@ -43,9 +45,15 @@ std::filesystem::path find_program(const std::filesystem::path& word, const std:
   return {};
 }
 
+bool is_script_or_shell(const std::filesystem::path& program) {
+  return is_among(program.filename().native(), "sh bash dash ksh zsh csh tcsh") || std::ifstream(program).get() == '#';
+}
+
 // Reads one part of a job, as far as its program. Launchers have hundreds of options, so this knows few of them, and
 // takes the first word that can be run.
 std::filesystem::path read_part(std::span<const std::string> words, CommandLine& line, std::filesystem::path& folder) {
+  bool named_elsewhere = false;  // the programs are named, or looked for, elsewhere
+  bool in_env = false;
   for (std::size_t index = 0; index < words.size();) {
     const std::string& word = words[index];
     const std::string_view name = option_name(word);
@@ -59,13 +67,14 @@ std::filesystem::path read_part(std::span<const std::string> words, CommandLine&
     } else if (is_among(name, "wdir wd chdir") && left >= 1) {
       count = equals == std::string::npos ? 2 : 1;
       folder = count == 2 ? words[index + 1] : word.substr(equals + 1);
-    } else if (is_among(name, "app configfile multi-prog path")) {
-      return {};  // the programs are named, or looked for, elsewhere
     } else if (!name.empty()) {
+      named_elsewhere = named_elsewhere || is_among(name, "app configfile multi-prog path");
+      if (in_env && is_among(name, "u unset i ignore-environment")) line.may_drop_variables = true;
       const bool word_follows = equals == std::string::npos && left >= 1 && is_among(name, options_with_a_word);
       if (word_follows && words[index + 1].find('=') == std::string::npos) count = 2;
     } else if (std::filesystem::path file = find_program(word, folder); !file.empty()) {
-      if (!is_among(file.filename().native(), wrappers)) return file;
+      if (!is_among(file.filename().native(), wrappers)) return named_elsewhere ? "" : file;
+      in_env = file.filename() == "env";
     } else if (equals != std::string::npos) {
       line.variables[word.substr(0, equals)] = word.substr(equals + 1);
     }
@@ -107,6 +116,7 @@ CommandLine read_command_line(const std::vector<std::string>& words, std::filesy
     line.programs.push_back(read_part({start + 1, end}, line, folder));
     start = end;
   }
+  line.may_drop_variables = line.may_drop_variables || std::ranges::any_of(line.programs, is_script_or_shell);
   return line;
 }
 

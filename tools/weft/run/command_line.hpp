@@ -16,6 +16,7 @@ struct CommandLine {
   std::map<std::string, std::string> variables;
   // One for each part of an MPMD job, behind wrappers such as numactl. One that was not found is empty.
   std::vector<std::filesystem::path> programs;
+  bool may_drop_variables = false;  // a script, a shell, `env -u` or `env -i` stands before a rank's program
 
   // What the ranks will see: the command's value, or else the environment's. Empty if it is unset.
   std::string value_of(const std::string& variable) const;

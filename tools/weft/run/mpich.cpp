@@ -32,6 +32,10 @@ bool pretends_several_hosts(const CommandLine& line) {
 
 // False if that cannot be told.
 bool is_on_one_host(const CommandLine& line) {
+  // This is a rank, and the first speaks for all.
+  if (line.launcher.empty())
+    return environment("PMI_RANK") == "0" && environment("MPI_LOCALNRANKS") == environment("PMI_SIZE");
+  if (line.launcher.extension() == ".gforker") return true;
   if (line.launcher.filename() == "srun") {
     return line.option({"-N", "--nodes"}).value_or(environment("SLURM_JOB_NUM_NODES")) == "1" ||
            std::ranges::count(line.options, "-N1") != 0;
@@ -101,7 +105,9 @@ Remark configure_mpich(const Job& job, const Doors& doors, Variables& variables)
   if (cvar(job.line(), "CH4_IPC_CMA_P2P_THRESHOLD").empty()) {
     variables.add_defaults({{"MPIR_CVAR_CH4_IPC_CMA_P2P_THRESHOLD", "131072"}});
   }
-  if (!is_on_one_host(job.line()) || pretends_several_hosts(job.line())) return {};
+  // One that was built for UCX alone has no shared memory of its own.
+  const bool has_own_shm = job.mpi() != Mpi::mpich || job.mpi_library().imports.contains("fi_getinfo");
+  if (!has_own_shm || !is_on_one_host(job.line()) || pretends_several_hosts(job.line())) return {};
   return unused_because(
       "within a host MPICH takes its own shared memory; MPIR_CVAR_NOLOCAL=1 turns that off, but then each rank "
       "believes "

@@ -7,7 +7,6 @@
 #include <array>
 
 #include "base/error.hpp"
-#include "base/settings.hpp"
 #include "base/text.hpp"
 
 namespace weft::tool {
@@ -31,8 +30,6 @@ constexpr std::array joining_calls{"mpi_comm_spawn"sv, "mpi_comm_connect"sv, "mp
 // mtl/ofi delivers nothing to one whose datatype has gaps. In version 4 it also never completes the MPI_Ssend.
 constexpr std::array matched_receives{"mpi_mrecv"sv, "mpi_imrecv"sv};
 constexpr std::array window_calls{"mpi_win_"sv};
-
-constexpr std::string_view forwarding_parameter = "mca_base_env_list";
 
 // A component is built into a library, or is a file. Asking ompi_info would take as long as a short job does.
 bool is_built(const Job& job, std::string_view framework, std::string_view component) {
@@ -103,7 +100,11 @@ std::string broken_call(Pml pml, const Job& job) {
 // Why that PML might be wrong for the job; empty if it is known to be right.
 std::string risk_of(Pml pml, const Job& job) {
   const bool is_old = job.mpi() == Mpi::open_mpi && !job.mpi_exports("MPI_Session_init");
-  if (pml == Pml::ob1 || (pml == Pml::ucx && is_old)) return {};
+  if (pml == Pml::ob1) return {};
+  // A rank that has lost the preload runs on UCX itself, and crashes on the others' addresses.
+  if (pml == Pml::ucx && job.line().may_drop_variables)
+    return "a script or `env` starts its ranks, and may replace LD_PRELOAD";
+  if (pml == Pml::ucx && is_old) return {};
   std::string call = broken_call(pml, job);
   if (call.empty()) call = job.call_among(joining_calls);
   if (!call.empty()) return "the job calls " + call;
@@ -195,46 +196,6 @@ Remark configure_open_mpi(const Job& job, const Doors& doors, Variables& variabl
   }
   if (risky && job.mpi() == Mpi::unknown) return {};  // there may be a way yet, once the launcher is known
   return unused_because(fmt::to_string(fmt::join(reasons, "; ")));
-}
-
-void forward_through_open_mpi(const CommandLine& line, Variables& variables) {
-  std::vector<std::string> names;
-  for (const auto& [name, value] : variables.all()) {
-    if (!name.starts_with("OMPI_")) names.push_back(name);
-  }
-  if (!environment("FI_PROVIDER").empty()) names.emplace_back("FI_PROVIDER");
-  for (char* const* entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    if (text.starts_with("UCX_")) names.emplace_back(text.substr(0, text.find('=')));
-  }
-  for (const Setting& setting : setting_table()) {
-    if (std::getenv(setting.variable().c_str()) != nullptr) names.push_back(setting.variable());
-  }
-  std::erase_if(names, [&](const std::string& name) { return line.variables.contains(name); });
-
-  // Version 4 refuses this list together with -x.
-  const std::string list = fmt::format("OMPI_MCA_{}", forwarding_parameter);
-  const bool may_have_x = line.launcher.empty() || line.option({"-x"});
-  if (may_have_x && line.value_of(list).empty()) {
-    // Where version 4 keeps the -x of its configuration files, and the patterns that version 5 always passes on.
-    variables.extend(list + "_internal", ";", names);
-    names.insert(names.begin(), {"OMPI_*", "OPAL_*"});
-    variables.extend("PMIX_MCA_pmdl_ompi_include_envars", ",", names);
-  } else {
-    // A list of the user's has to grow: a rank without the preload would run on UCX, and reach no other.
-    const std::string chosen = line.value_of(list + "_delimiter");
-    const std::string separator = chosen.empty() ? ";" : chosen;
-    const std::vector<std::string> own = split(line.value_of(list), separator.c_str());
-    names.insert(names.begin(), own.begin(), own.end());
-    variables.extend(list, separator, names);
-  }
-}
-
-void update_forwarding_option(std::vector<std::string>& command) {
-  const auto name = std::ranges::find(command, forwarding_parameter);
-  if (command.end() - name < 2 || name == command.begin() || !name[-1].ends_with("mca")) return;
-  const std::string list = environment(fmt::format("OMPI_MCA_{}", forwarding_parameter));
-  if (!list.empty()) name[1] = list;
 }
 
 }  // namespace weft::tool

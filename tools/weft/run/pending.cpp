@@ -31,13 +31,17 @@ Pending Pending::take() {
   return pending;
 }
 
-Variable Pending::record(Via via, const Variables& variables, const std::string& remark) {
+void Pending::record(Via via, const std::string& remark, std::vector<Variable>& variables) {
   std::string list = via_field(via);
   if (!remark.empty()) list += ',' + field("said", remark);
-  for (const auto& [name, value] : variables.all()) {
-    if (environment(name).empty()) list += ',' + field(name, value);
+  for (auto& [name, value] : variables) {
+    if (!environment(name).empty()) continue;
+    // A script may set what a default has already. These spellings mean the same, and are nobody else's.
+    if (name.starts_with("OMPI_MCA_") && value.starts_with('^')) value += ",weft_default";
+    if (name.starts_with("MPIR_CVAR_") && value == "0") value = "00";
+    list += ',' + field(name, value);
   }
-  return {pending_variable, list};
+  variables.push_back({pending_variable, list});
 }
 
 Via Pending::via() const {

@@ -14,8 +14,8 @@ class Pending {
  public:
   // Removes the record from the environment, and with it the defaults that nobody has changed since.
   static Pending take();
-  // The record of a run that is about to set `variables`, and has said `remark`.
-  static Variable record(Via via, const Variables& variables, const std::string& remark);
+  // Adds the record of a run that has said `remark` to the `variables` that it is about to set.
+  static void record(Via via, const std::string& remark, std::vector<Variable>& variables);
 
   Via via() const;
   // That, or one of its clauses.

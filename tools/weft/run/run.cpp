@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "commands.hpp"
 #include "preload/launchers.hpp"
+#include "run/forwarding.hpp"
 #include "run/mpich.hpp"
 #include "run/open_mpi.hpp"
 #include "run/pending.hpp"
@@ -19,7 +20,7 @@ namespace {
 // A command that links no MPI may use either API itself, or start a program that uses any MPI.
 Remark configure_any(const Job& job, const Doors& doors, Variables& variables) {
   Remark of_open_mpi = configure_open_mpi(job, doors, variables);
-  forward_through_open_mpi(job.line(), variables);
+  forward_through_open_mpi(job, variables);
   configure_mpich(job, doors, variables);
   configure_intel_mpi(job, doors, variables);
 
@@ -41,7 +42,7 @@ Remark configure(const Job& job, const Doors& doors, Variables& variables) {
   if (job.mpi() == Mpi::intel) return configure_intel_mpi(job, doors, variables);
   if (job.mpi() == Mpi::unknown) return configure_any(job, doors, variables);
   Remark remark = configure_open_mpi(job, doors, variables);
-  forward_through_open_mpi(job.line(), variables);
+  forward_through_open_mpi(job, variables);
   return remark;
 }
 
@@ -57,18 +58,19 @@ void run_on_weft(Via via, std::vector<std::string> command) {
   const Doors doors = find_doors(via, job.line());
   Variables variables;
   const Remark remark = configure(job, doors, variables);
-  if (!remark.effect.empty() && !earlier.has_said(remark.cause)) {
+  const bool starts_nothing = job.line().option({"--version", "-V", "--help", "-info"}).has_value();
+  if (!remark.effect.empty() && !starts_nothing && !earlier.has_said(remark.cause)) {
     fmt::print(stderr, "weft run: {}: {}\n", remark.effect, remark.cause);
   }
 
   std::vector<Variable> all = variables.all();
-  if (job.line().launcher.empty() && intercepted.empty()) all.push_back(Pending::record(via, variables, remark.cause));
+  if (job.line().launcher.empty() && intercepted.empty()) Pending::record(via, remark.cause, all);
   for (const auto& [name, value] : all) {
     if (command.empty()) fmt::print("{}={}\n", name, value);
     if (setenv(name.c_str(), value.c_str(), 1) != 0) fail_errno("setenv");
   }
   if (command.empty()) return;
-  if (!job.line().launcher.empty()) update_forwarding_option(command);
+  if (!job.line().launcher.empty()) forward_by_options(job.line(), variables, command);
   std::vector<char*> arguments(command.size() + 1);
   std::ranges::transform(command, arguments.begin(), [](std::string& word) { return word.data(); });
   execvp(intercepted.empty() ? arguments[0] : intercepted.c_str(), arguments.data());

@@ -1,4 +1,4 @@
-// The compiled part of {fmt}, so that the engine loads no libfmt.so. Debian has no static one.
+// The compiled part of {fmt}, for what must load no libfmt.so. Debian has no static one.
 #include <fmt/format-inl.h>
 
 namespace fmt::detail {
