@@ -2,34 +2,26 @@
 #include "front/ofi/endpoint.hpp"
 
 #include "base/warn_once.hpp"
+#include "front/ofi/tables.hpp"
 
 namespace weft::provider {
 namespace {
 
 fi_ops endpoint_base_table = object_table(close_entry<ActiveEndpoint>, Entry<&ActiveEndpoint::bind>::call,
                                           Entry<&EndpointHandle::control>::call);
-fi_ops_ep endpoint_table = {
-    .size = sizeof(fi_ops_ep),
+fi_ops_ep endpoint_table = endpoint_table_with({
     .cancel = Entry<&ActiveEndpoint::cancel>::call,
     .getopt = Entry<&ActiveEndpoint::get_option>::call,
     .setopt = Entry<&ActiveEndpoint::set_option>::call,
-    .tx_ctx = absent,
-    .rx_ctx = absent,
-    .rx_size_left = absent,
-    .tx_size_left = absent,
-};
-fi_ops_cm connection_table = {
-    .size = sizeof(fi_ops_cm),
+});
+fi_ops_cm connection_table = connection_table_with({
     .setname = Entry<&ActiveEndpoint::set_name>::call,
     .getname = Entry<&ActiveEndpoint::get_name>::call,
     .getpeer = Entry<&ActiveEndpoint::get_peer>::call,
     .connect = Entry<&ActiveEndpoint::connect>::call,
-    .listen = absent,
     .accept = Entry<&ActiveEndpoint::accept>::call,
-    .reject = absent,
     .shutdown = Entry<&ActiveEndpoint::shut_down>::call,
-    .join = absent,
-};
+});
 
 // The notice that follows a peer's write with remote CQ data. An older peer's does not say how long that was.
 constexpr CallbackType written{[](front::Outcome& event, void* reporter) {
@@ -130,13 +122,14 @@ int ActiveEndpoint::bind(struct fid* other, std::uint64_t flags) {
   return 0;
 }
 
-// For one that has no connection.
+// For any but a connection on its listener's or its fabric's worker.
 SharedWorker ActiveEndpoint::find_worker() {
   if (slot_) return slot_->worker();
-  // One that only reads and writes needs no address of its own. MPICH opens such an endpoint for each window.
+  // One that only reads and writes needs no address of its own.
   const bool only_accesses =
       (caps_ & (FI_MSG | FI_TAGGED | FI_REMOTE_READ | FI_REMOTE_WRITE)) == 0 && (caps_ & (FI_READ | FI_WRITE)) != 0;
-  if (!shared_transmits_ || shared_receives_ || !only_accesses || port_.options().secret != domain_->secret) {
+  if (connection_ || !shared_transmits_ || shared_receives_ || !only_accesses ||
+      port_.options().secret != domain_->secret) {
     return domain_->open_workers(port_, 1).front();
   }
   is_target_ = false;
@@ -149,7 +142,7 @@ void ActiveEndpoint::start() {
   if (core_) return;
   const bool shares = connection_ && !connection_->needs_own_worker();
   if (!shares) {
-    port_.set_worker(connection_ ? domain_->open_workers(port_, 1).front() : find_worker());
+    port_.set_worker(find_worker());
   } else if (!port_.shared_worker()) {
     port_.set_worker(domain_->fabric->client_worker(port_));
   }

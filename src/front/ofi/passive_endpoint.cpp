@@ -4,6 +4,7 @@
 #include <rdma/fi_cm.h>
 
 #include "front/ofi/connection_protocol.hpp"
+#include "front/ofi/tables.hpp"
 
 namespace weft::provider {
 namespace {
@@ -26,32 +27,19 @@ fi_ops request_table = object_table(close_request);
 fi_ops passive_base_table = object_table(
     close_entry<PassiveEndpoint>, Entry<&PassiveEndpoint::bind>::call,
     [](fid* /*handle*/, int command, void* /*argument*/) { return command == FI_BACKLOG ? 0 : -FI_ENOSYS; });
-fi_ops_ep passive_table = {
-    .size = sizeof(fi_ops_ep),
-    .cancel = absent,
+fi_ops_ep passive_table = endpoint_table_with({
     .getopt =
         [](fid* /*handle*/, int level, int name, void* value, std::size_t* size) {
           const bool known = level == FI_OPT_ENDPOINT && name == FI_OPT_CM_DATA_SIZE;
           return known ? write_option(connection_data_size, value, size) : -FI_ENOPROTOOPT;
         },
-    .setopt = [](auto... /*arguments*/) { return -FI_ENOPROTOOPT; },
-    .tx_ctx = absent,
-    .rx_ctx = absent,
-    .rx_size_left = absent,
-    .tx_size_left = absent,
-};
-fi_ops_cm passive_connection_table = {
-    .size = sizeof(fi_ops_cm),
+});
+fi_ops_cm passive_connection_table = connection_table_with({
     .setname = Entry<&PassiveEndpoint::set_name>::call,
     .getname = Entry<&PassiveEndpoint::get_name>::call,
-    .getpeer = absent,
-    .connect = absent,
     .listen = Entry<&PassiveEndpoint::listen>::call,
-    .accept = absent,
     .reject = Entry<&PassiveEndpoint::reject>::call,
-    .shutdown = absent,
-    .join = absent,
-};
+});
 
 }  // namespace
 

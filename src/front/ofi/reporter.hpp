@@ -59,7 +59,7 @@ class Reporter {
   [[gnu::always_inline]] void succeeded(const Post& post, std::uint64_t kind) {
     report_transmit(post.context, kind | (post.flags & own_flags), post.work_counter);
   }
-  // For a request that goes to the sink already, and is not deferred work.
+  // For a request that goes to the sink already.
   [[gnu::always_inline]] Posting& note(front::Request request, const Post& post, std::uint64_t kind,
                                        std::size_t capacity = 0) {
     return outstanding_.add(request, post.context, kind | (post.flags & own_flags), capacity);

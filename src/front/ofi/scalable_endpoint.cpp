@@ -2,32 +2,21 @@
 #include "front/ofi/scalable_endpoint.hpp"
 
 #include "front/ofi/endpoint.hpp"
+#include "front/ofi/tables.hpp"
 
 namespace weft::provider {
 namespace {
 
 fi_ops scalable_base_table = object_table(close_entry<ScalableEndpoint>, Entry<&ScalableEndpoint::bind>::call,
                                           Entry<&ScalableEndpoint::control>::call);
-fi_ops_ep scalable_table = {
-    .size = sizeof(fi_ops_ep),
-    .cancel = absent,
-    .getopt = [](auto... /*arguments*/) { return -FI_ENOPROTOOPT; },
-    .setopt = [](auto... /*arguments*/) { return -FI_ENOPROTOOPT; },
+fi_ops_ep scalable_table = endpoint_table_with({
     .tx_ctx = Entry<&ScalableEndpoint::open_transmit_context>::call,
     .rx_ctx = Entry<&ScalableEndpoint::open_receive_context>::call,
-    .rx_size_left = absent,
-    .tx_size_left = absent,
-};
-fi_ops_cm scalable_connection_table = {sizeof(fi_ops_cm),
-                                       Entry<&ScalableEndpoint::set_name>::call,
-                                       Entry<&ScalableEndpoint::get_name>::call,
-                                       absent,
-                                       absent,
-                                       absent,
-                                       absent,
-                                       absent,
-                                       absent,
-                                       absent};
+});
+fi_ops_cm scalable_connection_table = connection_table_with({
+    .setname = Entry<&ScalableEndpoint::set_name>::call,
+    .getname = Entry<&ScalableEndpoint::get_name>::call,
+});
 
 std::size_t context_count(const char* attribute, std::size_t wanted, std::size_t limit) {
   if (wanted == FI_SHARED_CONTEXT) refuse(FI_ENOSYS, "{}: a scalable endpoint cannot have a shared context", attribute);

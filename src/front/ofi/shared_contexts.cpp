@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "front/ofi/tables.hpp"
 #include "front/ofi/transfer.hpp"
 
 namespace weft::provider {
@@ -11,21 +12,9 @@ namespace {
 fi_ops shared_transmit_base_table = object_table(close_entry<SharedTransmitContext>);
 fi_ops shared_receive_base_table =
     object_table(close_entry<SharedReceiveContext>, absent, Entry<&SharedReceiveContext::control>::call);
-fi_ops_ep shared_table = {
-    .size = sizeof(fi_ops_ep),
-    .cancel = [](fid* handle, void* context) -> ssize_t {
-      return handle->fclass == FI_CLASS_SRX_CTX ? Entry<&SharedReceiveContext::cancel>::call(handle, context)
-                                                : -FI_ENOSYS;
-    },
-    .getopt = [](auto... /*arguments*/) { return -FI_ENOPROTOOPT; },
-    .setopt = [](auto... /*arguments*/) { return -FI_ENOPROTOOPT; },
-    .tx_ctx = absent,
-    .rx_ctx = absent,
-    .rx_size_left = absent,
-    .tx_size_left = absent,
-};
-fi_ops_cm no_connection_table = {
-    sizeof(fi_ops_cm), absent, absent, absent, absent, absent, absent, absent, absent, absent};
+fi_ops_ep shared_transmit_table = endpoint_table_with();
+fi_ops_ep shared_receive_table = endpoint_table_with({.cancel = Entry<&SharedReceiveContext::cancel>::call});
+fi_ops_cm no_connection_table = connection_table_with();
 
 ssize_t receive_shared(fid_ep* handle, Space space, const fi_msg_tagged& message,
                        std::optional<std::uint64_t> flags = {}) {
@@ -85,7 +74,7 @@ Post at_endpoint(ActiveEndpoint& endpoint, Post post) {
 
 SharedTransmitContext::SharedTransmitContext(Domain& owner, void* context)
     : Object(owner.mutex, shared_transmit_base_table, context), domain(use(owner)) {
-  ops = &shared_table;
+  ops = &shared_transmit_table;
 }
 
 const SharedWorker& SharedTransmitContext::worker(const Port& port) {
@@ -97,7 +86,7 @@ SharedReceiveContext::SharedReceiveContext(Domain& owner, const fi_rx_attr* attr
     : Object(owner.mutex, shared_receive_base_table, context), domain(use(owner)) {
   if (attributes != nullptr) defaults_.set(FI_RECV | attributes->op_flags);
   check_flags("fi_srx_context", defaults_.receive, FI_COMPLETION);
-  ops = &shared_table;
+  ops = &shared_receive_table;
   cm = &no_connection_table;
   set_transfer_tables(*this, Directions::none);
   msg = &shared_message_table;

@@ -27,7 +27,7 @@ inline void check_injected(std::size_t size) {
   if (size > inject_size) refuse(FI_EMSGSIZE, "{} bytes cannot be injected; inject_size is {}", size, inject_size);
 }
 
-// A copy of a transfer's argument that outlives its call, and converts to it. The buffers are not copied.
+// A copy of a transfer's argument that outlives its call. The buffers are not copied.
 template <class T>
 struct Kept {
   explicit Kept(const T& argument) : value(argument) {}
