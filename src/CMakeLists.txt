@@ -32,11 +32,13 @@ else()
 endif()
 
 target_compile_options(weft_core PRIVATE -fno-semantic-interposition)
-# Packing two words into a vector to store them costs the small-message paths more than it saves.
-target_compile_options(weft_core PUBLIC $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-tree-slp-vectorize>)
+# Packing two words into a vector to store them costs the small-message paths more than it saves. So does guessing the
+# target of a virtual call, for which g++ takes whichever one it can see.
+target_compile_options(weft_core PUBLIC
+  "$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-fno-tree-slp-vectorize;-fno-devirtualize-speculatively>")
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # Prefetch for writing. Processors that lack it take it for a no-op.
-  set_source_files_properties(link/shm/shm.cpp PROPERTIES COMPILE_OPTIONS -mprfchw)
+  target_compile_options(weft_core PUBLIC -mprfchw)
 endif()
 include(rdma/rdma.cmake)
 set_source_files_properties(front/cxx/worker.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")

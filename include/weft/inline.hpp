@@ -119,6 +119,7 @@ inline Statistics Worker::statistics() const {
 }
 
 inline Request Worker::receive(Tag tag, MutableBytes buffer, ReceiveOptions options) {
+  if (options.from.ref_.slot == nullptr) return Request(post_receive_from_any(endpoint_, tag, buffer, options.ignore));
   return Request(post_receive(tag, buffer, options));
 }
 

@@ -364,8 +364,7 @@ class WEFT_EXPORT Worker {
 
  private:
   detail::Result* post_receive(Tag tag, MutableBytes buffer, const ReceiveOptions& options);
-  WEFT_LOCAL detail::Result* receive_from(Tag tag, MutableBytes buffer, const ReceiveOptions& options);
-  WEFT_LOCAL detail::Result* receive_slowly(Tag tag, MutableBytes buffer, const ReceiveOptions& options);
+  static detail::Result* post_receive_from_any(void* endpoint, Tag tag, MutableBytes buffer, std::uint64_t ignore);
   void set_handler(HandlerId id, std::unique_ptr<detail::Callback<const Message&>> handler);
   void set_default_handler(std::unique_ptr<detail::Callback<const Message&>> handler);
   void read_statistics(Statistics* to, std::size_t size) const;

@@ -1,6 +1,7 @@
 // Copying bytes, and writing and reading little-endian records.
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -40,11 +41,34 @@ ConstSpan bytes_of(const T& value) {
   return std::as_bytes(std::span(&value, 1));
 }
 
+// Copies the first and the last sizeof(T) bytes, which may overlap.
+template <class T>
+[[gnu::always_inline]] inline void copy_ends(std::byte* to, const std::byte* from, std::size_t size) {
+  store(to, load<T>(from));
+  store(to + size - sizeof(T), load<T>(from + size - sizeof(T)));
+}
+
+// memcpy of up to `longest_short_copy` bytes, with no call. The pointers may be null if `size` is 0.
+inline constexpr std::size_t longest_short_copy = 48;
+[[gnu::always_inline]] inline void copy_short(std::byte* to, const std::byte* from, std::size_t size) {
+  using Wide = std::array<std::byte, 16>;
+  if (size >= 8 && size <= 16) [[likely]] {
+    copy_ends<std::uint64_t>(to, from, size);
+  } else if (size > 16) {
+    copy_ends<Wide>(to, from, size);
+    if (size > 32) store(to + 16, load<Wide>(from + 16));
+  } else if (size >= 4) {
+    copy_ends<std::uint32_t>(to, from, size);
+  } else if (size != 0) {
+    copy_ends<std::byte>(to, from, size);
+    to[size / 2] = from[size / 2];
+  }
+}
+
 // memcpy without a call for the commonest small sizes. The pointers may be null if `size` is 0.
 [[gnu::always_inline]] inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size) {
   if (size >= 8 && size <= 16) {
-    store(to, load<std::uint64_t>(from));
-    store(to + size - 8, load<std::uint64_t>(from + size - 8));
+    copy_ends<std::uint64_t>(to, from, size);
   } else if (size != 0) {
     std::memcpy(to, from, size);
   }

@@ -62,6 +62,9 @@ constexpr Setting all_settings[] = {
     {"connection_limit", count, "auto",
      "Peers that may hold a descriptor each; further ones take a datagram link. Auto: half of `ulimit -n`.", 0,
      1'000'000'000, "auto"},
+    {"tcp_congestion", text, "auto",
+     "The kernel's congestion control for `tcp`, such as `cubic`; or `system` for the host's default. Auto: `reno` "
+     "within a host, and else `system`."},
     {"udp_mtu", size, "auto", "The longest UDP payload, for a path that carries less than the kernel believes.", 512,
      64 * kib, "auto"},
     {"udp_offload", flag, "yes", "Let the kernel cut and merge UDP packets, so that one call moves dozens."},

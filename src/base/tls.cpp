@@ -223,6 +223,7 @@ bool Tls::handshake() {
 }
 
 std::size_t Tls::read(Span plaintext) {
+  if (input_read_ == input_end_ && SSL_pending(ssl_.get()) == 0) return 0;
   const Released released{changing_key_};
   ERR_clear_error();
   std::size_t size = 0;

@@ -19,6 +19,7 @@ class Endpoint {
   Worker& worker() const { return *worker_; }
   Mailbox& mailbox() const { return *mailbox_; }
   const std::shared_ptr<Mailbox>& shared_mailbox() const { return mailbox_; }
+  UnexpectedQueue& unexpected(Space space) const { return matcher_->unexpected(space); }
   // The callback of the requests that the front end does not want to hold.
   CompletionCallback sink() const { return sink_; }
   void set_sink(CompletionCallback sink) { sink_ = sink; }
@@ -30,8 +31,13 @@ class Endpoint {
   [[gnu::always_inline]] Operation* receive_quickly(Worker* worker, Operations& operations, Space space,
                                                     std::uint64_t tag, std::uint64_t ignore, PeerRef from,
                                                     Span buffer) {
+    return matcher_->unexpected(space).empty() ? post_quickly(worker, operations, space, tag, ignore, from, buffer)
+                                               : nullptr;
+  }
+  // The same for a caller who has seen that no message that is held matches.
+  [[gnu::always_inline]] Operation* post_quickly(Worker* worker, Operations& operations, Space space, std::uint64_t tag,
+                                                 std::uint64_t ignore, PeerRef from, Span buffer) {
     Matcher& matcher = *matcher_;
-    if (!matcher.unexpected(space).empty()) return nullptr;
     Operation* const receive = operations.make_quickly(worker, Operation::Kind::receive);
     if (receive == nullptr) return nullptr;
     // Plain stores come before the insertion, so that the compiler can drop the constructor's stores that they replace.

@@ -210,8 +210,11 @@ class Peer {
 
   // ---- The fast paths. Each does all of its operation in a few instructions, or returns false and has done nothing.
 
-  bool send_now(Space space, std::uint64_t tag, const std::uint64_t* data, ConstSpan payload,
-                ConstSpan header = {}) const noexcept;
+  // A few bytes over shared memory, with no call. If it declines, send_now() is next, in a function of its own.
+  bool send_short(Space space, std::uint64_t tag, ConstSpan payload) const noexcept;
+  // `blocking` is as in Envelope.
+  bool send_now(Space space, std::uint64_t tag, const std::uint64_t* data, ConstSpan payload, ConstSpan header = {},
+                bool blocking = false) const noexcept;
   bool put_now(std::uint64_t key, std::uint64_t offset, ConstSpan source) const noexcept;
   bool get_now(std::uint64_t key, std::uint64_t offset, Span destination) const noexcept;
   bool atomic_now(std::uint64_t key, std::uint64_t offset, const AtomicCall& call) const noexcept;
@@ -245,6 +248,9 @@ class Peer {
   MappedRegion map(std::uint64_t key) const;
 
   void fence() const;
+  // A fence for what operations do at the peer, and not for when they finish here. It costs nothing where the channel
+  // keeps that order by itself.
+  void order_at_peer() const;
   // Cancels what has not started.
   void purge() const;
   void abort() const noexcept;
@@ -361,6 +367,17 @@ class Endpoint : public Handle {
   // The same from any peer, with report_to() for that callback.
   Request receive_now(Space space, std::uint64_t tag, std::uint64_t ignore, Span buffer,
                       CompletionCallback callback) const noexcept;
+  // The next thing to try, for when messages are held. It posts as above if none matches. If one does that is whole and
+  // fits, it takes that, and makes no request. With neither result, it has done nothing.
+  struct Taken {
+    Request posted;
+    bool taken = false;
+    bool holds_more = false;  // so receive_now() would fail next time too
+    std::uint64_t tag = 0;
+    std::size_t size = 0;
+  };
+  Taken take_or_post(Space space, std::uint64_t tag, std::uint64_t ignore, Span buffer,
+                     CompletionCallback callback) const noexcept;
   Posted receive(const Selector& selector, Pieces buffers, void* storage = nullptr) const noexcept;
   // Each message goes to the next free bytes of `buffer`, and to the sink as a portion. The whole goes there last, when
   // fewer than `min_free` bytes remain or it is cancelled. The caller does not hold it.

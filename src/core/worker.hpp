@@ -149,7 +149,7 @@ class Worker final : public RegionUser {
   void unlock();
   std::size_t step();
   [[gnu::always_inline]] std::size_t end_step_with_links() {
-    const std::size_t work = links_.poll();
+    const std::size_t work = links_.poll_all();
     return work + resources_.scheduler.end_step();
   }
   std::size_t attend();
@@ -200,12 +200,12 @@ class Worker final : public RegionUser {
     guard_.leave_lightly();
     return progress_slowly(in_place);
   }
-  ScopeExit leave([this] {
-    resources_.in_place = nullptr;
+  ScopeExit leave([this, in_place] {
+    if (in_place != nullptr) resources_.in_place = nullptr;
     guard_.leave_lightly();
   });
   sleep().count_call();
-  resources_.in_place = in_place;
+  if (in_place != nullptr) resources_.in_place = in_place;
   const std::uint64_t before = operations().events();
   resources_.scheduler.begin_step();
   const bool worked = end_step_with_links() != 0;

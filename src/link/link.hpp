@@ -8,6 +8,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -22,6 +23,7 @@
 #include "base/socket.hpp"
 #include "base/tls.hpp"
 #include "link/cursor.hpp"
+#include "link/record_ring.hpp"
 #include "link/remote.hpp"
 
 namespace weft {
@@ -88,10 +90,13 @@ struct ControlSocket {
 
 // When a committed frame is sent. A link that gains nothing from batching may send every frame at once.
 enum class Push : std::uint8_t {
-  first,    // at once if it is the first since the last poll; otherwise like `later`
-  later,    // with the next flush() or poll(); the link calls SleepState::output_held() in case neither comes
-  flushed,  // the caller calls flush() before it gives up the guard
+  first,     // at once if it is the first since the last poll; otherwise like `later`
+  blocking,  // like `first`, for the first few: the caller has no reason to poll afterwards
+  later,     // with the next flush() or poll(); the link calls SleepState::output_held() in case neither comes
+  flushed,   // the caller calls flush() before it gives up the guard
 };
+
+constexpr Push push_for(bool blocking) { return blocking ? Push::blocking : Push::first; }
 
 enum class BulkResult : std::uint8_t {
   moved,       // some bytes were taken
@@ -134,9 +139,17 @@ class Channel {
   // Sends batched frames as far as there is room. Later polls send the rest.
   virtual void flush() {}
 
+  // Optional: the ring into which reserve() and commit() write, so that the session can write short frames without a
+  // virtual call. It is valid from start() for as long as the channel. If a commit there asks, call wake_reader().
+  virtual rings::RingWriter* ring() { return nullptr; }
+  virtual void wake_reader() {}
+
   // Optional: moves the next bytes of `source` without a frame, in order with the frames, and advances it. The caller
   // flushes afterwards.
   virtual BulkResult write_bulk(StreamId /*stream*/, Cursor& /*source*/) { return BulkResult::use_frames; }
+  // Optional, and asked once for each stream that is posted behind no other: whether it had better be copied into
+  // frames, and so share a write with the rest of a burst. The caller then commits the last of them with `push`.
+  virtual bool merges_stream(std::size_t /*size*/, Push /*push*/) { return false; }
   // Whether the last write_bulk() announced more bytes to the peer than it consumed. Until the link has those bytes,
   // the only bulk calls allowed are write_bulk() for the same stream, and settle_bulk(), which copies them.
   virtual bool owes_bulk() const { return false; }
@@ -179,8 +192,19 @@ struct HandshakeInfo {
   const Tls* tls;        // for Tls::export_key()
 };
 
+// A link, or all of a worker's.
+class Pollable {
+ public:
+  // Sends batched frames and delivers a bounded amount of input. Returns a count of the work done, which may be 0 only
+  // if an immediate second call would do nothing.
+  virtual std::size_t poll() = 0;
+
+ protected:
+  ~Pollable() = default;
+};
+
 // One worker's instance of one transport. It is created when a handshake first considers it, and outlives its channels.
-class Link {
+class Link : public Pollable {
  public:
   Link() = default;
   Link(const Link&) = delete;
@@ -189,9 +213,6 @@ class Link {
 
   virtual std::unique_ptr<Channel> open(const HandshakeInfo& handshake) = 0;
 
-  // Sends batched frames and delivers a bounded amount of input. Returns a count of the work done, which may be 0 only
-  // if an immediate second call would do nothing.
-  virtual std::size_t poll() = 0;
   // Prepares for sleep. From now on, new input, or room after a failed reserve(), must make one of the link's Watches
   // ready or a Timer due. The worker polls once more before it sleeps, and arms again after any poll that did work.
   virtual void arm() {}
@@ -200,6 +221,17 @@ class Link {
 
   // One line for `weft info`.
   virtual std::string describe() const = 0;
+
+  // A link is dormant while a poll could find nothing to do, as when it has no channel. It need not be polled then.
+  bool dormant() const { return dormant_; }
+  void set_dormant(bool dormant) {
+    if (std::exchange(dormant_, dormant) != dormant && on_change_) on_change_();
+  }
+  void watch_dormancy(std::function<void()> on_change) { on_change_ = std::move(on_change); }
+
+ private:
+  bool dormant_ = false;
+  std::function<void()> on_change_;
 };
 
 // The kind of socket over which a link's handshake must run.

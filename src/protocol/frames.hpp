@@ -49,6 +49,11 @@ struct FrameHeader {
 };
 static_assert(sizeof(FrameHeader) == 16);
 
+inline void write_frame(std::byte* to, const FrameHeader& header, ConstSpan body) {
+  store(to, header);
+  copy_bytes(to + sizeof header, body.data(), body.size());
+}
+
 // Tells a session's conversations apart. The default one has 0, and its frames have no prefix. The end that requests
 // another gives it an even number, and the other end knows it by the odd number after that.
 using ConversationNumber = std::uint32_t;

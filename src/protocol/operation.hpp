@@ -107,6 +107,7 @@ struct Operation : detail::Result, Hook<> {
   struct Sending {
     const std::byte* header;
     std::size_t header_size;
+    bool blocking;  // as in Envelope
   };
   struct Accessing {
     std::uint64_t key;

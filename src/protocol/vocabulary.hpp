@@ -48,6 +48,8 @@ struct Envelope {
   // For a copied send that nobody waits for. It is refused with would_block while the link has no room. Until the
   // peer has been reached it stays pending, so that a failure is heard of, but it cannot be cancelled.
   bool inject = false;
+  // The program has no request to wait for afterwards, and so may make no progress call for long.
+  bool blocking = false;
 };
 
 // Which messages a receive, a probe or a watch wants.

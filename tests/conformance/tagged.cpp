@@ -78,6 +78,35 @@ TEST_P(Tagged, EverySizeWaitsForALateReceive) {
       });
 }
 
+// Sizes that go by a line of a ring, by a frame, by a few frames, by a merged stream and by a stream of their own.
+TEST_P(Tagged, BurstsOfMiddlingSizesArriveWholeAndInOrder) {
+  static constexpr std::array<std::size_t, 12> middling{3,      33,     40,     41,     8193,    16'384,
+                                                        20'000, 24'575, 24'576, 65'536, 131'072, 131'073};
+  static constexpr std::size_t burst = 5, bursts = 3 * middling.size();
+  const auto size_of = [](std::size_t i) { return middling.at((i / burst + i % 2) % middling.size()); };
+  run(
+      [&](Side& near) {
+        for (std::size_t i = 0; i < bursts * burst;) {
+          std::vector<Data> payloads;
+          std::vector<Request> sends;
+          for (; sends.size() < burst; ++i) {
+            const SendOptions options{.data = i % 3 == 0 ? std::optional(i) : std::nullopt};
+            sends.push_back(near.peer.send(Tag{1}, payloads.emplace_back(pattern(size_of(i), i)), options));
+          }
+          for (Request& send : sends) send.get();
+        }
+      },
+      [&](Side& far) {
+        Data buffer(middling.back());
+        for (std::size_t i = 0; i < bursts * burst; ++i) {
+          const Outcome got = far.worker->receive(Tag{1}, buffer).get();
+          ASSERT_EQ(got.size, size_of(i));
+          EXPECT_EQ(got.data, i % 3 == 0 ? std::optional(i) : std::nullopt);
+          EXPECT_EQ(intact(std::span(buffer).first(got.size), i), got.size);
+        }
+      });
+}
+
 TEST_P(Tagged, SmallAndLargeMessagesMatchInTheOrderSent) {
   const std::size_t count = scaled(600) + 8;
   const auto size_of = [](std::size_t i) { return std::array<std::size_t, 5>{8, 200'000, 0, 9000, 40}[i % 5]; };

@@ -5,7 +5,7 @@
 #include "connect/address.hpp"
 #include "link/datagram/cipher.hpp"
 #include "link/datagram/packet.hpp"
-#include "link/shm/ring.hpp"
+#include "link/record_ring.hpp"
 #include "support/hex.hpp"
 
 namespace weft::test {
@@ -57,15 +57,15 @@ TEST(VersionOne, APacketIsSealedTheSameWay) {
 }
 
 TEST(VersionOne, ARingKeepsItsLayout) {
-  shm::RingWriter ring(Mapping(4096 + 32768));
-  for (const shm::RecordType type : {shm::RecordType::frame, shm::RecordType::chunk}) {
+  rings::RingWriter ring(Mapping(4096 + 32768));
+  for (const rings::RecordType type : {rings::RecordType::frame, rings::RecordType::chunk}) {
     std::ranges::copy(std::as_bytes(std::span("hello", 5)), ring.reserve(5));
     ring.commit(5, type);
   }
-  shm::RingControl& control = ring.control();
+  rings::RingControl& control = ring.control();
   control.consumed = 64;
-  control.reader = shm::SleepFlag::drowsy;
-  control.writer = shm::SleepFlag::asleep;
+  control.reader = rings::SleepFlag::drowsy;
+  control.writer = rings::SleepFlag::asleep;
   const std::string file(reinterpret_cast<const char*>(&control), 8192);
   EXPECT_EQ(file.substr(0, 8) + file.substr(128, 4) + file.substr(256, 4), hex("4000000000000000 01000000 02000000"));
   EXPECT_EQ(file.substr(4096, 13), hex("01000000 050000 00") + "hello");

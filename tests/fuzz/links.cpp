@@ -3,7 +3,7 @@
 
 #include "fuzz/targets.hpp"
 #include "link/datagram/mux.hpp"
-#include "link/shm/ring.hpp"
+#include "link/record_ring.hpp"
 #include "link/shm/shm.hpp"
 #include "link/tcp/tcp.hpp"
 
@@ -128,9 +128,9 @@ void ring(ConstSpan bytes) {
   CheckingSink checker;
   const std::unique_ptr<Link> link = make_shm_link(checker.context);
   const std::unique_ptr<Channel> channel = link->open({});
-  SharedMemory theirs("fuzz", shm::control_size + ring_size, true);
+  SharedMemory theirs("fuzz", rings::control_size + ring_size, true);
   Offer ours = channel->offer();
-  const Mapping our_control(ours.fds[0].get(), shm::control_size, true);
+  const Mapping our_control(ours.fds[0].get(), rings::control_size, true);
   Offer offer{.bytes = Writer().put<std::uint64_t>(ring_size).take()};
   offer.fds.push_back(std::move(theirs.fd));
   offer.fds.push_back(std::move(ours.fds[1]));  // any chunks will do
@@ -150,12 +150,12 @@ void ring(ConstSpan bytes) {
       continue;
     }
     const std::size_t offset = position % ring_size;
-    std::byte* const record = theirs.mapping.data() + shm::control_size + offset;
-    store(record, shm::mark_for(position));
+    std::byte* const record = theirs.mapping.data() + rings::control_size + offset;
+    store(record, rings::mark_for(position));
     copy_bytes(record + 4, piece.data(), std::min(piece.size(), ring_size - offset - 4));
-    const std::size_t span = shm::record_span(load<std::uint32_t>(record + 4) & 0xffffff);
-    position += record[7] == static_cast<std::byte>(shm::RecordType::skip) ? ring_size - offset
-                                                                           : std::min(span, ring_size - offset);
+    const std::size_t span = rings::record_span(load<std::uint32_t>(record + 4) & 0xffffff);
+    position += record[7] == static_cast<std::byte>(rings::RecordType::skip) ? ring_size - offset
+                                                                             : std::min(span, ring_size - offset);
   }
   far = {};
   checker.drive(*link);

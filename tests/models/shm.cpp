@@ -8,7 +8,7 @@
 #include <deque>
 #include <thread>
 
-#include "link/shm/ring.hpp"
+#include "link/record_ring.hpp"
 
 namespace weft::test {
 namespace {
@@ -16,11 +16,11 @@ namespace {
 struct PlayedPeer final : Sink {
   explicit PlayedPeer(Link& link) : channel(link.open({})) {
     constexpr std::size_t ring_size = 32 * 1024;
-    SharedMemory memory("test", shm::control_size + ring_size, true);
+    SharedMemory memory("test", rings::control_size + ring_size, true);
     Offer theirs = channel->offer();
-    in = shm::RingReader(
-        Mapping(theirs.fds[0].get(), shm::control_size + load<std::uint64_t>(theirs.bytes.data()), true));
-    out = shm::RingWriter(std::move(memory.mapping));
+    in = rings::RingReader(
+        Mapping(theirs.fds[0].get(), rings::control_size + load<std::uint64_t>(theirs.bytes.data()), true));
+    out = rings::RingWriter(std::move(memory.mapping));
     Offer mine{.bytes = Writer().put<std::uint64_t>(ring_size).take()};
     mine.fds.push_back(std::move(memory.fd));
     mine.fds.push_back(std::move(theirs.fds[1]));  // any chunks will do
@@ -33,7 +33,7 @@ struct PlayedPeer final : Sink {
 
   void send_silently() {
     out.reserve(8);
-    out.commit(8, shm::RecordType::frame);
+    out.commit(8, rings::RecordType::frame);
   }
 
   bool on_frame(ConstSpan /*frame*/) override { return ++delivered != 0; }
@@ -42,8 +42,8 @@ struct PlayedPeer final : Sink {
   void on_closed(std::string_view why) override { ADD_FAILURE() << why; }
 
   std::unique_ptr<Channel> channel;  // the worker's end
-  shm::RingReader in;
-  shm::RingWriter out;
+  rings::RingReader in;
+  rings::RingWriter out;
   Fd socket;
   Cursor nowhere;
   int delivered = 0;
@@ -108,7 +108,7 @@ TEST_F(ShmAlone, AWriterThatStartsToWaitForRoomIsRecheckedSoon) {
   Channel& channel = *peers[0].channel;
   while (channel.reserve(max_frame) != nullptr) channel.commit(max_frame, Push::first);
   arm();
-  EXPECT_EQ(peers[0].in.control().writer, shm::SleepFlag::asleep);
+  EXPECT_EQ(peers[0].in.control().writer, rings::SleepFlag::asleep);
   EXPECT_LE(reactor.sleep().next_timer(), after(30ms));
 }
 

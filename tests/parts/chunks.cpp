@@ -8,6 +8,9 @@
 namespace weft::shm {
 namespace {
 
+using rings::control_size;
+using rings::RecordType;
+
 class ChunksTest : public testing::TestWithParam<std::uint32_t> {
  protected:
   struct Peer {

@@ -37,6 +37,11 @@ auto addresses_in(Range& list) {
   return all;
 }
 
+struct SetClock {
+  static Time now() { return time; }
+  static inline Time time;
+};
+
 // What a FakeChannel has been given. It outlives the channel.
 struct Wire {
   struct Frame : FrameHeader {

@@ -12,6 +12,13 @@ struct SubmitterTest : WithCompleter {
     submitter.send(conversation, made, envelope, one_piece(payload));
     return made;
   }
+  void access(Kind kind, std::size_t size) {
+    const Extent extent{0, size};
+    const Target target{.key = key, .extents = {&extent, 1}};
+    const auto local = one_piece(ConstSpan(memory).first(size));
+    kind == Kind::get ? submitter.get(conversation, make(kind), target, local)
+                      : submitter.put(conversation, make(kind), target, local, PutMode::delivered);
+  }
   void turn() {
     submitter.issue_queued(conversation);
     submitter.finish_waiting(conversation);
@@ -43,6 +50,39 @@ TEST_F(SubmitterTest, AFenceHoldsBackLaterSendsUntilThePong) {
   turn();
   turn();
   EXPECT_EQ(outcome(after), no_error);
+}
+
+TEST_F(SubmitterTest, OrderAtThePeerCostsNothingBetweenAccessesThatTheChannelOrders) {
+  access(Kind::put, 8);
+  submitter.order_at_peer(conversation);
+  access(Kind::get, 8);
+  EXPECT_EQ(wire.take_types(), (Types{FrameType::put, FrameType::get}));
+}
+
+TEST_F(SubmitterTest, OrderAtThePeerWaitsForAGet) {
+  access(Kind::get, 20'000);
+  submitter.order_at_peer(conversation);
+  access(Kind::put, 8);
+  turn();
+  EXPECT_EQ(wire.take_types(), Types{FrameType::get});
+}
+
+TEST_F(SubmitterTest, OrderAtThePeerLetsAnAnnouncedMessageGoFirst) {
+  send({.tag = 1}, memory);
+  submitter.order_at_peer(conversation);
+  access(Kind::put, 8);
+  turn();
+  EXPECT_EQ(wire.take_types(), (Types{FrameType::rts, FrameType::ping}));
+}
+
+TEST_F(SubmitterTest, OrderAtThePeerWaitsForAStream) {
+  wire.capacity = 2;
+  access(Kind::put, 20'000);
+  wire.capacity = Wire::unlimited;
+  submitter.order_at_peer(conversation);
+  access(Kind::put, 8);
+  turn();
+  EXPECT_EQ(wire.take_types(), (Types{FrameType::put, FrameType::data}));
 }
 
 TEST_F(SubmitterTest, AFlushReportsAnUnobservedFailureOnce) {

@@ -258,6 +258,19 @@ TEST(ProviderMessages, EachCompletionLevelWaitsForWhatItNames) {
   peer.pipe.sync();
 }
 
+TEST(ProviderMessages, TooLargeAnInjectIsRefusedThoughThereIsRoomForIt) {
+  Nodes nodes;
+  std::uint64_t got = 1;
+  inject(nodes.a, 0);
+  ok(fi_trecv(nodes.b.ep, &got, sizeof got, nullptr, 0, 0, 0, nullptr));
+  nodes.b.next();
+  const Data large(nodes.a.info->tx_attr->inject_size + 1);
+  for (int i = 0; i < 3; ++i) {
+    inject(nodes.a, 0);
+    EXPECT_EQ(fi_tinject(nodes.a.ep, large.data(), large.size(), 0, 0), -FI_EMSGSIZE);
+  }
+}
+
 TEST(ProviderMessages, InjectedBuffersAreFreeAtOnceAndArriveInOrderAfterTheSenderHasClosed) {
   Nodes nodes;
   const std::uint64_t count = scaled(20000);

@@ -1,5 +1,6 @@
 // The members of front.hpp's handles that a small message or a mapped access runs. They are inline, so that a front
-// end's constant arguments remove their branches. They allocate nothing and call nothing but the channel.
+// end's constant arguments remove their branches. All but take_or_post() allocate nothing, and call only the
+// channel.
 #pragma once
 
 #include "core/front/objects.hpp"
@@ -26,13 +27,22 @@ namespace weft::front {
 
 static_assert(Request::record_size == sizeof(Operation));
 
-[[gnu::always_inline]] inline bool Peer::send_now(Space space, std::uint64_t tag, const std::uint64_t* data,
-                                                  ConstSpan payload, ConstSpan header) const noexcept {
+[[gnu::always_inline]] inline bool Peer::send_short(Space space, std::uint64_t tag, ConstSpan payload) const noexcept {
+  if (payload.size() > Sender::max_short) return false;
   core::Worker& worker = *ref_.slot->worker;
   return core::quickly_with(ref_, [&](Conversation& conversation) __attribute__((always_inline)) {
     worker.backoff().reset();
-    return conversation.number() == 0 &&
-           conversation.session().sender().send_now(conversation, 0, space, tag, data, payload, header);
+    return conversation.session().send_short(conversation, space, tag, payload);
+  });
+}
+
+[[gnu::always_inline]] inline bool Peer::send_now(Space space, std::uint64_t tag, const std::uint64_t* data,
+                                                  ConstSpan payload, ConstSpan header, bool blocking) const noexcept {
+  core::Worker& worker = *ref_.slot->worker;
+  return core::quickly_with(ref_, [&](Conversation& conversation) __attribute__((always_inline)) {
+    worker.backoff().reset();
+    return conversation.number() == 0 && conversation.session().sender().send_now(conversation, 0, space, tag, data,
+                                                                                  payload, header, push_for(blocking));
   });
 }
 
@@ -86,6 +96,27 @@ static_assert(Request::record_size == sizeof(Operation));
     if (receive != nullptr) core::leave_to(*receive, callback);
     return receive;
   }));
+}
+
+[[gnu::always_inline]] inline Endpoint::Taken Endpoint::take_or_post(Space space, std::uint64_t tag,
+                                                                     std::uint64_t ignore, Span buffer,
+                                                                     CompletionCallback callback) const noexcept {
+  core::Endpoint& endpoint = core::object(*this);
+  core::Worker& worker = endpoint.worker();
+  return worker.quickly([&]() __attribute__((always_inline)) -> Taken {
+    Arrival* const message = endpoint.unexpected(space).find({tag, ignore});
+    if (message == nullptr) {
+      Operation* const receive = endpoint.post_quickly(&worker, worker.operations(), space, tag, ignore, {}, buffer);
+      if (receive != nullptr) core::leave_to(*receive, callback);
+      return {.posted = Request(receive), .holds_more = !endpoint.unexpected(space).empty()};
+    }
+    if (message->payload != Arrival::Payload::here || message->size > buffer.size()) return {};
+    endpoint.unexpected(space).remove(*message);
+    const Taken taken{{}, true, !endpoint.unexpected(space).empty(), message->tag, message->size};
+    copy_bytes(buffer.data(), message->bytes(), message->size);
+    message->inbox.unref(*message);
+    return taken;
+  });
 }
 
 [[gnu::always_inline]] inline void Request::release() const noexcept {

@@ -42,7 +42,8 @@ bool sent_at_once(Conversation& conversation, const Envelope& envelope, ConstSpa
   const SendOptions& options = envelope.options;
   return options.until == Until::buffer_free &&
          conversation.session().sender().send_now(conversation, conversation.number(), envelope.space, envelope.tag,
-                                                  options.data ? &*options.data : nullptr, payload, envelope.header);
+                                                  options.data ? &*options.data : nullptr, payload, envelope.header,
+                                                  push_for(envelope.blocking));
 }
 
 Posted post_batch(PeerRef peer, Operation::Kind kind, std::span<const BatchPart> parts, const Notice* notice) {
@@ -197,6 +198,11 @@ MappedRegion Peer::map(std::uint64_t key) const {
 void Peer::fence() const {
   const PeerScope peer(ref_);
   peer.session().submitter().fence(*peer);
+}
+
+void Peer::order_at_peer() const {
+  const PeerScope peer(ref_);
+  peer.session().submitter().order_at_peer(*peer);
 }
 
 void Peer::purge() const {

@@ -12,14 +12,22 @@ bool usable(detail::PeerRef peer) { return peer.slot != nullptr && !front::Peer(
   return result_of(checked(peer).send({.tag = static_cast<std::uint64_t>(tag)}, {&piece, 1}));
 }
 
-}  // namespace
-
-detail::Result* Peer::post_plain(detail::PeerRef peer, Tag tag, Bytes payload) {
+[[gnu::noinline]] detail::Result* send_in_frame(detail::PeerRef peer, Tag tag, Bytes payload) {
   const front::Peer to(peer);
   if (to && to.send_now(Space::tagged, static_cast<std::uint64_t>(tag), nullptr, {payload.data(), payload.size()})) {
     return nullptr;
   }
   return send_slowly(peer, tag, payload);
+}
+
+}  // namespace
+
+detail::Result* Peer::post_plain(detail::PeerRef peer, Tag tag, Bytes payload) {
+  const front::Peer to(peer);
+  if (to && to.send_short(Space::tagged, static_cast<std::uint64_t>(tag), {payload.data(), payload.size()})) {
+    return nullptr;
+  }
+  return send_in_frame(peer, tag, payload);
 }
 
 Request Peer::send_vector(Tag tag, std::span<const Bytes> pieces, SendOptions options) const {

@@ -26,6 +26,13 @@ Selector selector_for(Tag tag, std::uint64_t ignore, detail::PeerRef from) {
   return static_cast<detail::Result*>(receive.raw());
 }
 
+[[gnu::noinline]] detail::Result* receive_slowly(void* endpoint, Tag tag, MutableBytes buffer, std::uint64_t ignore,
+                                                 const detail::PeerRef* from) {
+  const iovec piece = piece_of(buffer);
+  const Selector selector = selector_for(tag, ignore, from != nullptr ? *from : detail::PeerRef());
+  return result_of(checked<front::Endpoint>(endpoint).receive(selector, {&piece, 1}));
+}
+
 // A worker with a context of its own. It is the only user of that context's regions.
 void* open_lone_worker(const Options& options, bool screens) {
   const front::Owned context(front::Context::open(options, *front::Owned(front::Registry::open(true))));
@@ -158,21 +165,14 @@ Request Worker::any_of(std::span<const Request> requests) {
 Request Worker::all_of(std::span<const Request> requests) { return group(true, requests); }
 
 // A receive from any peer has a copy of the fast path of its own, which needs fewer registers.
+detail::Result* Worker::post_receive_from_any(void* endpoint, Tag tag, MutableBytes buffer, std::uint64_t ignore) {
+  detail::Result* const receive = receive_now(endpoint, tag, buffer, ignore, {});
+  return receive != nullptr ? receive : receive_slowly(endpoint, tag, buffer, ignore, nullptr);
+}
+
 detail::Result* Worker::post_receive(Tag tag, MutableBytes buffer, const ReceiveOptions& options) {
-  if (options.from.ref_.slot != nullptr) return receive_from(tag, buffer, options);
-  detail::Result* const receive = receive_now(endpoint_, tag, buffer, options.ignore, {});
-  return receive != nullptr ? receive : receive_slowly(tag, buffer, options);
-}
-
-[[gnu::noinline]] detail::Result* Worker::receive_from(Tag tag, MutableBytes buffer, const ReceiveOptions& options) {
   detail::Result* const receive = receive_now(endpoint_, tag, buffer, options.ignore, options.from.ref_);
-  return receive != nullptr ? receive : receive_slowly(tag, buffer, options);
-}
-
-[[gnu::noinline]] detail::Result* Worker::receive_slowly(Tag tag, MutableBytes buffer, const ReceiveOptions& options) {
-  const iovec piece = piece_of(buffer);
-  const Selector selector = selector_for(tag, options.ignore, options.from.ref_);
-  return result_of(checked<front::Endpoint>(endpoint_).receive(selector, {&piece, 1}));
+  return receive != nullptr ? receive : receive_slowly(endpoint_, tag, buffer, options.ignore, &options.from.ref_);
 }
 
 Request Worker::receive_vector(Tag tag, std::span<const MutableBytes> pieces, ReceiveOptions options) {

@@ -22,7 +22,7 @@ fi_cq_tagged_entry entry_for(const front::MessageInfo& message, void* context) {
 // The fast path, which is tried without the mutex. If it returns false, nothing has happened.
 [[gnu::always_inline]] inline bool send_quickly(ActiveEndpoint& endpoint, Space space, ConstSpan payload,
                                                 std::uint64_t tag, Post post) {
-  if (!endpoint.lockless() || (post.flags & ~plain_send_flags) != 0) return false;
+  if (!endpoint.lockless() || (post.flags & ~plain_send_flags) != 0 || payload.size() > inject_size) return false;
   const front::Peer peer = endpoint.peers().known(post.peer);
   const std::uint64_t data = post.data;
   if (!peer || !peer.send_now(space, tag, (post.flags & FI_REMOTE_CQ_DATA) != 0 ? &data : nullptr, payload))
@@ -35,13 +35,13 @@ ssize_t send_message(ActiveEndpoint& endpoint, Space space, Pieces payload, std:
   check_flags("a send", post.flags, plain_send_flags | remote_levels | FI_FENCE | deferred_work);
   Envelope envelope{space, tag, {.until = until_for(post.flags), .copy = (post.flags & FI_INJECT) != 0}};
   if ((post.flags & FI_REMOTE_CQ_DATA) != 0) envelope.options.data = post.data;
+  if (envelope.options.copy) check_injected(total_size(payload));
   const front::Peer known = endpoint.peers().known(post.peer);
   if (known && payload.size() == 1 && (post.flags & FI_FENCE) == 0 &&
       known.send_without_queueing(envelope, {static_cast<const std::byte*>(payload[0].iov_base), payload[0].iov_len})) {
     endpoint.reporter().succeeded(post, FI_SEND | kind_of(space));
     return 0;
   }
-  if (envelope.options.copy) check_injected(total_size(payload));
   envelope.inject = envelope.options.copy && envelope.options.until == Until::buffer_free;
   // A program may inject for ever and never read its queue, and room and credit come only with progress.
   if (envelope.inject) endpoint.progress();

@@ -21,6 +21,11 @@ class Layout {
   Layout(const void* data, std::size_t size) : whole_{const_cast<void*>(data), size} {}
   explicit Layout(Pieces list) : whole_{nullptr, Cursor(list).left()}, list_(list) {}
 
+  // Field by field, as they were written: see Request::read_info().
+  Layout(const Layout& other)
+      : whole_{other.whole_.iov_base, other.whole_.iov_len}, list_(other.list_.data(), other.list_.size()) {}
+  Layout& operator=(const Layout&) = default;
+
   std::size_t size() const { return whole_.iov_len; }
   Pieces pieces() const { return list_.empty() ? Pieces(&whole_, 1) : list_; }
   Cursor cursor() const { return list_.empty() ? Cursor(whole_.iov_base, size()) : Cursor(list_); }

@@ -99,7 +99,7 @@ void Endpoint::flush_as_part(Request& whole) {
 
 void Endpoint::fence() {
   if (end_ != UCS_OK) return;
-  connecting_ ? deferred_.push_back({}) : peer_.fence();
+  connecting_ ? deferred_.push_back({}) : peer_.order_at_peer();
 }
 
 void Endpoint::close(Request& request, bool force) {

@@ -171,6 +171,29 @@ void Requests::withdraw(Request& request) {
 }
 
 // Once the status is stored, the request may be freed, by the callback or by a thread that polls it.
+[[gnu::always_inline]] inline void Requests::tell(Request& request) {
+  const ucs_status_t result = request.result;
+  const Request::Kind kind = request.kind;
+  const auto callback = request.callback;
+  const ucp_tag_recv_info_t info = request.read_info();
+  void* const user_data = request.user_data;
+  void* const handle = request.handle();
+  request.status.store(result, std::memory_order_release);
+  if (callback.send == nullptr) return;
+  if (kind == Request::Kind::tag_receive) {
+    callback.recv(handle, result, &info, user_data);
+  } else if (kind == Request::Kind::data_receive) {
+    callback.recv_stream(handle, result, info.length, user_data);
+  } else {
+    callback.send(handle, result, user_data);
+  }
+}
+
+[[gnu::noinline]] void Requests::publish_released(Request& request) {
+  const ScopeExit give_back([&] { recycle_published(request); });
+  tell(request);
+}
+
 [[gnu::always_inline]] inline void Requests::publish(Request& request) {
   if (request.due_read) [[unlikely]] {
     --request.owner->due_reads;
@@ -178,26 +201,7 @@ void Requests::withdraw(Request& request) {
   if (request.staging) [[unlikely]] {
     unpack(request);
   }
-  const ucs_status_t result = request.result;
-  const Request::Kind kind = request.kind;
-  const auto callback = request.callback;
-  const bool released = request.released;
-  const ucp_tag_recv_info_t info = request.info;
-  void* const user_data = request.user_data;
-  void* const handle = request.handle();
-  const ScopeExit give_back([&] {
-    if (released) recycle_published(request);
-  });
-  request.status.store(result, std::memory_order_release);
-  if (callback.send != nullptr) {
-    if (kind == Request::Kind::tag_receive) {
-      callback.recv(handle, result, &info, user_data);
-    } else if (kind == Request::Kind::data_receive) {
-      callback.recv_stream(handle, result, info.length, user_data);
-    } else {
-      callback.send(handle, result, user_data);
-    }
-  }
+  request.released ? publish_released(request) : tell(request);
 }
 
 ucs_status_ptr_t Requests::hand_back(Request& request, const ucp_request_param_t& param) {
@@ -214,7 +218,7 @@ ucs_status_ptr_t Requests::hand_back(Request& request, const ucp_request_param_t
   publish(request);
   wake_sleeper_if_due();
   if (keep) return handle;
-  if (wants_info && request.kind == Request::Kind::tag_receive) *param.recv_info.tag_info = request.info;
+  if (wants_info && request.kind == Request::Kind::tag_receive) *param.recv_info.tag_info = request.read_info();
   if (wants_info && request.kind == Request::Kind::data_receive) *param.recv_info.length = request.info.length;
   const ucs_status_t result = request.result;
   recycle_published(request);

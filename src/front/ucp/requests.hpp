@@ -29,6 +29,9 @@ class Requests {
   // The fast path of a tagged receive from a worker that needs no lock. Null if it has done nothing.
   void* receive_now(front::Endpoint endpoint, const ucp_request_param_t& param, ucp_tag_t tag, ucp_tag_t mask,
                     Span buffer);
+  // The next thing to try. Returns what the program's call should, unless it has done nothing.
+  std::optional<ucs_status_ptr_t> take_or_post(front::Endpoint endpoint, const ucp_request_param_t& param,
+                                               ucp_tag_t tag, ucp_tag_t mask, Span buffer);
   // One for the front end itself, which goes back to the pool when it has called `Method` with its status.
   template <auto Method, class T>
   Request& make_own(T& object, Request::Kind kind = Request::Kind::send) {
@@ -105,6 +108,8 @@ class Requests {
   void withdraw(Request& request);
   ucs_status_ptr_t hand_back(Request& request, const ucp_request_param_t& param);
   void publish(Request& request);
+  void publish_released(Request& request);
+  static void tell(Request& request);
 
   RequestPool pool_;
   List<Request> due_;
@@ -113,6 +118,7 @@ class Requests {
   Lock& lock_;
   const front::Worker core_;
   bool sleeper_ = false;
+  bool messages_held_ = false;  // at the last take_or_post(); only a hint
   std::string last_explained_;
 };
 
@@ -141,12 +147,34 @@ ucs_status_ptr_t Requests::post(const ucp_request_param_t& param, Request::Kind 
 
 [[gnu::always_inline]] inline void* Requests::receive_now(front::Endpoint endpoint, const ucp_request_param_t& param,
                                                           ucp_tag_t tag, ucp_tag_t mask, Span buffer) {
-  if (pool_.empty() && !has(param, UCP_OP_ATTR_FIELD_REQUEST)) return nullptr;
+  if (messages_held_ || (pool_.empty() && !has(param, UCP_OP_ATTR_FIELD_REQUEST))) return nullptr;
   Request& request = make(param, Request::Kind::tag_receive);
   request.operation = endpoint.receive_now(Space::tagged, tag, ~mask, buffer, {&on_received, &request});
   if (request.operation) return request.handle();
-  if (!request.supplied) pool_.give(&request);
+  recycle_published(request);
   return nullptr;
+}
+
+[[gnu::always_inline]] inline std::optional<ucs_status_ptr_t> Requests::take_or_post(front::Endpoint endpoint,
+                                                                                     const ucp_request_param_t& param,
+                                                                                     ucp_tag_t tag, ucp_tag_t mask,
+                                                                                     Span buffer) {
+  if (pool_.empty() && !has(param, UCP_OP_ATTR_FIELD_REQUEST)) return {};
+  Request& request = make(param, Request::Kind::tag_receive);
+  const front::Endpoint::Taken got = endpoint.take_or_post(Space::tagged, tag, ~mask, buffer, {&on_received, &request});
+  messages_held_ = got.holds_more;
+  request.operation = got.posted;
+  if (got.posted) return request.handle();
+  if (!got.taken) return recycle_published(request), std::nullopt;
+  request.info = {got.tag, got.size};
+  request.result = UCS_OK;
+  if (request.supplied && request.callback.send == nullptr &&
+      !has(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL | UCP_OP_ATTR_FIELD_RECV_INFO)) {
+    request.status.store(UCS_OK, std::memory_order_release);  // all that hand_back() would do
+    return nullptr;
+  }
+  due_.push_back(request);
+  return hand_back(request, param);
 }
 
 template <class F>

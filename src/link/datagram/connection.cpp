@@ -127,6 +127,10 @@ void Connection::commit(std::size_t size, Push push) {
   after_commit(push);
 }
 
+bool Connection::merges_stream(std::size_t size, Push push) {
+  return write_through_.merges_stream(size, push, mux_.poll_count());
+}
+
 BulkResult Connection::write_bulk(StreamId stream, Cursor& source) {
   if (!sender_.write_bulk(stream, source)) {
     on_full();
@@ -139,10 +143,7 @@ BulkResult Connection::write_bulk(StreamId stream, Cursor& source) {
 // Decides whether what was just queued is sent now or batched.
 void Connection::after_commit(Push push) {
   if (mux_.polling()) return mux_.schedule(*this);
-  if (push == Push::first && (write_through_.take() || pushed_in_poll_ != mux_.poll_count())) {
-    pushed_in_poll_ = mux_.poll_count();
-    return flush();
-  }
+  if (write_through_.take(push, mux_.poll_count())) return flush();
   if (sender_.unsent() >= PacketBatch::max_bytes) transmit(mux_.now(), true);
   if (push == Push::flushed || std::exchange(batching_, true)) return;
   mux_.schedule(*this);

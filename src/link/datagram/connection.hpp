@@ -33,6 +33,7 @@ class Connection final : public Channel, public Hook<>, public Hook<Swept>, publ
   std::byte* reserve(std::size_t size) override;
   void commit(std::size_t size, Push push) override;
   void flush() override;
+  bool merges_stream(std::size_t size, Push push) override;
   BulkResult write_bulk(StreamId stream, Cursor& source) override;
   Headway headway() const noexcept override;
   std::string explain_silence() const noexcept override;
@@ -94,7 +95,6 @@ class Connection final : public Channel, public Hook<>, public Hook<Swept>, publ
   std::uint16_t refused_probes_ = 0;  // rounds in a row in which this host sent nothing
   std::uint64_t number_at_sweep_ = 0;
   std::uint64_t resumed_in_poll_ = 0;  // the mux's poll count when delivery was last resumed
-  std::uint64_t pushed_in_poll_ = 0;   // the mux's poll count at the last immediate send
   WriteThrough<64> write_through_;
   std::string_view close_reason_;  // a string literal; empty while the connection is open
   bool dialled_;

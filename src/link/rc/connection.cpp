@@ -87,7 +87,7 @@ void Connection::append(Prefix prefix) {
 
 void Connection::commit(std::size_t size, Push push) {
   append({static_cast<std::uint32_t>(size), 0});
-  if (push == Push::first && adapter.first_since_poll(pushed_in_poll_)) {
+  if ((push == Push::first || push == Push::blocking) && adapter.first_since_poll(pushed_in_poll_)) {
     flush();
   } else if (push != Push::flushed) {
     adapter.context.reactor.sleep().output_held();

@@ -1,4 +1,5 @@
-// Implements the self link. Each channel owns two buffers, and touches nothing else but the reactor.
+// Implements the self link. Each channel owns two buffers, and touches nothing else but its link and the
+// reactor.
 #include "link/self/self.hpp"
 
 #include "base/list.hpp"
@@ -9,7 +10,7 @@ namespace {
 // Double-buffered: frames that a handler sends go to one buffer while the other is being delivered.
 class SelfChannel final : public Channel, public Hook<> {
  public:
-  explicit SelfChannel(Reactor& reactor) : reactor_(reactor) {}
+  SelfChannel(Link& link, Reactor& reactor) : link_(link), reactor_(reactor) {}
 
   void start(Sink& sink, ControlSocket /*control*/) override { sink_ = &sink; }
 
@@ -20,6 +21,7 @@ class SelfChannel final : public Channel, public Hook<> {
   void commit(std::size_t size, Push /*push*/) override {
     store(&filling_[filled_], size);
     filled_ += prefix + round_up(size, prefix);
+    link_.set_dormant(false);
     reactor_.sleep().work_posted();
   }
 
@@ -42,6 +44,7 @@ class SelfChannel final : public Channel, public Hook<> {
   static constexpr std::size_t prefix = sizeof(std::size_t);  // a frame's size
   static constexpr std::size_t capacity = 64 * 1024;
 
+  Link& link_;
   Reactor& reactor_;
   Sink* sink_ = nullptr;
   std::unique_ptr<std::byte[]> filling_ = std::make_unique_for_overwrite<std::byte[]>(capacity);
@@ -56,7 +59,7 @@ class SelfLink final : public Link {
   explicit SelfLink(Reactor& reactor) : reactor_(reactor) {}
 
   std::unique_ptr<Channel> open(const HandshakeInfo& /*handshake*/) override {
-    auto channel = std::make_unique<SelfChannel>(reactor_);
+    auto channel = std::make_unique<SelfChannel>(*this, reactor_);
     channels_.push_back(*channel);
     return channel;
   }
@@ -64,6 +67,7 @@ class SelfLink final : public Link {
   std::size_t poll() override {
     std::size_t frames = 0;
     for (SelfChannel& channel : channels_) frames += channel.poll();
+    set_dormant(frames == 0);
     return frames;
   }
 

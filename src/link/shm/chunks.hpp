@@ -12,9 +12,11 @@
 
 #include "base/mapping.hpp"
 #include "link/link.hpp"
-#include "link/shm/ring.hpp"
+#include "link/record_ring.hpp"
 
 namespace weft::shm {
+
+using rings::RingWriter;
 
 inline constexpr std::size_t chunk_size = 32 * 1024;
 inline constexpr std::size_t chunk_count = 32;

@@ -9,15 +9,17 @@
 #include <list>
 
 #include "base/list.hpp"
+#include "link/record_ring.hpp"
+#include "link/shm/chunk_copier.hpp"
 #include "link/shm/chunks.hpp"
 #include "link/shm/doorbell.hpp"
 #include "link/shm/orphan.hpp"
-#include "link/shm/ring.hpp"
-#include "link/shm/sleep_flag.hpp"
+#include "link/sleep_flag.hpp"
 
 namespace weft {
 namespace {
 
+using namespace rings;
 using namespace shm;
 
 // The first few peers get large rings. 64 processes that all talk to each other then need 178 MiB of rings in all.
@@ -32,8 +34,6 @@ constexpr std::size_t least_chunk = 2048;
 constexpr std::size_t poll_budget = 64;
 constexpr std::size_t chunk_weight = 8;
 constexpr std::size_t max_batch = 32;
-// Taking a line from the reader costs several messages of a burst, so it is asked for this far ahead.
-constexpr std::size_t lines_ahead = 8;
 // Each poll looks at every active ring and at this many idle ones, so its cost does not grow with idle peers.
 constexpr std::size_t idle_per_poll = 2;
 // With more channels than this, a worker that polls seldom would need too many polls to come round to a ring. So it
@@ -69,11 +69,12 @@ class ShmChannel final : public Channel, public Hook<> {
     return out_.reserve_fitting(size);
   }
   void commit(std::size_t size, Push /*push*/) override {
-    out_.commit(size, RecordType::frame);
-    // Only in a burst: between a question and its answer, that traffic would delay the message.
-    if (std::exchange(spoke_last_, true)) out_.prefetch(lines_ahead);
-    wake_peer(out_.control().reader);
+    if (out_.commit_frame(size)) [[unlikely]] {
+      wake_reader();
+    }
   }
+  RingWriter* ring() override { return &out_; }
+  void wake_reader() override { wake_peer_slowly(out_.control().reader); }
   BulkResult write_bulk(StreamId stream, Cursor& source) override;
 
   bool can_share_files() const override { return true; }
@@ -108,6 +109,7 @@ class ShmChannel final : public Channel, public Hook<> {
   [[gnu::noinline]] std::size_t deliver_long();
   [[gnu::noinline]] std::size_t deliver_batches(std::size_t work);
   [[gnu::noinline]] bool deliver_other(const RingReader::Record& record);
+  bool deliver_chunk(StreamId stream, ConstSpan bytes);
   void give_back();
   void on_socket();
   void close(std::string_view why);
@@ -115,12 +117,12 @@ class ShmChannel final : public Channel, public Hook<> {
   RingWriter out_;
   RingReader in_;
   Sink* sink_ = nullptr;     // null before start() and after close()
-  bool spoke_last_ = false;  // nothing has come since this end sent a frame
   bool wants_room_ = false;  // a send has found no room since the last arm()
   std::size_t batch_ = 1;    // frames to look for at once. Looking beyond the last one would delay it by a cache miss
   ShmLink& link_;
   Fd out_file_;
   Mapping their_chunks_;
+  ChunkCopier<> copier_;
   Doorbell doorbell_;
   bool connected_ = false;        // it has started, and the peer has not hung up
   bool has_shared_ = false;       // the peer may have mapped a region
@@ -139,7 +141,12 @@ class ShmLink final : public Link {
 
   std::size_t poll() override {
     ++polls_;
-    return idle_.empty() ? poll_active() : poll_with_idle();
+    // An empty poll of few channels calls nothing, and so needs no stack frame.
+    if (has_had_many_) return poll_with_idle();
+    for (ShmChannel& channel : active_) {
+      if (const std::uint64_t input = channel.input(); input != 0) return deliver_from(channel, input);
+    }
+    return 0;
   }
 
   // sleep_flag.hpp explains the protocol.
@@ -172,6 +179,11 @@ class ShmLink final : public Link {
                        size_text(large_ring), chunk_count, size_text(chunk_size));
   }
 
+  void add_channel() {
+    if (++channels > always_active) has_had_many_ = true;
+    set_dormant(false);
+  }
+  void remove_channel() { set_dormant(--channels == 0); }
   void activate(ShmChannel& channel) {
     channel.last_active = polls_;
     move_to(active_, channel);
@@ -195,7 +207,6 @@ class ShmLink final : public Link {
     for (ShmChannel& channel : idle_) visit(channel);
   }
 
-  // It calls nothing until it finds input, so an empty poll needs no stack frame.
   [[gnu::always_inline]] std::size_t poll_active() {
     Iterator next = active_.begin();
     const std::uint64_t input = find_input(next);
@@ -236,6 +247,7 @@ class ShmLink final : public Link {
   }
 
   [[gnu::noinline]] std::size_t poll_with_idle() {
+    if (idle_.empty()) return poll_active();
     const bool many = channels > few_channels;
     const bool timed = many && polls_ % busy_polls_per_clock == 0;
     poll_idle(idle_per_poll + (timed ? idle_rings_due() : 0));
@@ -276,6 +288,7 @@ class ShmLink final : public Link {
   List<ShmChannel> idle_;
   std::uint32_t polls_ = 0;
   std::uint32_t slept_at_ = 0;  // the poll count at the last arm() or disarm()
+  bool has_had_many_ = false;   // channels, so that some may be idle
   bool drowsy_ = false;         // some flag may not be `awake`
   Time idle_counted_until_;
   RecheckTimer recheck_;
@@ -286,11 +299,11 @@ ShmChannel::ShmChannel(ShmLink& link, std::size_t ring_size) : link_(link), door
   out_ = RingWriter(std::move(ring.mapping));
   out_file_ = std::move(ring.fd);
   orphan_.emplace_back(link.reactor, link.chunks, link.orphans);
-  ++link_.channels;
+  link_.add_channel();
 }
 
 ShmChannel::~ShmChannel() {
-  --link_.channels;
+  link_.remove_channel();
   if (connected_ && (owes_quiescence_ || link_.chunks.any_lent(out_))) {
     const auto orphan = orphan_.begin();
     link_.orphans.splice(link_.orphans.end(), orphan_);
@@ -358,12 +371,12 @@ BulkResult ShmChannel::write_bulk(StreamId stream, Cursor& source) {
 
 // A frame that comes alone, which is when latency matters, takes a shorter way than a burst.
 [[gnu::always_inline]] inline std::size_t ShmChannel::deliver(std::uint64_t input) {
-  const bool is_answer = std::exchange(spoke_last_, false);
+  const bool is_answer = out_.end_burst();
   if (batch_ > 2 || in_.owes_room()) return deliver_batches(0);
   if (!RingReader::is_one_line(input)) return deliver_long();
   // Ends that take turns will go on doing so, and the line for this end's next frame can come meanwhile. After more
   // input than this, the peer's polls would have taken it back by then.
-  if (is_answer) out_.prefetch(0);
+  if (is_answer) out_.prefetch();
   return sink_->on_frame(in_.take_line(input)) && has_input() ? deliver_batches(1) : 1;
 }
 
@@ -383,6 +396,7 @@ std::size_t ShmChannel::deliver_batches(std::size_t work) {
     Frames() {}  // NOLINT(modernize-use-equals-default)
     std::array<ConstSpan, max_batch> list;
   } frames;
+  if (!RingReader::is_one_line(in_.peek())) in_.prefetch_burst();
   for (bool more = true; more && work < poll_budget;) {
     if (const std::size_t ready = in_.peek_frames(std::span(frames.list).first(batch_)); ready != 0) {
       const Sink::Taken taken = sink_->on_frames(std::span(frames.list).first(ready));
@@ -413,9 +427,17 @@ bool ShmChannel::deliver_other(const RingReader::Record& record) {
     close("it wrote a malformed record into shared memory");
     return false;
   }
-  const bool more = sink_->deliver_bulk(chunk.stream, {their_chunks_.data() + (chunk.chunk * chunk_size), chunk.size});
+  const bool more = deliver_chunk(chunk.stream, {their_chunks_.data() + (chunk.chunk * chunk_size), chunk.size});
   give_back();
   return more;
+}
+
+bool ShmChannel::deliver_chunk(StreamId stream, ConstSpan bytes) {
+  Cursor* const target = bytes.size() == chunk_size ? &sink_->bulk_target(stream) : nullptr;
+  if (target == nullptr || target->run().size() < chunk_size) return sink_->deliver_bulk(stream, bytes);
+  copier_.copy(target->run().data(), bytes.data(), chunk_size);
+  target->advance(chunk_size);
+  return sink_->on_bulk(stream, chunk_size);
 }
 
 void ShmChannel::give_back() {

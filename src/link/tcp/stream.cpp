@@ -12,7 +12,7 @@ namespace weft::tcp {
 namespace {
 
 // What is encrypted, or read for decryption, at a time. It stays in the second-level cache.
-constexpr std::size_t tls_batch = 128 * 1024;
+constexpr std::size_t tls_batch = 256 * 1024;
 
 msghdr message_of(std::span<const iovec> pieces) {
   msghdr message{};

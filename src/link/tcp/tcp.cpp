@@ -8,6 +8,7 @@
 #include "base/list.hpp"
 #include "link/idle_probes.hpp"
 #include "link/sweep.hpp"
+#include "link/tcp/congestion_control.hpp"
 #include "link/tcp/stream.hpp"
 #include "link/write_through.hpp"
 
@@ -22,16 +23,18 @@ struct RecordHeader {
 static_assert(sizeof(RecordHeader) == 8);
 constexpr std::size_t header_size = sizeof(RecordHeader);
 
-constexpr std::size_t buffer_size = 64 * 1024;
+constexpr std::size_t buffer_size = 128 * 1024;
 // The largest bulk record. Frames wait behind one, and cancelling its send copies what is left of it.
 constexpr std::size_t max_bulk = 1024 * 1024;
 // Smaller payloads go in frames: copying them is cheaper, and lets them share a write.
 constexpr std::size_t min_bulk = 4096;
 constexpr std::size_t max_pieces = 64;
-// A bulk record is usually followed by another. Reading only this far ahead keeps most of its bytes out of in_.
+// A large bulk record is usually followed by another. Reading only a little ahead keeps most of its bytes out of in_.
+constexpr std::size_t least_large_bulk = 32 * 1024;
 constexpr std::size_t peek_after_bulk = 256;
 
-// How many sockets may be hot, that is, read in every poll. Each costs a system call per poll.
+// How many sockets may be hot, that is, read in every poll. Each costs a system call per poll. If there are no more
+// than that, they stay hot: input on a cold one also wakes the keeper, which delays it by about 10 us.
 constexpr std::size_t max_hot = 3;
 constexpr std::uint32_t cool_after = 2048;  // empty reads after which a socket stops being hot
 // A socket that stays hot for this many reads leaves epoll, whose wake-up call costs every packet about 0.2 us.
@@ -52,6 +55,7 @@ class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent>, 
   void commit(std::size_t size, Push push) override;
   void flush() override;
   BulkResult write_bulk(StreamId stream, Cursor& source) override;
+  bool merges_stream(std::size_t size, Push push) override;
   bool owes_bulk() const override { return bulk_unsent_ != 0; }
   void settle_bulk(Cursor& source) override;
   Headway headway() const noexcept override;
@@ -89,9 +93,8 @@ class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent>, 
   std::size_t out_end_ = 0;  // a multiple of 8
   std::size_t bulk_at_ = 0;
   std::size_t bulk_unsent_ = 0;
-  bool full_ = false;                  // the socket's last write was short
-  bool waiting_for_room_ = false;      // reserve() or write_bulk() failed, so EPOLLOUT is needed
-  std::uint32_t last_write_poll_ = 0;  // the link's poll count at the last immediate write
+  bool full_ = false;              // the socket's last write was short
+  bool waiting_for_room_ = false;  // reserve() or write_bulk() failed, so EPOLLOUT is needed
   WriteThrough<256> write_through_;
 
   std::unique_ptr<std::byte[]> in_;
@@ -108,7 +111,10 @@ class TcpLink final : public Link {
       : reactor(context.reactor),
         probes(context.settings),
         sweep(reactor, probes.check_period()),
-        interfaces_(context.settings.list("interfaces")) {}
+        congestion(context.settings, context.log),
+        interfaces_(context.settings.list("interfaces")) {
+    set_dormant(true);
+  }
 
   std::unique_ptr<Channel> open(const HandshakeInfo& /*handshake*/) override {
     return std::make_unique<TcpChannel>(*this);
@@ -124,7 +130,7 @@ class TcpLink final : public Link {
       const std::size_t did = channel.read();
       work += did;
       // Cool a socket only after an empty read: epoll cannot report bytes that were read but not yet delivered.
-      if (did == 0 && (++channel.empty_reads > cool_after || hot >= max_hot)) make_cold(channel);
+      if (did == 0 && channels > max_hot && (++channel.empty_reads > cool_after || hot >= max_hot)) make_cold(channel);
     }
     if (channels > hot && (hot == 0 || polls % polls_per_epoll == 0)) reactor.sleep().request_attention();
     return work;
@@ -151,6 +157,7 @@ class TcpLink final : public Link {
   Reactor& reactor;
   const TcpProbes probes;
   Sweep<TcpChannel> sweep;
+  const tcp::CongestionControl congestion;
   List<TcpChannel, Unsent> unsent;
   std::uint32_t polls = 1;
   std::size_t channels = 0;
@@ -169,7 +176,7 @@ TcpChannel::~TcpChannel() {
   link_.probes.release(stream_.fd());
   if (sink_ == nullptr) return;
   flush();
-  --link_.channels;
+  link_.set_dormant(--link_.channels == 0);
 }
 
 void TcpChannel::start(Sink& sink, ControlSocket control) {
@@ -186,9 +193,11 @@ void TcpChannel::start(Sink& sink, ControlSocket control) {
     if ((events & ~EPOLLOUT) != 0) link_.make_hot(*this);
   });
   link_.probes.enable(stream_.fd());
+  link_.congestion.apply(stream_.fd());
   link_.sweep.add(*this);
   sink_ = &sink;
   ++link_.channels;
+  link_.set_dormant(false);
 }
 
 // ---- Sending
@@ -220,14 +229,9 @@ void TcpChannel::commit(std::size_t size, Push push) {
   if (size % 8 != 0) std::memset(record + header_size + size, 0, 8 - (size % 8));
   out_end_ += header_size + round_up(size, 8);
   if (push == Push::flushed) return;
-  SleepState& sleep = link_.reactor.sleep();
-  const bool write_through = !full_ && !sleep.keeper_drives() && write_through_.take();
-  if (write_through || (!full_ && push == Push::first && last_write_poll_ != link_.polls)) {
-    last_write_poll_ = link_.polls;
-    return flush();
-  }
+  if (!full_ && write_through_.take(push, link_.polls)) return flush();
   if (!Hook<Unsent>::is_linked()) link_.unsent.push_back(*this);
-  sleep.output_held();
+  link_.reactor.sleep().output_held();
 }
 
 void TcpChannel::flush_from_poll() {
@@ -256,6 +260,10 @@ void TcpChannel::after_write(bool all) {
   if (bulk_unsent_ == 0 && (full_ || out_end_ != 0)) link_.unsent.push_front(*this);
   if (full_ && !was_full) link_.reactor.sleep().work_posted();
   if (full_ != was_full) update_watch();
+}
+
+bool TcpChannel::merges_stream(std::size_t size, Push push) {
+  return write_through_.merges_stream(size, push, link_.polls);
 }
 
 BulkResult TcpChannel::write_bulk(StreamId stream, Cursor& source) {
@@ -414,7 +422,7 @@ bool TcpChannel::parse(std::size_t& work) {
       in_start_ += header_size;
       in_stream_ = header.stream;
       in_bulk_ = size;
-      after_bulk_ = size >= buffer_size / 2;
+      after_bulk_ = size >= least_large_bulk;
       continue;
     }
     if (bytes.size() < header_size + round_up(size, 8)) return true;
@@ -429,7 +437,7 @@ void TcpChannel::close(std::string_view why) {
   Hook<Unsent>::unlink();
   Hook<Swept>::unlink();
   watch_.reset();
-  --link_.channels;
+  link_.set_dormant(--link_.channels == 0);
   std::exchange(sink_, nullptr)->on_closed(why);
 }
 

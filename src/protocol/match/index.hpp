@@ -21,7 +21,11 @@ struct Pattern {
   std::uint64_t source = 0;
 
   bool accepts(std::uint64_t its_tag, std::uint64_t its_source) const {
-    return ((tag ^ its_tag) & ~ignore) == 0 && (source == 0 || source == its_source);
+    if (((tag ^ its_tag) & ~ignore) != 0) return false;
+    if (source == 0) [[likely]] {  // a hint, or g++ computes both tests
+      return true;
+    }
+    return source == its_source;
   }
   bool operator==(const Pattern&) const = default;
 };

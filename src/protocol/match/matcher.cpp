@@ -64,11 +64,8 @@ std::size_t Matcher::count_posted() {
   return count;
 }
 
-void Matcher::keep(Arrival& message) {
-  Queues& its = queues(message.space);
-  its.unexpected.add(message);
-  operations_.count_events();
-  while (Operation* const watch = its.watches.match(message.tag, message.peer.id)) {
+void Matcher::finish_watches(const Arrival& message) {
+  while (Operation* const watch = queues(message.space).watches.match(message.tag, message.peer.id)) {
     describe(*watch, message);
     operations_.finish(*watch, no_error);
   }

@@ -57,7 +57,12 @@ class Matcher {
     return receive;
   }
   // Keeps a message that found no receive, and finishes the watches for it.
-  void keep(Arrival& message);
+  void keep(Arrival& message) {
+    Queues& its = queues(message.space);
+    its.unexpected.add(message);
+    operations_.count_events();
+    if (!its.watches.empty()) finish_watches(message);
+  }
 
  private:
   struct Queues {
@@ -66,6 +71,7 @@ class Matcher {
     PostedQueue watches;
   };
 
+  void finish_watches(const Arrival& message);
   Queues& queues(Space space) { return space == Space::tagged ? tagged_ : untagged_; }
   PostedQueue& queue_of(const Operation& receive) {
     Queues& its = queues(receive.space);

@@ -32,6 +32,7 @@ class PostedQueue {
     if (shapes_.empty()) [[likely]] {
       if (unindexed_.empty()) return nullptr;
       if (pattern_of(unindexed_.front()).accepts(tag, source)) return &matched(unindexed_.front());
+      return &unindexed_.front() == &unindexed_.back() ? nullptr : search_unindexed(tag, source);
     }
     return search(tag, source);
   }

@@ -12,8 +12,7 @@ auto chain_in(std::size_t slot) {
 
 }  // namespace
 
-void UnexpectedQueue::remove(Arrival& message) {
-  drained_ = true;
+void UnexpectedQueue::unindex(Arrival& message) {
   for (std::size_t slot = 0; slot < indices_.size(); ++slot) {
     ShapeIndex& each = indices_[slot];
     if (each.last == nullptr || each.last->age < message.age) continue;
@@ -21,8 +20,6 @@ void UnexpectedQueue::remove(Arrival& message) {
     if (each.last != &message) continue;
     each.last = &messages_.front() == &message ? nullptr : &*std::prev(messages_.iterator_to(message));
   }
-  message.unexpected = false;
-  message.unlink();
 }
 
 Arrival* UnexpectedQueue::search(const Pattern& pattern) {
@@ -44,6 +41,7 @@ Arrival* UnexpectedQueue::search(const Pattern& pattern) {
       break;
     }
     chosen.last = &*next;
+    indexed_until_ = std::max(indexed_until_, next->age);
   }
   // Without memory for the index, the rest is scanned.
   next =

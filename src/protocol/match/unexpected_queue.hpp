@@ -17,14 +17,25 @@ class UnexpectedQueue {
     message.unexpected = true;
     messages_.push_back(message);
   }
-  void remove(Arrival& message);
+  void remove(Arrival& message) {
+    if (message.age <= indexed_until_) [[unlikely]] {
+      unindex(message);
+    }
+    drained_ = true;
+    message.unexpected = false;
+    message.unlink();
+  }
   // Whether any has been removed since this was last asked.
   bool is_being_drained() { return std::exchange(drained_, false); }
   // Oldest first. Only remove() may take one out.
   List<Arrival>& messages() { return messages_; }
 
   // The oldest message that `pattern` accepts. It stays in the queue.
-  Arrival* find(const Pattern& pattern) { return messages_.empty() ? nullptr : search(pattern); }
+  Arrival* find(const Pattern& pattern) {
+    if (messages_.empty()) return nullptr;
+    Arrival& oldest = messages_.front();
+    return pattern.accepts(oldest.tag, oldest.peer.id) ? &oldest : search(pattern);
+  }
 
  private:
   // Covers the messages from the oldest up to `last`.
@@ -36,10 +47,12 @@ class UnexpectedQueue {
   };
 
   Arrival* search(const Pattern& pattern);
+  void unindex(Arrival& message);
   std::size_t index_for(Shape shape);
 
   List<Arrival> messages_;
   std::uint64_t last_age_ = 0;
+  std::uint64_t indexed_until_ = 0;  // no index holds a younger message
   std::uint64_t searches_ = 0;
   bool drained_ = false;
   std::array<ShapeIndex, Arrival::index_count> indices_;

@@ -67,6 +67,7 @@ Initiator::Issued access_mapped(Operation& operation, const Window& window, cons
     const Extent& extent = extents[access.extents_copied];
     const Span piece(window.at(extent.offset + access.bytes_copied),
                      std::min({extent.size - access.bytes_copied, budget, Initiator::mapped_piece}));
+    if (put) fault_in(piece);
     if (operation.size >= streaming_threshold) {
       stream_extent(put, operation.cursor, piece);
     } else if (put) {

@@ -38,6 +38,7 @@ class Initiator {
     const Extent extent{offset, source.size()};
     if (window == nullptr || extent.size > mapped_piece || window->check({&extent, 1}, may_write) != no_error)
       return false;
+    fault_in({window->at(offset), source.size()});
     copy_bytes(window->at(offset), source.data(), source.size());
     if (regions_.cut_off()) return false;
     ++counters_.puts;

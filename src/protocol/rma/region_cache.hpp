@@ -57,7 +57,11 @@ class RegionCache {
  private:
   using Key = std::pair<const Registry*, std::uint64_t>;
 
-  boost::unordered_flat_map<Key, std::unique_ptr<CachedRegion>> regions_;
+  struct Hash {  // the map mixes the result
+    std::size_t operator()(const Key& key) const { return reinterpret_cast<std::uintptr_t>(key.first) + key.second; }
+  };
+
+  boost::unordered_flat_map<Key, std::unique_ptr<CachedRegion>, Hash> regions_;
   std::weak_ptr<RegionUser> user_;
 };
 

@@ -12,6 +12,19 @@
 
 namespace weft {
 
+// Call it before writing to a mapping. The first write to each page would fault, but a read that faults has Linux map
+// the 64 KiB around it, for writing too.
+[[gnu::always_inline]] inline void fault_in(ConstSpan bytes) {
+  constexpr std::size_t least = 8 * 1024, around = 64 * 1024;
+  if (bytes.size() < least) [[likely]] {
+    return;
+  }
+  const auto* const start = reinterpret_cast<const volatile char*>(bytes.data());
+  for (std::size_t at = 0; at < bytes.size(); at += around - (reinterpret_cast<std::uintptr_t>(start + at) % around)) {
+    [[maybe_unused]] const char read = start[at];
+  }
+}
+
 // With neither a mapping nor an adapter key, it is reached by frames.
 struct RemoteRegion {
   RemoteRegion() = default;
@@ -37,6 +50,8 @@ struct RegionName {
 class RemoteRegions {
  public:
   bool empty() const { return regions_.empty(); }
+  // So a later access either goes by frames, or first waits for an answer that follows all that has been sent.
+  bool unused() const { return empty() && !asked_for_; }
   // Null until the peer has answered for that key.
   const RemoteRegion* find(std::uint64_t key) const {
     const auto found = regions_.find(key);

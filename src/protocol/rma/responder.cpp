@@ -64,6 +64,8 @@ void Responder::on_transfer(Conversation& conversation, const FrameHeader& heade
 
 void Responder::serve_put(PeerRef from, const FrameHeader& header, ConstSpan body, CachedRegion* region, Errc error,
                           std::uint64_t size) {
+  // A program may poll this put's bytes to learn that those of an earlier one have landed.
+  std::atomic_thread_fence(std::memory_order_release);
   if ((header.flags & access_flag::whole) != 0) {
     if (body.size() != size) protocol_error("a put whose payload does not fit its extents");
     for (std::size_t i = 0; error == no_error && i < staged_.size(); ++i) {

@@ -9,9 +9,9 @@ using Stage = Operation::Stage;
 
 }  // namespace
 
-std::size_t Completer::pump_streams() {
+std::size_t Completer::pump_streams(const Operation* merging) {
   if (outbox_.lanes().empty()) return 0;
-  return outbox_.pump_streams([this](Operation& operation) { stream_ended(operation); });
+  return outbox_.pump_streams([this](Operation& operation) { stream_ended(operation); }, merging);
 }
 
 void Completer::stream_ended(Operation& operation) {

@@ -22,8 +22,8 @@ class Completer {
         initiator_(initiator),
         responder_(responder) {}
 
-  // Returns how many fragments it wrote.
-  std::size_t pump_streams();
+  // Returns how many fragments it wrote. `merging` is as in Outbox.
+  std::size_t pump_streams(const Operation* merging = nullptr);
 
   // ---- Frames. These throw ProtocolError.
 

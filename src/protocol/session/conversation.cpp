@@ -174,6 +174,7 @@ void Conversation::await(Operation& operation, Operation::Stage stage) {
   operation.unlink();
   operation.stage = stage;
   unanswered_.push_back(operation);
+  if (stage == Operation::Stage::announced || operation.kind == Operation::Kind::get) stream_to_come_ = true;
   // A message may wait for its receive for ever, so barriers confirm it with a ping instead.
   if (!operation.is_message() || stage == Operation::Stage::offloaded) return barriers_.unsettle(operation);
   if (barriers_.settle(operation) && has_work()) schedule();

@@ -178,6 +178,10 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox>, public Hook<Rost
 
   Barriers& barriers() { return barriers_; }
   void add_barrier(Operation& operation);
+  // Whether anything that has started since the last fence could be overtaken at the peer by a frame that is written
+  // now: a stream, or a get or an announced message, whose streams have yet to begin.
+  bool may_be_overtaken() const { return stream_to_come_ || !lane_.streams.empty(); }
+  void note_fence() { stream_to_come_ = false; }
   // Requests that finish when a send that was refused could succeed, and the credit that this needed.
   void add_writer(Operation& operation);
   Operation* first_writer() { return writers_.empty() ? nullptr : &writers_.front(); }
@@ -242,6 +246,7 @@ class Conversation : public Hook<Outbox>, public Hook<Mailbox>, public Hook<Rost
   List<Operation> writers_;
   Refusal refused_;
   Barriers barriers_;
+  bool stream_to_come_ = false;
   Closing closing_;
 };
 

@@ -28,6 +28,8 @@ class IdTable {
     load_ += weight;
     return operation.id;
   }
+  // For a stream that is written whole before any other id is taken, and that wants no answer.
+  std::uint32_t unused() const { return in_use_ == entries_.size() ? in_use_ : first_free_; }
   // A cancelled operation leaves its id in use until the peer has answered, so that no other can be taken for it.
   void orphan(std::uint32_t id) { entries_[id].operation = nullptr; }
   void free(std::uint32_t id) noexcept {

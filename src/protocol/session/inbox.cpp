@@ -75,6 +75,10 @@ bool Inbox::on_message(Conversation& conversation, const FrameHeader& header, Co
   return !matcher.posted(space).empty();
 }
 
+[[gnu::flatten]] bool Inbox::on_plain_message(Conversation& conversation, std::uint64_t tag, ConstSpan payload) {
+  return on_message(conversation, {.type = FrameType::message, .value = tag}, payload);
+}
+
 void Inbox::keep_message(Conversation& conversation, const FrameHeader& header, std::uint64_t data, ConstSpan body) {
   const bool stays_open = (header.flags & message_flag::ack_matched) != 0;
   if (stays_open) check_id(header.id);
@@ -191,7 +195,7 @@ bool Inbox::hold(Arrival& message, ConstSpan header, std::size_t payload_size, s
 }
 
 // Drops a message that has just been recorded, without an answer, which its sender would take for a success.
-void Inbox::out_of_memory(Arrival& message) {
+[[gnu::noinline]] void Inbox::out_of_memory(Arrival& message) {
   if (message.open) close_id(message);
   unref(message);
   throw std::bad_alloc();
@@ -294,7 +298,7 @@ void Inbox::send_cts(const Arrival& message, const Cursor& buffer) {
   outbox_.control(header);
 }
 
-void Inbox::unref(Arrival& message) {
+[[gnu::flatten]] void Inbox::unref(Arrival& message) {
   if (--message.holders != 0) return;
   if (message.receive == nullptr) message.cursor = {};
   resources_.arrivals.free_storage(message);
@@ -306,7 +310,7 @@ void Inbox::unref(Arrival& message) {
   destroy_if_unused(message);
 }
 
-void Inbox::discard(Arrival& message) {
+[[gnu::noinline]] void Inbox::discard(Arrival& message) {
   ++counters_.drops;
   unref(message);
 }

@@ -39,6 +39,8 @@ class Inbox {
   // An active message that the front end takes in place. If false, nothing has happened.
   bool take_in_place(Conversation& conversation, const FrameHeader& header, ConstSpan body);
   bool on_message(Conversation& conversation, const FrameHeader& header, ConstSpan body);
+  // on_message() for a tagged one with no flags, compiled by itself.
+  bool on_plain_message(Conversation& conversation, std::uint64_t tag, ConstSpan payload);
   void on_rts(Conversation& conversation, const FrameHeader& header, ConstSpan body);
   // For a message or an RTS of a conversation that has ended here, which its sender has yet to hear.
   void refuse(Conversation& conversation, const FrameHeader& header, ConstSpan body);

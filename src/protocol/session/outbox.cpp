@@ -10,13 +10,13 @@ constexpr std::size_t stream_budget = 256 * 1024;
 constexpr std::size_t stream_turn = 4 * 1024 * 1024;
 // What frames may send ahead of waiting streams, before those go first.
 constexpr std::size_t frames_turn = 64 * 1024;
-constexpr std::size_t least_bulk_stream = 24 * 1024;
 // More answers than a peer within its windows can be owed: it asks without reading.
 constexpr std::size_t backlog_limit = (access_window * max_frame) + (std::size_t{max_ids} * 64);
 
-void write_frame(std::byte* to, const FrameHeader& header, ConstSpan body) {
-  store(to, header);
-  copy_bytes(to + sizeof header, body.data(), body.size());
+Push push_of(const Operation& stream) { return push_for(stream.is_message() && stream.message.blocking); }
+
+bool is_short(const Operation& stream) {
+  return stream.kind != Operation::Kind::reply && stream.size < least_bulk_stream;
 }
 
 }  // namespace
@@ -60,8 +60,8 @@ std::size_t Outbox::drain_backlog() {
   return sent;
 }
 
-bool Outbox::is_short(const Operation& stream) {
-  return stream.kind != Operation::Kind::reply && stream.size < least_bulk_stream;
+bool Outbox::merges(const Operation& stream) {
+  return &stream == next_stream() && (is_short(stream) || paths_.merges_stream(stream.size, push_of(stream)));
 }
 
 void Outbox::start_stream(Lane& lane, Operation& operation) {
@@ -85,12 +85,14 @@ Operation* Outbox::next_stream() {
   return lanes_.empty() ? nullptr : &lanes_.front().streams.front();
 }
 
-std::size_t Outbox::pump_streams(const std::function<void(Operation&)>& on_end) {
+std::size_t Outbox::pump_streams(const std::function<void(Operation&)>& on_end, const Operation* merging) {
   std::size_t fragments = 0;
-  for (std::size_t total = 0; total < stream_budget && !lost_a_frame_ && next_stream() != nullptr; ++fragments) {
+  for (std::size_t total = 0; !lost_a_frame_ && next_stream() != nullptr; ++fragments) {
     Lane& lane = lanes_.front();
     Operation& operation = lane.streams.front();
-    const std::size_t moved = write_fragment(operation);
+    // The last few bytes of a stream are not worth another turn, and the write that ends this one.
+    if (total >= stream_budget + (operation.cursor.left() < least_bulk_stream ? least_bulk_stream : 0)) break;
+    const std::size_t moved = write_fragment(operation, &operation == merging);
     if (moved == 0) break;
     total += moved;
     streamed_ += moved;
@@ -111,11 +113,11 @@ std::size_t Outbox::pump_streams(const std::function<void(Operation&)>& on_end) 
 }
 
 // Returns how many bytes the channel took.
-std::size_t Outbox::write_fragment(Operation& operation) {
+std::size_t Outbox::write_fragment(Operation& operation, bool merging) {
   Cursor& source = operation.cursor;
   const StreamId stream = operation.id | (operation.kind == Operation::Kind::reply ? reply_stream : 0);
   const std::size_t before = source.left();
-  if (!is_short(operation) && paths_.write_bulk(stream, source) != BulkResult::use_frames) {
+  if (!merging && !is_short(operation) && paths_.write_bulk(stream, source) != BulkResult::use_frames) {
     return before - source.left();
   }
   const std::size_t size = std::min(before, max_inline);
@@ -123,8 +125,8 @@ std::size_t Outbox::write_fragment(Operation& operation) {
   if (frame == nullptr) return 0;
   store(frame, FrameHeader{.type = FrameType::data, .id = stream});
   source.copy_out(frame + sizeof(FrameHeader), size);
-  const bool ends_a_post = source.left() == 0 && is_short(operation) && !paths_.stepping();
-  paths_.commit(sizeof(FrameHeader) + size, ends_a_post ? Push::first : Push::flushed);
+  const bool ends_a_post = source.left() == 0 && merging;
+  paths_.commit(sizeof(FrameHeader) + size, ends_a_post ? push_of(operation) : Push::flushed);
   return size;
 }
 

@@ -14,6 +14,9 @@
 
 namespace weft {
 
+// Shorter streams go in frames on every link.
+inline constexpr std::size_t least_bulk_stream = 24 * 1024;
+
 class Outbox {
  public:
   // The streams of one conversation, which owns it.
@@ -47,6 +50,8 @@ class Outbox {
     paths_.commit(prefix_size(number) + size, push);
     framed_ += size;
   }
+  // For a frame that went straight into the paths' ring.
+  void count_framed(std::size_t size) { framed_ += size; }
 
   // While this is true, no operation may start. The session gets turns until it is false.
   bool holds_back() const { return holds_back_; }
@@ -73,8 +78,8 @@ class Outbox {
   // To be called as the session's turn begins. Returns whether streams go first in it.
   bool begin_turn();
   // Writes fragments, up to a bound, and returns how many. `on_end` gets each stream whose last byte has left, and
-  // must take it out of the list.
-  std::size_t pump_streams(const std::function<void(Operation&)>& on_end);
+  // must take it out of the list. `merging` is a stream that has just been posted, and for which merges() was true.
+  std::size_t pump_streams(const std::function<void(Operation&)>& on_end, const Operation* merging = nullptr);
   // On return the channel does not need the stream's buffers. It may have taken more of them.
   void stop_stream(Operation& operation);
   // The bytes of all streams so far.
@@ -83,8 +88,9 @@ class Outbox {
   Operation* next_stream();
   // They hold every stream. Some may be empty.
   List<Lane>& lanes() { return lanes_; }
-  // Whether it is copied into frames, and so merges with its neighbours as small messages do.
-  static bool is_short(const Operation& stream);
+  // Whether a stream that has just been posted is copied into frames, and so merges with its neighbours as small
+  // messages do. Ask once.
+  bool merges(const Operation& stream);
 
   // For a session that has ended, which may be remembered for long.
   void release_memory();
@@ -96,7 +102,7 @@ class Outbox {
     store(frame, NumberPrefix{.number = number});
     return frame + sizeof(NumberPrefix);
   }
-  std::size_t write_fragment(Operation& operation);
+  std::size_t write_fragment(Operation& operation, bool merging);
   void refresh() { holds_back_ = has_backlog() || streams_first_; }
 
   Paths& paths_;

@@ -38,6 +38,7 @@ class Paths {
     channel->start(sink, std::move(control));
     channel_ = std::move(channel);
     remote_ = channel_->remote_access();
+    ring_ = channel_->ring();
     state_ = State::open;
     schedule();
   }
@@ -46,12 +47,13 @@ class Paths {
   bool close() noexcept {
     const bool was_open = std::exchange(state_, State::closed) == State::open;
     owner_.unlink();
+    ring_ = nullptr;
     if (!was_open) return true;
     if (remote_ != nullptr) std::exchange(remote_, nullptr)->close();
     retransmissions_ = channel_->headway().retransmissions;
     const bool quiesced = channel_->revoke();
     // Its link may be in the middle of a delivery, so inside a step the channel lives until that is over.
-    stepping() ? scheduler_.run_last(reaper_) : channel_.reset();
+    scheduler_.stepping() ? scheduler_.run_last(reaper_) : channel_.reset();
     return quiesced;
   }
   std::uint64_t retransmissions() const { return is_open() ? channel_->headway().retransmissions : retransmissions_; }
@@ -63,7 +65,6 @@ class Paths {
   // The channel has had no room since the owner's turn last began.
   bool blocked() const { return blocked_; }
   bool take_blocked() { return std::exchange(blocked_, false); }
-  bool stepping() const { return scheduler_.stepping(); }
 
   // ---- While they are open. These are the calls of Channel.
 
@@ -80,17 +81,21 @@ class Paths {
   void commit(std::size_t size, Push push) { channel_->commit(size, push); }
   // All that one progress step has to say to a peer leaves together, when the owner flushes at the end of its turn.
   void commit(std::size_t size) {
-    if (!stepping()) return commit(size, Push::first);
+    if (!scheduler_.stepping()) return commit(size, Push::first);
     commit(size, Push::flushed);
     schedule();
   }
   void flush() { channel_->flush(); }
+  // Null on a link that lends none, and unless the paths are open.
+  rings::RingWriter* ring() const { return ring_; }
+  void wake_reader() { channel_->wake_reader(); }
 
   BulkResult write_bulk(StreamId stream, Cursor& source) {
     const BulkResult result = channel_->write_bulk(stream, source);
     if (result == BulkResult::blocked) blocked_ = true;
     return result;
   }
+  bool merges_stream(std::size_t size, Push push) { return channel_->merges_stream(size, push); }
   bool owes_bulk() const { return channel_->owes_bulk(); }
   void settle_bulk(Cursor& source) { channel_->settle_bulk(source); }
 
@@ -114,6 +119,7 @@ class Paths {
   };
 
   std::unique_ptr<Channel> channel_;
+  rings::RingWriter* ring_ = nullptr;
   State state_ = State::idle;
   bool blocked_ = false;
   RemoteAccess* remote_ = nullptr;

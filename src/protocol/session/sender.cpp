@@ -17,6 +17,34 @@ bool Sender::hoards_ids(Conversation& conversation) const {
   return std::ranges::next(unanswered.begin(), few_unanswered, unanswered.end()) != unanswered.end();
 }
 
+// What issue() and the outbox would write for a short stream, with no operation. Only a ring can promise room for all
+// the frames beforehand.
+bool Sender::stream_now(Conversation& conversation, Space space, std::uint64_t tag, const std::uint64_t* data,
+                        ConstSpan payload) noexcept {
+  constexpr std::size_t framing = (2 + (least_bulk_stream / max_inline)) * (2 * rings::line);
+  const rings::RingWriter* const ring = outbox_.paths().ring();
+  const std::uint64_t size = payload.size();
+  if (size >= least_bulk_stream || size > eager_limit_ || space == Space::active || ring == nullptr ||
+      !ring->fits(size + framing) || !ids_.has_free()) {
+    return false;
+  }
+  const auto write = [this](const FrameHeader& header, ConstSpan body) {
+    write_frame(outbox_.try_reserve(0, sizeof header + body.size()), header, body);
+    outbox_.commit(0, sizeof header + body.size(), Push::first);
+  };
+  const std::uint32_t id = ids_.unused();
+  const std::array<std::uint64_t, 2> words{data != nullptr ? *data : 0, size};
+  const auto flags = static_cast<int>(space) | message_flag::pushed | (data != nullptr ? message_flag::has_data : 0);
+  write({.type = FrameType::rts, .flags = static_cast<std::uint8_t>(flags), .id = id, .value = tag},
+        std::as_bytes(std::span(words).last(data != nullptr ? 2 : 1)));
+  for (std::size_t at = 0; at < size; at += max_inline) {
+    write({.type = FrameType::data, .id = id}, payload.subspan(at, std::min(size - at, max_inline)));
+  }
+  conversation.credit(space) -= message_overhead + size;
+  count(size, true);
+  return true;
+}
+
 void Sender::prepare(Operation& operation, const Envelope& envelope, Pieces payload) {
   const SendOptions& options = envelope.options;
   operation.set_buffers(payload);
@@ -24,7 +52,7 @@ void Sender::prepare(Operation& operation, const Envelope& envelope, Pieces payl
   operation.space = envelope.space;
   operation.tag = envelope.tag;
   operation.data = options.data.value_or(0);
-  operation.message = {envelope.header.data(), envelope.header.size()};
+  operation.message = {envelope.header.data(), envelope.header.size(), envelope.blocking};
   operation.flags = static_cast<std::uint8_t>(envelope.space);
   if (options.data) operation.flags |= message_flag::has_data;
   if (options.until == Until::delivered) operation.flags |= message_flag::ack_delivered;

@@ -15,6 +15,7 @@ std::uint32_t kind_of(ConstSpan frame) {
 
 constexpr std::uint32_t tagged = static_cast<std::uint32_t>(FrameType::message);
 constexpr std::uint32_t tagged_with_data = tagged | (message_flag::has_data << 8);
+constexpr std::uint32_t stream_data = static_cast<std::uint32_t>(FrameType::data);
 constexpr std::uint32_t bare_active = tagged | (static_cast<std::uint32_t>(Space::active) << 8);
 
 }  // namespace
@@ -243,21 +244,33 @@ bool Session::on_frame(ConstSpan frame) {
 
 template <bool has_data>
 [[gnu::noinline]] bool Session::on_tagged(ConstSpan frame) {
-  if (!inbox_.match_in_order<has_data>(main_, frame)) return handle(frame);
+  if (!inbox_.match_in_order<has_data>(main_, frame)) return has_data ? handle(frame) : on_plain_message(frame);
   main_.replenish_if_low(Space::tagged);
   return !main_.matcher().posted(Space::tagged).empty();
 }
 
-// Returns how many it took.
+// Takes frames for as long as they are of the first one's kind.
 template <bool has_data>
-[[gnu::noinline]] std::size_t Session::on_tagged_run(std::span<const ConstSpan> frames) {
+[[gnu::noinline]] Sink::Taken Session::on_tagged_run(std::span<const ConstSpan> frames) {
   auto next = frames.begin();
-  while (inbox_.match_in_order<has_data>(main_, *next)) {
-    ++next;
-    if (next == frames.end() || kind_of(*next) != (has_data ? tagged_with_data : tagged)) break;
-  }
+  bool more = true;
+  do {
+    const ConstSpan frame = *next++;
+    if (inbox_.match_in_order<has_data>(main_, frame)) [[likely]] {
+      more = !main_.matcher().posted(Space::tagged).empty();  // see Inbox
+    } else {
+      more = has_data ? handle(frame) : on_plain_message(frame);
+    }
+  } while (more && next != frames.end() && kind_of(*next) == (has_data ? tagged_with_data : tagged));
   main_.replenish_if_low(Space::tagged);
-  return next - frames.begin();
+  return {static_cast<std::size_t>(next - frames.begin()), more};
+}
+
+[[gnu::noinline]] bool Session::on_plain_message(ConstSpan frame) {
+  return failing_the_peer([&] {
+    const auto tag = load<std::uint64_t>(frame.data() + offsetof(FrameHeader, value));
+    return inbox_.on_plain_message(main_, tag, frame.subspan(sizeof(FrameHeader)));
+  });
 }
 
 [[gnu::noinline]] bool Session::on_bare_active(ConstSpan frame) {
@@ -273,17 +286,20 @@ Sink::Taken Session::on_frames(std::span<const ConstSpan> frames) {
   while (paths_.is_open()) {
     if (count == frames.size()) return {count, true};
     const std::uint32_t kind = kind_of(frames[count]);
-    std::size_t matched = 0;
-    if (kind == tagged) matched = on_tagged_run<false>(frames.subspan(count));
-    if (kind == tagged_with_data) matched = on_tagged_run<true>(frames.subspan(count));
-    count += matched;
-    if (matched != 0 && main_.matcher().posted(Space::tagged).empty()) return {count, false};  // see Inbox
-    if (matched == 0 && !handle(frames[count++])) return {count, false};
+    const std::span rest = frames.subspan(count);
+    const Taken taken = kind == tagged             ? on_tagged_run<false>(rest)
+                        : kind == tagged_with_data ? on_tagged_run<true>(rest)
+                                                   : Taken{1, handle(rest[0])};
+    count += taken.count;
+    if (!taken.more) return {count, false};
   }
   return {frames.size(), false};
 }
 
 bool Session::handle(ConstSpan frame) {
+  if (kind_of(frame) == stream_data) {  // as dispatch() would, but sooner
+    return deliver_bulk(load<StreamId>(frame.data() + offsetof(FrameHeader, id)), frame.subspan(sizeof(FrameHeader)));
+  }
   return failing_the_peer([&] {
     if (frame.size() < sizeof(FrameHeader)) protocol_error("a frame shorter than its header");
     // A copy: on shared memory the peer could change the frame between a check and a use.

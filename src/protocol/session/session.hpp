@@ -69,6 +69,12 @@ class Session final : public Sink, public Paths::Owner, public Closer::Owner {
   // Adds its share to `sum`.
   void add_to(Statistics& sum);
 
+  // As in Sender. It declines for any conversation but the default one.
+  [[gnu::always_inline]] bool send_short(const Conversation& conversation, Space space, std::uint64_t tag,
+                                         ConstSpan payload) {
+    return &conversation == &main_ && sender_.send_short(paths_, outbox_, counters_, main_, space, tag, payload);
+  }
+
   // ---- Life
 
   bool has_opened() const { return has_opened_; }
@@ -111,7 +117,8 @@ class Session final : public Sink, public Paths::Owner, public Closer::Owner {
   template <bool has_data>
   bool on_tagged(ConstSpan frame);
   template <bool has_data>
-  std::size_t on_tagged_run(std::span<const ConstSpan> frames);
+  Taken on_tagged_run(std::span<const ConstSpan> frames);
+  bool on_plain_message(ConstSpan frame);
   bool on_bare_active(ConstSpan frame);
   bool handle(ConstSpan frame);
   bool dispatch_numbered(ConstSpan frame);

@@ -177,9 +177,16 @@ void Submitter::flush(Conversation& conversation, Operation& operation) {
   conversation.add_barrier(operation);
 }
 
+// The peer acts on frames as they come, so only a stream, an adapter or a mapping can change their order.
+void Submitter::order_at_peer(Conversation& conversation) {
+  const bool in_order = may_start(conversation) && !conversation.may_be_overtaken() &&
+                        outbox_.paths().adapter() == nullptr && initiator_.regions().unused();
+  if (!in_order) fence(conversation);
+}
+
 void Submitter::fence(Conversation& conversation) {
   initiator_.order_mapped_accesses();
-  if (conversation.error() != no_error || quiet(conversation)) return;
+  if (conversation.error() != no_error || quiet(conversation)) return conversation.note_fence();
   Operation& operation = conversation.make(Operation::Kind::fence);
   operation.held = false;
   try {
@@ -188,6 +195,7 @@ void Submitter::fence(Conversation& conversation) {
     if (operation.stage == Operation::Stage::fresh) operations_.destroy(operation);
     throw;
   }
+  conversation.note_fence();
 }
 
 void Submitter::submit(Conversation& conversation, Operation& operation) {
@@ -218,8 +226,8 @@ bool Submitter::issue_now(Conversation& conversation, Operation& operation, std:
   // One that nobody holds is gone if it has finished, so it is recognised by its place.
   const List<Operation>& streams = conversation.lane().streams;
   if (!streams.empty() && &streams.back() == &operation) {
-    const bool merges = Outbox::is_short(operation) && &operation == outbox_.next_stream();
-    completer_.pump_streams();
+    const bool merges = outbox_.merges(operation);
+    completer_.pump_streams(merges ? &operation : nullptr);
     const bool more = outbox_.next_stream() != nullptr;
     if (!merges || more) outbox_.paths().flush();
     if (more) outbox_.paths().schedule();

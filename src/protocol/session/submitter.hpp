@@ -41,6 +41,8 @@ class Submitter {
 
   void flush(Conversation& conversation, Operation& operation);
   void fence(Conversation& conversation);
+  // As in front::Peer.
+  void order_at_peer(Conversation& conversation);
   // Whether nothing that was posted is still on its way, so that a barrier would pass at once.
   bool quiet(Conversation& conversation) const {
     return conversation.barriers().settled() && keepalive_.all_confirmed();

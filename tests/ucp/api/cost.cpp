@@ -1,4 +1,6 @@
 // Small operations on shared memory allocate nothing, and make no system call.
+#include <sys/resource.h>
+
 #include "support/counting_malloc.hpp"
 #include "support/system.hpp"
 #include "ucp/api/rig.hpp"
@@ -86,6 +88,29 @@ TEST_P(UcpCost, SmallOperationsAllocateNothing) {
 TEST_P(UcpCost, SmallOperationsMakeNoSystemCall) {
   watch_system_calls(
       [&](const SystemCalls& calls) { EXPECT_TRUE(some_run_leaves_unchanged([&] { return calls.all.load(); })); });
+}
+
+TEST_P(UcpCost, AFirstPassOverAMappedPoolDoesNotFaultOnEachPage) {
+  if (sanitized) GTEST_SKIP() << "the sanitizer's own memory faults too";
+  constexpr std::size_t pool_size = 16 * mib, page = 4 * kib;
+  const auto faults = [] {
+    rusage usage{};
+    getrusage(RUSAGE_THREAD, &usage);
+    return static_cast<std::size_t>(usage.ru_minflt);
+  };
+  Node near, far;
+  const Endpoint out(near, far.worker);
+  for (const std::size_t size : {32 * kib, mib}) {
+    const Memory pool(far.context, allocation(pool_size));
+    std::memset(reinterpret_cast<void*>(pool.base()), 1, pool_size);
+    const Key key(out, pool.packed_key());
+    const Data block = pattern(size, 1);
+    ASSERT_EQ(Call().put(out, block, pool.base(), key).wait(), UCS_OK);
+    const std::size_t before = faults();
+    for (std::size_t at = 0; at < pool_size; at += size)
+      ASSERT_EQ(Call().put(out, block, pool.base() + at, key).wait(), UCS_OK);
+    EXPECT_LT(faults() - before, pool_size / page / 8);
+  }
 }
 
 }  // namespace

@@ -53,6 +53,27 @@ TEST_P(UcpTags, AReceiveTakesTheOldestMessageThatItsMaskAllows) {
   EXPECT_EQ(taken_by(0x41, exact), 0x41U);
 }
 
+// As MPI_Recv does it: with a request of the caller's, and no callback.
+TEST_P(UcpTags, AReceiveAmongHeldMessagesTakesItsOwnOrWaitsForIt) {
+  const auto send = [&](ucp_tag_t tag) { ASSERT_EQ(Call().send(out, tag, pattern(tag, tag)).wait(), UCS_OK); };
+  for (const ucp_tag_t tag : {10, 20, 300}) send(tag);
+  settle();
+  for (const ucp_tag_t tag : {300, 40, 10, 20, 50}) {
+    Data room(1000);
+    Call receive;
+    void* const result =
+        ucp_tag_recv_nbx(far, room.data(), room.size(), tag, exact, receive.supplied(far.context).silent());
+    const bool held = tag != 40 && tag != 50;
+    EXPECT_EQ(result, held ? nullptr : receive.storage());
+    if (!held) send(tag);
+    ASSERT_EQ(receive.start(result).wait(), UCS_OK);
+    ASSERT_EQ(ucp_tag_recv_request_test(receive.storage(), &found), UCS_OK);
+    EXPECT_EQ(found.sender_tag, tag);
+    ASSERT_EQ(found.length, tag);
+    EXPECT_EQ(intact(std::span(room).first(tag), tag), tag);
+  }
+}
+
 TEST_P(UcpTags, ASmallMessageDoesNotOvertakeALargeOne) {
   const Data data = pattern(large, 1);
   Data rooms[2] = {Data(large), Data(large)};

@@ -26,8 +26,8 @@ void choose_protocol(ActiveSend& send, const ucp_request_param_t& param, std::op
   }
 }
 
-// Kept apart, so that a message with nothing but a payload pays for none of its branches.
-[[gnu::noinline]] bool send_with_extras_now(Endpoint& endpoint, unsigned id, bool reply, ConstSpan header,
+// Kept apart, so that a short message with nothing but a payload pays for none of its branches.
+[[gnu::noinline]] bool send_active_in_frame(Endpoint& endpoint, unsigned id, bool reply, ConstSpan header,
                                             ConstSpan payload) {
   const std::uint64_t label = Label{Label::reply, endpoint.remote_number()}.word().value_or(0);
   return endpoint.peer().send_now(Space::active, id, reply ? &label : nullptr, payload, header);
@@ -94,9 +94,10 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void* header, s
     if (!threshold || payload.size() < *threshold) {
       const bool reply = has_flag(*param, UCP_AM_SEND_FLAG_REPLY);
       const bool sent = reply || header_length != 0
-                            ? send_with_extras_now(endpoint, id, reply,
+                            ? send_active_in_frame(endpoint, id, reply,
                                                    {static_cast<const std::byte*>(header), header_length}, payload)
-                            : endpoint.peer().send_now(Space::active, id, nullptr, payload);
+                            : endpoint.peer().send_short(Space::active, id, payload) ||
+                                  send_active_in_frame(endpoint, id, false, {}, payload);
       if (sent) return nullptr;
     }
   }

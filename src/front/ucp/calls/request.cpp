@@ -26,14 +26,15 @@ int ucp_request_is_completed(void* request) { return Request::behind(request).pu
 
 ucs_status_t ucp_tag_recv_request_test(void* request, ucp_tag_recv_info_t* info) {
   const ucs_status_t status = Request::behind(request).published();
-  if (status != UCS_INPROGRESS) *info = Request::behind(request).info;
+  if (status != UCS_INPROGRESS) *info = Request::behind(request).read_info();
   return status;
 }
 
 ucs_status_t ucp_request_test(void* request, ucp_tag_recv_info_t* info) {
   const Request& record = Request::behind(request);
   const ucs_status_t status = record.published();
-  if (status != UCS_INPROGRESS && record.kind == Request::Kind::tag_receive && info != nullptr) *info = record.info;
+  if (status != UCS_INPROGRESS && record.kind == Request::Kind::tag_receive && info != nullptr)
+    *info = record.read_info();
   return status;
 }
 

@@ -6,26 +6,41 @@ using namespace weft::ucp;
 
 namespace {
 
+// A caller that supplies a request and no callback is going to wait here and now, as MPI_Send does.
+bool is_blocking(const ucp_request_param_t& param) {
+  return has(param, UCP_OP_ATTR_FIELD_REQUEST) && !has(param, UCP_OP_ATTR_FIELD_CALLBACK);
+}
+
 [[gnu::noinline]] ucs_status_ptr_t send_slowly(Endpoint& endpoint, const void* buffer, std::size_t count, ucp_tag_t tag,
                                                const ucp_request_param_t& param, Until until) {
   const auto start = [&](Request& request) {
     const Layout payload = to_send(request, buffer, count, param);
     if (declines_copy(endpoint, request, param, until == Until::matched ? SIZE_MAX : payload.size())) return;
-    endpoint.start(request, [=, copy = must_be_immediate(param)](Endpoint& to, Request& send) {
-      to.follow(send, to.peer().send({Space::tagged, tag, {until, {}, copy}}, payload.pieces()));
+    // Plain values: copying a structure that has just been filled in stalls the processor.
+    const bool copy = must_be_immediate(param), blocking = is_blocking(param);
+    endpoint.start(request, [=](Endpoint& to, Request& send) {
+      const Envelope envelope{.tag = tag, .options = {until, {}, copy}, .blocking = blocking};
+      to.follow(send, to.peer().send(envelope, payload.pieces()));
     });
   };
   return post(endpoint.worker(), param, Request::Kind::send, start, "ucp_tag_send_nbx");
 }
 
+[[gnu::noinline]] ucs_status_ptr_t send_in_frame(Endpoint& endpoint, const void* buffer, std::size_t count,
+                                                 ucp_tag_t tag, const ucp_request_param_t& param) {
+  if (endpoint.peer().send_now(Space::tagged, tag, nullptr, bytes_at(buffer, count, param), {}, is_blocking(param)))
+    return nullptr;
+  return send_slowly(endpoint, buffer, count, tag, param, Until::buffer_free);
+}
+
 [[gnu::always_inline]] inline ucs_status_ptr_t send(ucp_ep_h ep, const void* buffer, std::size_t count, ucp_tag_t tag,
                                                     const ucp_request_param_t& param) {
   Endpoint& endpoint = behind(ep);
-  if (endpoint.direct() && is_plain(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL) &&
-      endpoint.peer().send_now(Space::tagged, tag, nullptr, bytes_at(buffer, count, param))) [[likely]] {
-    return nullptr;
+  if (!endpoint.direct() || !is_plain(param, UCP_OP_ATTR_FLAG_NO_IMM_CMPL)) [[unlikely]] {
+    return send_slowly(endpoint, buffer, count, tag, param, Until::buffer_free);
   }
-  return send_slowly(endpoint, buffer, count, tag, param, Until::buffer_free);
+  if (endpoint.peer().send_short(Space::tagged, tag, bytes_at(buffer, count, param))) return nullptr;
+  return send_in_frame(endpoint, buffer, count, tag, param);
 }
 
 [[gnu::noinline]] ucs_status_ptr_t receive_slowly(Worker& worker, void* buffer, std::size_t count, ucp_tag_t tag,
@@ -41,6 +56,13 @@ namespace {
   return post(worker, param, Request::Kind::tag_receive, start, "ucp_tag_recv_nbx");
 }
 
+[[gnu::noinline]] ucs_status_ptr_t receive_among_held(Worker& worker, void* buffer, std::size_t count, ucp_tag_t tag,
+                                                      ucp_tag_t mask, const ucp_request_param_t& param) {
+  const auto result =
+      worker.requests().take_or_post(worker.core_endpoint(), param, tag, mask, bytes_at(buffer, count, param));
+  return result ? *result : receive_slowly(worker, buffer, count, tag, mask, param);
+}
+
 [[gnu::always_inline]] inline ucs_status_ptr_t receive(ucp_worker_h handle, void* buffer, std::size_t count,
                                                        ucp_tag_t tag, ucp_tag_t mask,
                                                        const ucp_request_param_t& param) {
@@ -50,6 +72,7 @@ namespace {
     if (void* const request = worker.requests().receive_now(worker.core_endpoint(), param, tag, mask, room)) {
       return request;
     }
+    return receive_among_held(worker, buffer, count, tag, mask, param);
   }
   return receive_slowly(worker, buffer, count, tag, mask, param);
 }

@@ -14,7 +14,7 @@
 #include "base/mapping.hpp"
 #include "base/reactor.hpp"
 
-namespace weft::shm {
+namespace weft::rings {
 
 // The other process can write anything here. Any other value is treated like `drowsy`.
 enum class SleepFlag : std::uint32_t {
@@ -83,4 +83,4 @@ class RecheckTimer {
   Duration delay_ = first_delay;
 };
 
-}  // namespace weft::shm
+}  // namespace weft::rings

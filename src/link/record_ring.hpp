@@ -1,5 +1,6 @@
 // A ring of records in shared memory, from one process to one other. Each end owns its mapping of the ring's file,
-// and touches nothing else; waking the other end is left to the caller.
+// and touches nothing else; waking the other end is left to the caller. It belongs to the seam between links and
+// protocols, since a channel may lend its writer to its session: see Channel::ring().
 //
 // A record starts on a cache line, with its ready mark in the same line as the start of its payload, so a small
 // message moves one line. Neither end executes a locked instruction. Positions count bytes and never wrap.
@@ -11,9 +12,9 @@
 #include <utility>
 
 #include "base/mapping.hpp"
-#include "link/shm/sleep_flag.hpp"
+#include "link/sleep_flag.hpp"
 
-namespace weft::shm {
+namespace weft::rings {
 
 inline constexpr std::size_t line = 64;
 
@@ -36,8 +37,11 @@ enum class RecordType : std::uint8_t {
 
 // The first word of a record: bits 0-31 mark, 32-55 payload size, 56-63 type.
 inline constexpr std::size_t record_header = sizeof(std::uint64_t);
+inline constexpr std::size_t line_payload = line - record_header;
 // Differs from zero, and from the marks that earlier laps left in the same place.
-constexpr std::uint32_t mark_for(std::uint64_t position) { return static_cast<std::uint32_t>(position / line * 2) | 1; }
+constexpr std::uint32_t mark_for(std::uint64_t position) {
+  return static_cast<std::uint32_t>(position / (line / 2)) | 1;
+}
 constexpr std::size_t record_span(std::size_t payload) { return round_up(record_header + payload, line); }
 
 class RingEnd {
@@ -78,24 +82,48 @@ class RingWriter : public RingEnd {
   // The two halves of the usual case, for a caller that wants no stack frame. If fits() is false, call reserve().
   bool fits(std::size_t payload) const { return position_ + record_header + payload <= limit_; }
   std::byte* reserve_fitting(std::size_t payload) {
-    if (payload > line - record_header) mark_dirty(record_span(payload));
+    if (payload > line_payload) mark_dirty(record_span(payload));
     return next_ + record_header;
   }
 
   void commit(std::size_t payload, RecordType type) { publish(payload, type, record_span(payload)); }
+  // Returns whether the reader may have to be woken.
+  [[gnu::always_inline]] bool commit_frame(std::size_t payload) { return publish_frame(payload, record_span(payload)); }
 
-  // Asks for the right to write a line that lies so many ahead.
-  void prefetch(std::size_t lines) const { __builtin_prefetch(address(position_ + (lines * line)), 1); }
+  // The same for a frame of at most `line_payload` bytes. If there is no room without more ado, call reserve().
+  bool has_line() const { return position_ < limit_; }
+  std::byte* reserve_line() const { return next_ + record_header; }
+  [[gnu::always_inline]] bool commit_line(std::size_t payload) { return publish_frame(payload, line); }
+
+  // Something has come from the reader's process. Returns whether that follows a frame from here.
+  bool end_burst() { return std::exchange(spoke_last_, false); }
+  // Asks for the right to write the line at which the next record starts.
+  void prefetch() const { __builtin_prefetch(next_, 1); }
 
   // Whether the reader has finished with all before `position`.
   bool consumed(std::uint64_t position) const { return control().consumed.load(std::memory_order_acquire) >= position; }
 
  private:
+  // Taking a line from the reader costs several messages of a burst, so it is asked for this far ahead.
+  static constexpr std::size_t ahead = 8 * line;
+  // memcpy writes a longer frame by whole lines, without fetching them.
+  static constexpr std::size_t most_asked_for = 2048;
+
+  [[gnu::always_inline]] bool publish_frame(std::size_t payload, std::size_t span) {
+    publish(payload, RecordType::frame, span);
+    // Only in a burst: between a question and its answer, that traffic would delay the message.
+    if (spoke_last_ && span <= most_asked_for) {
+      for (std::size_t at = 0; at < span; at += line) __builtin_prefetch(next_ + std::max(ahead, span) + at, 1);
+    }
+    spoke_last_ = true;
+    return may_be_asleep(control().reader);
+  }
+
   // Payload will overwrite the places of marks in this span, whether or not all of it is committed. So for one lap
   // from here, publish() must clear the place where the reader looks next.
   void mark_dirty(std::size_t span) { dirty_until_ = std::max(dirty_until_, position_ + span + size()); }
 
-  void publish(std::size_t payload, RecordType type, std::size_t span) {
+  [[gnu::always_inline]] void publish(std::size_t payload, RecordType type, std::size_t span) {
     const std::uint64_t word =
         mark_for(position_) | (payload << 32) | (std::uint64_t{static_cast<std::uint8_t>(type)} << 56);
     const std::uint64_t end = position_ + span;
@@ -126,6 +154,7 @@ class RingWriter : public RingEnd {
 
   std::uint64_t limit_ = 0;  // records may run up to here: free, and within this lap
   std::uint64_t dirty_until_ = 0;
+  bool spoke_last_ = false;  // nothing has come since this end sent a frame
 };
 
 class RingReader : public RingEnd {
@@ -149,7 +178,7 @@ class RingReader : public RingEnd {
   }
 
   // Whether the record that peek() found is a frame of one line. take_line() then does what take() would.
-  static bool is_one_line(std::uint64_t word) { return (word >> 32) <= line - record_header; }
+  static bool is_one_line(std::uint64_t word) { return (word >> 32) <= line_payload; }
   ConstSpan take_line(std::uint64_t word) {
     const ConstSpan frame(next_ + record_header, word >> 32);
     position_ += line;
@@ -163,22 +192,33 @@ class RingReader : public RingEnd {
     std::byte* at = next_;
     const std::byte* const end = data_ + size();
     std::uint32_t mark = mark_;
+    std::size_t span = line;
     for (std::size_t count = 0; count < frames.size(); ++count) {
       if (count != 0 && at == end) return count;
       const std::uint64_t word = word_at(at).load(std::memory_order_acquire);
       const std::size_t payload = word >> 32;  // with its type, which is 0 for a frame
       if (static_cast<std::uint32_t>(word) != mark) return count;
       frames[count] = {at + record_header, payload};
-      // A branch, not arithmetic: the processor then fetches the next line without waiting for this one.
-      if (payload > line - record_header) [[unlikely]] {
-        if (payload > 0xffffff || record_span(payload) > static_cast<std::size_t>(end - at)) return count;
-        at += record_span(payload) - line;
-        mark += static_cast<std::uint32_t>((record_span(payload) - line) / line * 2);
+      // A branch, not arithmetic: among frames of one size, the processor then fetches the next without waiting for
+      // this.
+      if (payload > line_payload || span != line) [[unlikely]] {
+        if (payload > span - record_header || payload + record_header + line <= span) [[unlikely]] {
+          if (payload > 0xffffff) return count;
+          span = record_span(payload);
+        }
+        if (span > static_cast<std::size_t>(end - at)) return count;
+        for (std::size_t i = line; i < std::min(span, most_prefetched); i += line) __builtin_prefetch(at + i);
       }
-      at += line;
-      mark += 2;
+      at += span;
+      mark += static_cast<std::uint32_t>(span / (line / 2));
     }
     return frames.size();
+  }
+
+  // Asks for the lines that follow the next record's first, which a burst is likely to have filled.
+  void prefetch_burst() const {
+#pragma GCC unroll 16
+    for (std::size_t i = 1; i < 16; ++i) __builtin_prefetch(next_ + (i * line));
   }
 
   // Moves past one of those, and all before it.
@@ -207,6 +247,9 @@ class RingReader : public RingEnd {
   }
 
  private:
+  static constexpr std::size_t most_prefetched =
+      4096;  // of one frame. Beyond that the processor's own prefetch has begun
+
   void advance(std::size_t span) {
     position_ += span;
     next_ = address(position_);
@@ -217,4 +260,4 @@ class RingReader : public RingEnd {
   std::uint64_t give_back_at_ = size() / 4;
 };
 
-}  // namespace weft::shm
+}  // namespace weft::rings
