@@ -118,12 +118,12 @@ format:
 # Writes build/bench/table.txt and build/bench/sizes.svg. It needs root and micromamba, and an idle machine. A missed
 # target is marked in the table, and does not stop the rest.
 bench: deps
-	$(call need,gnuplot-nox)
+	$(call need,gnuplot-nox openssl)
 	cmake --preset release
 	cmake --build build/release -j $(JOBS)
 	mkdir -p build/bench
 	{ bench/compare --weft build/release; bench/sweep --weft build/release build/bench/sizes.svg; \
-	  for name in patterns matching idle_peers; do build/release/bin/bench_$$name; done; \
+	  bench/encrypted --weft build/release; for name in patterns matching idle_peers; do build/release/bin/bench_$$name; done; \
 	  bench/applications build/release; bench/udp-loss build/release/bin/weft; } 2>&1 | tee build/bench/table.txt
 
 clean:

@@ -1,5 +1,5 @@
 // What this machine can do with no library in the way, between two processes pinned to CPUs 0 and 1.
-// Run: floor shm|tcp|udp, or floor shm|tcp SIZE... for the latency and bandwidth at each size
+// Run: floor shm|tcp|udp
 // Output: "name value unit", one figure a line.
 #include <arpa/inet.h>
 #include <netinet/tcp.h>
@@ -13,14 +13,12 @@
 
 #include <algorithm>
 #include <atomic>
-#include <bit>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <span>
-#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -260,85 +258,11 @@ void udp_bandwidth() {
   std::printf("bandwidth_1M %.1f GB/s\n", double(count) * burst / s / 1e9);
 }
 
-// Messages of one size through a ring of slots, each of which starts with its sequence number.
-class ShmPipe {
- public:
-  explicit ShmPipe(std::size_t size)
-      : size_(size), piece_(std::min<std::size_t>(size, 32 << 10)), stride_((piece_ + 8 + 63) / 64 * 64) {}
-
-  void send(const char* from) {
-    for (std::size_t at = 0; at < size_; at += piece_) {
-      while (count_ >= limit_) limit_ = consumed_->seq.load(std::memory_order_acquire) + slots_;
-      std::memcpy(next() + 8, from + at, std::min(piece_, size_ - at));
-      Slot& slot = *reinterpret_cast<Slot*>(next());
-      slot.seq.store(advance(), std::memory_order_release);
-    }
-  }
-  void receive(char* to) {
-    for (std::size_t at = 0; at < size_; at += piece_) {
-      await(*reinterpret_cast<Slot*>(next()), count_ + 1);
-      std::memcpy(to + at, next() + 8, std::min(piece_, size_ - at));
-      if ((advance() & ((slots_ / 4) - 1)) == 0) consumed_->seq.store(count_, std::memory_order_release);
-    }
-  }
-
- private:
-  char* next() const { return ring_ + ((count_ & (slots_ - 1)) * stride_); }
-  std::uint64_t advance() { return ++count_; }
-
-  std::size_t size_, piece_, stride_;
-  std::size_t slots_ = std::min<std::size_t>(1024, std::bit_floor(mib / 2 / stride_));
-  char* ring_ = shared<char>(slots_ * stride_);
-  Slot* consumed_ = shared<Slot>(1);
-  std::uint64_t count_ = 0, limit_ = 0;
-};
-
-// The same with one system call for each message.
-struct TcpPipe {
-  explicit TcpPipe(std::size_t bytes) : size(bytes) {}
-  void send(const char* from) const { require(::send(fds.first, from, size, 0) == ssize_t(size), "send"); }
-  void receive(char* to) const { spin_receive(fds.second, to, size); }
-
-  std::size_t size;
-  std::pair<int, int> fds = loopback_pair(SOCK_STREAM);
-};
-
-template <class Pipe>
-void at_size(std::size_t size, std::size_t overhead) {
-  const std::size_t count = 1024 * mib / (size + overhead);
-  std::vector<char> user(size, 1);
-  for (const bool answered : {true, false}) {
-    Pipe forth(size), back(size);
-    const auto answers = [&](std::size_t i) { return answered || i == count; };
-    const double s = timed_pair(
-        [&](pid_t) {
-          for (std::size_t i = 1; i <= count; ++i) {
-            forth.send(user.data());
-            if (answers(i)) back.receive(user.data());
-          }
-        },
-        [&] {
-          for (std::size_t i = 1; i <= count; ++i) {
-            forth.receive(user.data());
-            if (answers(i)) back.send(user.data());
-          }
-        },
-        user);
-    if (answered) std::printf("latency_%zu %.3f us\n", size, s / double(count) / 2 * 1e6);
-    if (!answered) std::printf("bandwidth_%zu %.4f GB/s\n", size, double(count * size) / s / 1e9);
-    std::fflush(stdout);
-  }
-}
-
 }  // namespace
 
 int main(int argc, char** argv) {
   const std::string_view link = argc > 1 ? argv[1] : "shm";
-  if (argc > 2) {
-    for (const char* const size : std::span(argv + 2, argc - 2)) {
-      link == "shm" ? at_size<ShmPipe>(std::stoul(size), 2000) : at_size<TcpPipe>(std::stoul(size), 60'000);
-    }
-  } else if (link == "shm") {
+  if (link == "shm") {
     shm_latency();
     shm_rate();
     shm_two_copies("bandwidth_1M", mib);

@@ -3,7 +3,7 @@
 #include <mpi.h>
 #include <stdio.h>
 
-enum { warm_up = 200, rounds = 2000 };
+enum { warm_up = 200, rounds = 20000 };
 
 int main(int argc, char** argv) {
   int rank = 0;
