@@ -199,8 +199,7 @@ class RingReader : public RingEnd {
       const std::size_t payload = word >> 32;  // with its type, which is 0 for a frame
       if (static_cast<std::uint32_t>(word) != mark) return count;
       frames[count] = {at + record_header, payload};
-      // A branch, not arithmetic: among frames of one size, the processor then fetches the next without waiting for
-      // this.
+      // A branch, not arithmetic: among frames of one size, the next is then fetched without waiting for this one.
       if (payload > line_payload || span != line) [[unlikely]] {
         if (payload > span - record_header || payload + record_header + line <= span) [[unlikely]] {
           if (payload > 0xffffff) return count;
@@ -247,8 +246,8 @@ class RingReader : public RingEnd {
   }
 
  private:
-  static constexpr std::size_t most_prefetched =
-      4096;  // of one frame. Beyond that the processor's own prefetch has begun
+  // Of one frame. Beyond that the processor's own prefetch has begun.
+  static constexpr std::size_t most_prefetched = 4096;
 
   void advance(std::size_t span) {
     position_ += span;

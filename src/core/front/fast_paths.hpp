@@ -1,6 +1,6 @@
 // The members of front.hpp's handles that a small message or a mapped access runs. They are inline, so that a front
-// end's constant arguments remove their branches. All but take_or_post() allocate nothing, and call only the
-// channel.
+// end's constant arguments remove their branches. Except for take_or_post(), they allocate nothing and call
+// nothing but the channel.
 #pragma once
 
 #include "core/front/objects.hpp"

@@ -46,7 +46,7 @@ ActiveMessages::KeptByAddress::iterator ActiveMessages::find(void* data) {
   return found;
 }
 
-void ActiveMessages::receive(void* data, Request& request, Layout buffer) {
+void ActiveMessages::receive(void* data, Request& request, const Layout& buffer) {
   const auto found = find(data);
   Kept& kept = found->second;
   if (kept.message && buffer.size() == 0) {

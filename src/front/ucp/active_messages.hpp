@@ -31,7 +31,7 @@ class ActiveMessages {
   void set_handler(std::uint16_t id, const Handler& handler);
   // `data` is what a handler was given, with UCP_AM_RECV_ATTR_FLAG_DATA or UCP_AM_RECV_ATTR_FLAG_RNDV.
   bool is_rendezvous(void* data) { return static_cast<bool>(find(data)->second.message); }
-  void receive(void* data, Request& request, Layout buffer);
+  void receive(void* data, Request& request, const Layout& buffer);
   void release(void* data) { kept_.erase(find(data)); }
   // Lets go of it if it is still kept. The sender of a rendezvous is told that it was refused.
   void discard(void* data, Errc why);

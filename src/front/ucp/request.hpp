@@ -29,8 +29,7 @@ struct Request : Hook<> {
   bool settled() const { return result != UCS_INPROGRESS; }
   // Any thread may ask. Acquire: once it is final, the caller reads `info` and the buffer.
   ucs_status_t published() const { return status.load(std::memory_order_acquire); }
-  // Field by field, as it was written. One wide load would wait until all earlier stores have left, those to a ring
-  // too.
+  // Field by field, as it was written. One wide load would wait for all earlier stores, those to a ring too.
   ucp_tag_recv_info_t read_info() const { return {info.sender_tag, info.length}; }
 
   std::atomic<ucs_status_t> status = UCS_INPROGRESS;

@@ -63,7 +63,7 @@ void Stream::arrive(front::Message message) {
   }
 }
 
-void Stream::receive(Request& request, Layout buffer, std::size_t unit) {
+void Stream::receive(Request& request, const Layout& buffer, std::size_t unit) {
   receives_.push_back({&request, buffer.cursor(), std::max<std::size_t>(unit, 1)});
   serve();
 }

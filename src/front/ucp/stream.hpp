@@ -21,7 +21,7 @@ class Stream {
   // In the message's handler. What no receive takes stays in the core, so that the sender's credit bounds it.
   void arrive(front::Message message);
   // It settles when its buffer is full, or when it holds all the whole units that have come, and at least one.
-  void receive(Request& request, Layout buffer, std::size_t unit);
+  void receive(Request& request, const Layout& buffer, std::size_t unit);
   // Whether that receive would be done at once.
   bool can_fill(std::size_t size, std::size_t unit) const;
   // No more will come. Bytes that wait can still be read.

@@ -1,5 +1,4 @@
-// Implements the self link. Each channel owns two buffers, and touches nothing else but its link and the
-// reactor.
+// Implements the self link. Each channel owns two buffers, and touches only its link and the reactor.
 #include "link/self/self.hpp"
 
 #include "base/list.hpp"

@@ -37,7 +37,7 @@ class Remote {
 
 // Endpoint::start() for an access, which the next fence must order.
 template <class F>
-void start_access(Endpoint& endpoint, Request& request, F post) {
+void start_access(Endpoint& endpoint, Request& request, const F& post) {
   endpoint.worker().endpoints().note_access(endpoint);
   endpoint.start(request, [post](Endpoint& to, Request& access) { to.follow(access, post(to.peer())); });
 }
