@@ -1,5 +1,5 @@
 // Every setting. `weft config --markdown` writes the table in docs/settings.md from it.
-#include "base/settings.hpp"
+#include "base/setting.hpp"
 
 namespace weft {
 namespace {
@@ -69,6 +69,19 @@ constexpr Setting all_settings[] = {
      64 * kib, "auto"},
     {"udp_offload", flag, "yes", "Let the kernel cut and merge UDP packets, so that one call moves dozens."},
     {"ugni_library", text, "libugni.so.0", "The name or path of Cray's uGNI library."},
+
+    // Programs under `weft run --sockets`.
+    {"sockets_after", count, "64",
+     "The reads and writes after which a TCP connection is upgraded. 0 upgrades it at once, for tests.", 0,
+     1'000'000'000},
+    {"sockets_limit", count, "256", "The most upgraded connections of a process. Each maps 520 KiB.", 0, 4096},
+    {"sockets_spin", duration, "50us", "How long a wait on an upgraded connection spins before it sleeps.", 0,
+     1000 * millisecond},
+    {"sockets_subnets", list, "",
+     "The subnets (`10.1.0.0/16`) to whose hosts upgraded connections may use RDMA. It needs a secret. Empty: none."},
+    {"sockets_timeout", duration, "2s",
+     "How long a write over RDMA waits for the other host's answer before its connection is reset.", 10 * millisecond,
+     3'600'000 * millisecond},
 
     // Which RDMA port is used, and how packets are addressed.
     {"rdma_devices", list, "",

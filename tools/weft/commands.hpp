@@ -26,7 +26,8 @@ void run_doctor(const std::string& listen, const std::string& connect, Format fo
 // The API through which a program reaches Weft: UCX's, libfabric's, or the faster of those that it has.
 enum class Via { ucp, ofi, either };
 
-// Becomes `command`, with the variables that put it on Weft. With no command, prints those.
-void run_on_weft(Via via, std::vector<std::string> command);
+// Becomes `command`, with the variables that put it on Weft. With no command, prints those. `sockets` adds the
+// library for socket programs.
+void run_on_weft(Via via, bool sockets, std::vector<std::string> command);
 
 }  // namespace weft::tool

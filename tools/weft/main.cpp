@@ -193,19 +193,21 @@ std::vector<std::string> take_launcher(std::span<char*>& words) {
   return {launcher.begin(), launcher.end()};
 }
 
-void add_run(CLI::App& app, std::string& via, const std::vector<std::string>& launcher) {
-  CLI::App& run = *app.add_subcommand("run", "Run an MPI job, or a program of UCX or libfabric, on Weft");
+void add_run(CLI::App& app, std::string& via, bool& sockets, const std::vector<std::string>& launcher) {
+  CLI::App& run = *app.add_subcommand("run", "Run an MPI job, or a program of UCX, libfabric or sockets, on Weft");
   run.footer(R"(Sets the variables that select Weft, keeping those that are set, and runs the command after "--".
 With no command, prints them.
 
 Examples:
   weft run -- mpirun -n 4 ./program
-  weft run --via ofi -- mpirun -n 4 ./program)");
+  weft run --via ofi -- mpirun -n 4 ./program
+  weft run --sockets -- redis-server)");
   run.add_option("--via", via, "UCX's API or libfabric's (default: the faster of those that are right for the job)")
       ->transform(CLI::IsMember({"ucp", "ofi"}, CLI::ignore_case));
+  run.add_flag("--sockets", sockets, "Speed up busy TCP connections to other programs that run this way");
   run.callback([&] {
     const std::map<std::string, Via> ways{{"ucp", Via::ucp}, {"ofi", Via::ofi}, {"", Via::either}};
-    run_on_weft(ways.at(via), launcher);
+    run_on_weft(ways.at(via), sockets, launcher);
   });
 }
 
@@ -218,6 +220,7 @@ int run_command(std::span<char*> words, Format& format) {
   std::string listen;
   std::string connect;
   std::string via;
+  bool sockets = false;
   CLI::App app("Weft: messages and remote memory between processes", "weft");
   app.footer("Examples:\n  weft info\n  weft perf latency\n  weft perf --help");
   app.set_version_flag("--version", std::string(version()));
@@ -226,7 +229,7 @@ int run_command(std::span<char*> words, Format& format) {
   add_config(app, format);
   add_perf(app, format, perf);
   add_doctor(app, format, listen, connect);
-  add_run(app, via, launcher);
+  add_run(app, via, sockets, launcher);
   try {
     app.parse(static_cast<int>(words.size()), words.data());
     if (app.get_subcommands().empty()) throw CLI::CallForHelp();

@@ -33,19 +33,34 @@ bool list_allows(std::string_view list, std::string_view name) {
   return list.empty() || list.starts_with('^') != std::ranges::any_of(split(list, "^,"), is_named);
 }
 
-// They lie beside this program's own folder, in an installed tree and in a build tree alike.
+std::filesystem::path installed_root() {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+}
+
+bool can_preload(const std::filesystem::path& library) {
+  return library.string().find_first_of(" :") == std::string::npos;
+}
+
+std::string why_not_preloaded(const std::filesystem::path& library) {
+  return fmt::format("{} cannot be preloaded, since its path has a space or a colon; move Weft elsewhere",
+                     library.string());
+}
+
+void preload(const std::vector<std::string>& libraries, Variables& variables) {
+  variables.extend("LD_PRELOAD", ":", libraries);
+  // AddressSanitizer refuses to start behind any preload, though these hide nothing from it.
+  variables.extend("ASAN_OPTIONS", ":", {"verify_asan_link_order=0"});
+}
+
 Doors find_doors(Via via, const CommandLine& line) {
-  const std::filesystem::path root = std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+  const std::filesystem::path root = installed_root();
   Doors doors{find_door(via != Via::ofi, "the UCP library", root / "lib/weft/libucp.so.0", "UCX"),
               find_door(via != Via::ucp, "the libfabric provider", root / "lib/libfabric/libweft-fi.so", "libfabric"),
               root / "lib/weft/libweft-run.so"};
-  auto& [ucp, provider, preload] = doors;
-  // The loader splits LD_PRELOAD at either, and knows no escape.
-  const bool can_preload = root.string().find_first_of(" :") == std::string::npos;
-  if (!can_preload || !exists(preload)) preload.clear();
-  if (!can_preload && ucp.offered()) {
-    ucp = {.obstacle = fmt::format("{} cannot be preloaded, since its path has a space or a colon; move Weft elsewhere",
-                                   ucp.library.string())};
+  auto& [ucp, provider, own] = doors;
+  if (!can_preload(root) || !exists(own)) own.clear();
+  if (!can_preload(root) && ucp.offered()) {
+    ucp = {.obstacle = why_not_preloaded(ucp.library)};
     if (provider.offered()) fmt::print(stderr, "weft run: using only the libfabric provider: {}\n", ucp.obstacle);
   }
   if (!ucp.offered() && !provider.offered()) {
@@ -65,11 +80,7 @@ void offer(const Doors& doors, Variables& variables) {
   std::vector<std::string> preloads;
   if (doors.ucp.offered()) preloads.push_back(doors.ucp.library);
   if (!doors.preload.empty()) preloads.push_back(doors.preload);
-  if (!preloads.empty()) {
-    variables.extend("LD_PRELOAD", ":", preloads);
-    // AddressSanitizer refuses to start behind any preload, though these replace nothing that it watches.
-    variables.extend("ASAN_OPTIONS", ":", {"verify_asan_link_order=0"});
-  }
+  if (!preloads.empty()) preload(preloads, variables);
   if (!doors.provider.offered()) return;
   variables.extend("FI_PROVIDER_PATH", ":", {doors.provider.library.parent_path()});
   // Without the preload, the provider comes first only if it is the only one.

@@ -24,6 +24,14 @@ struct Doors {
   std::filesystem::path preload;  // libweft-run.so; empty if it cannot be preloaded
 };
 
+// Weft's libraries lie beside this program's own folder, in an installed tree and in a build tree alike.
+std::filesystem::path installed_root();
+
+// The loader splits LD_PRELOAD at a space or a colon, and knows no escape.
+bool can_preload(const std::filesystem::path& library);
+std::string why_not_preloaded(const std::filesystem::path& library);
+void preload(const std::vector<std::string>& libraries, Variables& variables);
+
 // Throws Error if there is none to offer.
 Doors find_doors(Via via, const CommandLine& line);
 

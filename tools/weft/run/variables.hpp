@@ -18,6 +18,7 @@ struct Variable {
 // Each call leaves the environment as it is.
 class Variables {
  public:
+  void set(const std::string& name, const std::string& value) { all_.push_back({name, value}); }
   // A value that the user has set is kept.
   void add_defaults(std::initializer_list<Variable> defaults);
   // Appends those of `items` that the list lacks.

@@ -1,0 +1,149 @@
+#include "sockets/descriptors.hpp"
+
+#include "sockets/epoll_set.hpp"
+#include "sockets/streams.hpp"
+
+namespace weft::sockets {
+namespace {
+
+// Between before_fork() and the handler that follows it.
+constinit thread_local bool is_forking = false;
+
+void take_over_table() {
+  process::owner = getpid();
+  table.for_each<EpollSet>([](int /*fd*/, EpollSet& set) { set.in_forked_child(); });
+  table.for_each<Connection>([](int /*fd*/, Connection& connection) {
+    EpollSet::in_forked_child(connection);
+    connection.in_forked_child();
+  });
+}
+
+void add_epoll_set(int fd, Ref<EpollSet> set) {
+  if (!set) return;
+  if (table.set(fd, {Kind::epoll_set, set.slot()})) {
+    set.detach();
+  } else {
+    set->expose();
+  }
+}
+
+// The kernel has given out a number that the table still has, so that was closed unseen.
+void forget_stale(int fd) {
+  if (table.at(fd).kind() != Kind::other) forget_descriptor(fd);
+}
+
+}  // namespace
+
+bool may_change_table() {
+  if (process::owns_table()) return true;
+  if (is_forking) take_over_table();
+  return is_forking;
+}
+
+void add_descriptor(int fd, Ref<Connection> connection) {
+  if (!connection) return;
+  if (!table.set(fd, {Kind::connection, connection.slot()})) return connection->abandon(fd, Reason::resources);
+  connection->add_descriptor(fd);
+  connection.detach();
+}
+
+int track_connection(int fd, bool accepted) {
+  if (fd < 0 || process::is_passive() || !may_change_table()) return fd;
+  const process::Lock lock;
+  forget_stale(fd);
+  add_descriptor(fd, Ref<Connection>::make(accepted));
+  return fd;
+}
+
+int track_epoll_set(int fd) {
+  if (fd < 0 || !may_change_table()) return fd;
+  const process::Lock lock;
+  forget_stale(fd);
+  add_epoll_set(fd, Ref<EpollSet>::make());
+  return fd;
+}
+
+int track_copy(int original, int copy) {
+  const Table::Entry entry = table.at(original);
+  if (copy < 0 || (entry.kind() == Kind::other && table.at(copy).kind() == Kind::other)) return copy;
+  {
+    const process::Lock lock;
+    if (!may_change_table()) {
+      if (entry.kind() == Kind::connection && table.at(original) == entry) {
+        entry.as<Slot<Connection>>()->object->note_escape(copy);
+      }
+      return copy;
+    }
+    forget_stale(copy);
+    add_descriptor(copy, table.find<Connection>(original));
+    add_epoll_set(copy, table.find<EpollSet>(original));
+  }
+  if (copy == STDIN_FILENO) give_stdin_the_ring();
+  return copy;
+}
+
+void forget_descriptor(int fd) {
+  if (const Kind kind = table.at(fd).kind(); kind == Kind::other || kind == Kind::hidden) return;
+  if (!may_change_table()) return Table::mark_outdated_here();
+  const process::Lock lock;
+  const Table::Entry entry = table.at(fd);
+  if (entry.kind() == Kind::epoll_set) {
+    const Ref<EpollSet> set = Ref<EpollSet>::adopt(entry.as<Slot<EpollSet>>());
+    table.set(fd, {});
+  } else if (entry.kind() == Kind::connection) {
+    const Ref<Connection> connection = Ref<Connection>::adopt(entry.as<Slot<Connection>>());
+    table.set(fd, {});
+    if (connection->remove_descriptor(fd)) EpollSet::forget(*connection);
+  }
+}
+
+int replace_descriptor(int original, int copy, int flags, int (*call)(int original, int copy, int flags)) {
+  if (is_hidden(original)) return fail_with(EBADF);
+  const bool is_known = table.at(original).kind() != Kind::other || table.at(copy).kind() != Kind::other;
+  if (!is_known || original == copy || copy < 0 || (flags & ~O_CLOEXEC) != 0 || sys(SYS_fcntl, original, F_GETFD) < 0) {
+    return call(original, copy, flags);
+  }
+  // The table goes first, so that no other thread can use the copy unseen.
+  {
+    const process::Lock lock;
+    if (is_hidden(copy) && may_change_table()) table.at(copy).as<HiddenFd>()->move_away();
+    forget_descriptor(copy);
+  }
+  track_copy(original, copy);
+  const int result = call(original, copy, flags);
+  if (result < 0) forget_descriptor(copy);
+  return result;
+}
+
+int close_descriptors(unsigned first, unsigned last, int flags, int (*call)(unsigned first, unsigned last, int flags)) {
+  if (first > last || (flags & ~CLOSE_RANGE_UNSHARE) != 0) return call(first, last, flags);
+  // Forgetting a connection closes its hidden descriptors, so that comes first.
+  const auto end = static_cast<unsigned>(std::min<std::uint64_t>(table.end(), std::uint64_t{last} + 1));
+  if (first < end && call(~0U, ~0U, 0) != 0) return -1;  // the kernel lacks the call
+  for (unsigned fd = first; fd < end; ++fd) forget_descriptor(static_cast<int>(fd));
+  for (unsigned fd = first; fd < end; ++fd) {
+    if (!is_hidden(static_cast<int>(fd))) continue;
+    if (first < fd && call(first, fd - 1, flags) != 0) return -1;
+    first = fd + 1;
+  }
+  return first <= last ? call(first, last, flags) : 0;
+}
+
+void before_fork() {
+  const KeepErrno keep;
+  process::Lock::enter();
+  is_forking = process::owns_table();
+  if (is_forking) table.for_each<Connection>([](int fd, Connection& connection) { connection.before_fork(fd); });
+}
+
+void after_fork_in_parent() {
+  is_forking = false;
+  process::Lock::leave();
+}
+
+void after_fork_in_child() {
+  may_change_table();
+  after_fork_in_parent();
+}
+
+}  // namespace weft::sockets

@@ -1,0 +1,83 @@
+// An epoll instance. Every socket stays in the kernel's set; this adds what the rings hold.
+//
+// A watch that wants input is hot or cold. A cold one holds its gate shut, so the kernel knows all that can happen to
+// it, and a wait spends nothing on it. A hot one is on the list that waits scan. Reading warms a watch, and idleness or
+// a sleep cools it. Nothing is hot while a thread sleeps on the set, or if the set is itself polled or nested. A cold
+// watch is listed too, for as long as its ring has bytes left. If a sleeper must learn of those, the set rings a bell:
+// an eventfd that is always readable, whose events are taken out again.
+#pragma once
+
+#include <mutex>
+#include <span>
+
+#include "sockets/connection.hpp"
+#include "sockets/wait.hpp"
+
+namespace weft::sockets {
+
+class EpollSet {
+ public:
+  static constexpr Kind kind = Kind::epoll_set;
+  // The program's call, with other arguments. It is a function and not a lambda, so that wait() need be no template.
+  using Call = int (*)(int fd, std::span<epoll_event> events, Limit limit, const sigset_t* mask);
+
+  EpollSet() = default;
+  EpollSet(const EpollSet&) = delete;
+  EpollSet& operator=(const EpollSet&) = delete;
+  ~EpollSet();
+
+  // epoll_ctl(), where `fd` is `connection`.
+  static int control(const Ref<EpollSet>& set, int set_fd, int operation, int fd, epoll_event* event,
+                     Connection& connection);
+  int wait(int fd, std::span<epoll_event> events, Limit limit, const sigset_t* mask, Call call);
+  // From now on others may sleep on it, by poll() or through another set.
+  void expose();
+
+  // After each read. It is cheap while the connection's watches are hot.
+  static void notice_read(Connection& connection) {
+    for (Watch& watch : connection.watches()) {
+      if (watch.hold.load(std::memory_order_relaxed) != Hold::none) reconsider(watch);
+    }
+  }
+  // After its last close().
+  static void forget(Connection& connection);
+
+  // The watches' holds are the parent's, and another thread may have been changing the list. These may be repeated.
+  void in_forked_child();
+  static void in_forked_child(Connection& connection);
+  // For a wait on a set whose members this process may not know.
+  static void pin_inherited_connections();
+
+ private:
+  class Change;
+  class Waiter;
+
+  static void reconsider(Watch& watch);
+  template <class Visit>
+  void for_each_watch(Visit visit);
+  void claim_if_inherited();
+  void update_bell();
+
+  // These need the mutex.
+  // No event removes the watch. Fails if the connection has none to spare.
+  bool record(Slot<EpollSet>* self, Connection& connection, int fd, const epoll_event* event);
+  void place(Watch& watch);
+  void detach(Watch& watch);
+  void shut(Watch& watch);
+  void unshut(Watch& watch);
+  Outlook outlook(std::size_t& ready) const;
+  std::size_t merge(std::span<epoll_event> room, std::size_t count);
+  bool bell_is_wrong() const;
+
+  Mutex mutex_;
+  List<Watch> listed_;
+  unsigned sleepers_ = 0;
+  unsigned turn_ = 0;
+  std::atomic<bool> exposed_ = false;
+  std::atomic<bool> inherited_ = false;
+  std::atomic<bool> has_rung_ = false;
+  bool ringing_ = false;
+  HiddenFd bell_;  // needs the process's lock
+};
+
+}  // namespace weft::sockets

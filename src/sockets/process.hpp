@@ -1,0 +1,47 @@
+// What holds for the whole process: its lock, whose memory this is, and whether the library may act in it.
+#pragma once
+
+#include <unistd.h>
+
+#include <atomic>
+
+#include "sockets/mutex.hpp"
+
+namespace weft::sockets::process {
+
+// Guards changes to the table of descriptors, hidden descriptors, and the making and ending of rings. A thread may nest
+// it. It comes before an epoll set's mutex.
+class Lock {
+ public:
+  Lock() { enter(); }
+  Lock(const Lock&) = delete;
+  Lock& operator=(const Lock&) = delete;
+  ~Lock() { leave(); }
+
+  static void enter() {
+    defer_signals();
+    if (depth_++ == 0) mutex_.lock();
+  }
+  static void leave() {
+    if (--depth_ == 0) mutex_.unlock();
+    allow_signals();
+  }
+
+ private:
+  static inline constinit Mutex mutex_;
+  static inline constinit thread_local unsigned depth_ = 0;
+};
+
+// The process whose descriptors the table describes; 0 until the library's constructor has run.
+inline constinit std::atomic<pid_t> owner = 0;
+
+// A vfork child shares its parent's memory but not its descriptors, so it must not change the table.
+inline bool owns_table() { return getpid() == owner.load(std::memory_order_relaxed); }
+
+// Once the program has a seccomp filter, any system call that it would not make itself may kill it; and an io_uring
+// reads and waits unseen. From then on the library only counts bytes, and hands out what the rings still hold.
+inline constinit std::atomic<bool> passive = false;
+
+inline bool is_passive() { return passive.load(std::memory_order_relaxed); }
+
+}  // namespace weft::sockets::process

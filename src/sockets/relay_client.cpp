@@ -1,0 +1,85 @@
+#include "sockets/relay_client.hpp"
+
+#include <linux/futex.h>
+
+#include "sockets/local_socket.hpp"
+#include "sockets/options.hpp"
+#include "sockets/process.hpp"
+#include "sockets/spin.hpp"
+
+namespace weft::sockets {
+namespace {
+
+// A sleeper looks this often whether the relay lives.
+constexpr Nanoseconds longest_nap = 20ms;
+
+void nap_while(const std::atomic<std::uint32_t>& word, std::uint32_t value) {
+  const timespec limit = to_timespec(longest_nap);
+  sys(SYS_futex, &word, FUTEX_WAIT, value, &limit);
+}
+
+}  // namespace
+
+PlainFd dial_relay() {
+  PlainFd socket = local::dial(options.relay_name.data());
+  // Anyone may take its name once it has ended.
+  return socket && local::peer_user(socket.get()) == options.relay_user ? std::move(socket) : PlainFd();
+}
+
+bool RelayClient::open(const HiddenFd& socket, const HiddenFd& own_page) {
+  const PlainFd file = Shared<RelayPage>::make_file("weft-relay");
+  return file && socket_.keep(PlainFd(sys(SYS_fcntl, socket.get(), F_DUPFD_CLOEXEC, 0))) &&
+         local::give(socket_.get(), own_page.get()) && local::give(socket_.get(), file.get()) && page_.map(file.get());
+}
+
+bool RelayClient::wake() {
+  const process::Lock lock;
+  const long result = sys(SYS_sendto, socket_.get(), "", 1, MSG_NOSIGNAL, nullptr, 0);
+  return result > 0 || result == -EAGAIN;
+}
+
+Verdict RelayClient::push(Cursor& from, std::size_t size, const std::atomic<std::uint64_t>& tcp_written) {
+  Cursor rest = from;
+  rest.drain(page_->piece.data(), size);
+  const std::uint64_t written = tcp_written;
+  page_->size = static_cast<std::uint32_t>(size);
+  page_->tcp_written = written;
+  page_->stage = RelayPage::offered;
+  // The relay sets its flag and then looks at the stage, so one of the two sees the other.
+  if (page_->relay_sleeps != 0) wake();
+
+  const Verdict verdict = await_verdict();
+  if (verdict == Verdict::taken) from = rest;
+  // Another thread has written to TCP meanwhile.
+  return verdict == Verdict::overrun && tcp_written != written ? Verdict::behind : verdict;
+}
+
+Verdict RelayClient::await_verdict() {
+  const Interruption interruption;
+  for (Spin spin(Spin::For::output, interruption); page_->stage != RelayPage::idle && spin.again();) continue;
+  const Nanoseconds deadline = now() + options.timeout;
+  // If this process is stopped for a while, the relay still gets a few naps' time afterwards.
+  for (int late_naps = 0, naps = 0; page_->stage != RelayPage::idle; ++naps) {
+    late_naps += now() > deadline ? 1 : 0;
+    if (late_naps > 2 || (naps != 0 && !wake())) {
+      std::uint32_t stage = RelayPage::offered;
+      if (page_->stage.compare_exchange_strong(stage, RelayPage::idle)) return Verdict::gone;
+      if (stage != RelayPage::idle) return Verdict::unknown;
+    }
+    page_->program_sleeps = 1;
+    if (const std::uint32_t stage = page_->stage; stage != RelayPage::idle) nap_while(page_->stage, stage);
+    page_->program_sleeps = 0;
+  }
+  return page_->verdict;
+}
+
+bool RelayClient::await_final() {
+  const Nanoseconds deadline = now() + options.timeout;
+  while (page_->is_final == 0 && wake()) {
+    if (now() > deadline) return false;
+    nap_while(page_->is_final, 0);
+  }
+  return true;
+}
+
+}  // namespace weft::sockets

@@ -1,0 +1,35 @@
+// A program's side of relay_page.hpp, for one connection. A forked child may go on using it.
+#pragma once
+
+#include "sockets/hidden_fd.hpp"
+#include "sockets/relay_page.hpp"
+#include "sockets/shared.hpp"
+
+namespace weft::sockets {
+
+// Empty unless the relay that `weft run` has started is still there.
+PlainFd dial_relay();
+
+class RelayClient {
+ public:
+  // Hands the relay both pages over `socket`, which it keeps. These two need the process's lock.
+  bool open(const HiddenFd& socket, const HiddenFd& own_page);
+  void close() { socket_.close(); }
+
+  const RelayPage* page() const { return page_.get(); }
+
+  // As Outbound::push(), but it waits, for up to the setting `sockets_timeout`.
+  Verdict push(Cursor& from, std::size_t size, const std::atomic<std::uint64_t>& tcp_written);
+  // Makes the relay look at both pages. Returns false if it has ended.
+  bool wake();
+  // Whether the page has become final within that time.
+  bool await_final();
+
+ private:
+  Verdict await_verdict();
+
+  HiddenFd socket_;
+  Shared<RelayPage> page_;
+};
+
+}  // namespace weft::sockets
