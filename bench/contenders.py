@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -46,13 +47,15 @@ def run(command: Words, launcher: Words | None = None, proof: str = "") -> str:
     return ""
 
 
-def against_server(server: Words, port: int, client: Words, launcher: Words, proof: str) -> str:
+def against_server(server: Words, port: int, client: Words, launcher: Words, proof: str,
+                   meanwhile: AbstractContextManager[None] = nullcontext()) -> str:
     words = [str(word) for word in ["timeout", "90", *launcher, *server]]
     with subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None and not re.search(f":{port:04X} 0+:0000 0A", Path("/proc/net/tcp").read_text()):
             time.sleep(0.02)
         time.sleep(0.3)
-        output = run(client, launcher, proof)
+        with meanwhile:
+            output = run(client, launcher, proof)
         process.terminate()
     return output
 
@@ -82,11 +85,11 @@ def prepare() -> None:
     subprocess.run(["g++", "-O2", "-std=c++20", f"{HERE}/floor.cpp", "-o", f"{PEERS}/floor"], check=True)
 
 
-def enter_private_network() -> None:
+def enter_private_network(install: Callable[[], None] = prepare) -> None:
     """Installs the peers, and starts this program again in a network namespace."""
     if "COMPARE_INSIDE" in os.environ:
         return
-    prepare()
+    install()
     script = ("ip link set lo up && ip link add v0 type veth peer name v1 && ip addr add 10.77.0.1/24 dev v0"
               ' && ip link set v0 up && ip link set v1 up && exec "$@"')
     variables = {"COMPARE_INSIDE": "1", "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}

@@ -80,7 +80,7 @@ void Connection::look(int fd) {
   if (next_look_ == no_more_looks) return;
   const std::uint64_t calls = calls_;
   next_look_ = calls + calls / 4;
-  if (process::is_passive() || unseen_ || !process::owns_table()) return;
+  if (process::is_passive() || unseen_ || process::forks != 0 || !process::owns_table()) return;
   if (is_dormant() || (rings() != nullptr && rings_.ledger().pinned == both_ways)) return stop_looking();
   const Reason reason = try_to_meet(fd);
   if (reason == Reason::unanswered && calls < options.upgrade_after + calls_before_giving_up) return;
@@ -133,15 +133,14 @@ void Connection::add_descriptor(int fd) {
   if (standard_descriptors_ != 0) set_unseen(true);
 }
 
-bool Connection::remove_descriptor(int fd) {
+void Connection::remove_descriptor(int fd) {
   if (fd <= STDERR_FILENO) --standard_descriptors_;
   if (--descriptors_ == 0) report(fd);
   set_unseen(standard_descriptors_ != 0);
-  if (descriptors_ != 0) return false;
+  if (descriptors_ != 0) return;
   closed_ = true;
   stop_looking();
   if (rings() != nullptr) rings_.close(fd);
-  return true;
 }
 
 void Connection::report(int fd) {
@@ -190,7 +189,7 @@ void Connection::before_fork(int fd) {
   }
   if (rings() == nullptr) return;
   rings_.ledger().shared = true;
-  // Nothing would tell when the last of them has moved it away.
+  // The parent may end its hold before the child has taken one.
   if (unseen_) rings_.pin(both_ways, Reason::standard);
 }
 
@@ -198,11 +197,8 @@ void Connection::in_forked_child() {
   inherited_ = true;
   calls_reported_ = calls_;
   short_ones_ = 0;
-  // That hold is the parent's to release.
-  if (unseen_) {
-    unseen_ = false;
-    set_unseen(true);
-  }
+  descriptors_ = standard_descriptors_ = 0;
+  unseen_ = false;  // that hold is the parent's to release
 }
 
 void Connection::bequeath(int fd, Heir heir, bool heir_has_library) {
@@ -220,7 +216,7 @@ void Connection::bequeath(int fd, Heir heir, bool heir_has_library) {
     if (has_bytes || heir == Heir::this_process) rings_.let_inherit(true);
   } else if (has_bytes && (!ledger.shared || fd == STDIN_FILENO || escape() == STDIN_FILENO)) {
     // Otherwise the socket has probably just been left open, and its reader stays.
-    if (tcp::inode(fd) == ledger.socket_inode) rings_.reset(fd, Reason::spawned);
+    rings_.reset(fd, Reason::spawned);
   }
 }
 

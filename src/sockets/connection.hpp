@@ -63,13 +63,13 @@ class Connection {
   // ---- These need the process's lock.
 
   void add_descriptor(int fd);
-  // Returns true if that was the last. It must still be open.
-  bool remove_descriptor(int fd);
+  // It must still be open.
+  void remove_descriptor(int fd);
   // Logs its share of bytes by ring, once.
   void report(int fd);
   static void report_short_ones();
 
-  // These may be called more than once for one fork.
+  // These may be called more than once for one fork. The child then adds its descriptors again.
   void before_fork(int fd);
   void in_forked_child();
   bool is_inherited() const { return inherited_; }
@@ -97,7 +97,7 @@ class Connection {
   void set_unseen(bool unseen);
 
   std::atomic<bool> has_rings_ = false;
-  std::atomic<Reason> dormant_because_ = Reason::none;
+  std::atomic<Reason> dormant_because_ = process::forks != 0 ? Reason::forked : Reason::none;
   std::atomic<bool> closed_ = false;
   std::atomic<unsigned> empty_reads_ = 0;  // in a row
   std::atomic<std::uint64_t> calls_ = 0;

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <span>
 
@@ -13,17 +14,21 @@ namespace weft::sockets {
 
 class Cursor {
  public:
-  // With buffers that the kernel would refuse at a glance, nothing is left(), so that the call goes to the kernel.
   Cursor(const iovec* pieces, std::size_t count) : piece_(pieces) {
-    if (pieces == nullptr || count > IOV_MAX) return;
+    is_refused_ = count > IOV_MAX || (pieces == nullptr && count != 0);
     std::size_t total = 0;
-    for (const iovec& piece : std::span(pieces, count)) {
-      if ((piece.iov_base == nullptr && piece.iov_len != 0) || piece.iov_len > SSIZE_MAX - total) return;
-      total += piece.iov_len;
+    for (const iovec& piece : std::span(pieces, is_refused_ ? 0 : count)) {
+      is_refused_ = is_refused_ || piece.iov_len > SSIZE_MAX;
+      has_null_ = has_null_ || (piece.iov_base == nullptr && piece.iov_len != 0);
+      total += std::min(piece.iov_len, longest_call);
     }
-    left_ = std::min(total, longest_call);
+    left_ = is_refused_ ? 0 : std::min(total, longest_call);
   }
 
+  // The kernel fails the call before it moves a byte.
+  bool is_refused() const { return is_refused_; }
+  // It can only be skipped.
+  bool has_null() const { return has_null_; }
   std::size_t left() const { return left_; }
   std::size_t done() const { return done_; }
 
@@ -54,7 +59,8 @@ class Cursor {
   void walk(std::size_t size, Visit visit) {
     for (std::size_t at = 0; at < size;) {
       const std::size_t count = std::min(size - at, piece_->iov_len - offset_);
-      if (count != 0) visit(static_cast<std::byte*>(piece_->iov_base) + offset_, at, count);
+      if (count != 0)
+        visit(reinterpret_cast<std::byte*>(reinterpret_cast<std::uintptr_t>(piece_->iov_base) + offset_), at, count);
       at += count;
       offset_ += count;
       if (offset_ < piece_->iov_len) continue;
@@ -69,6 +75,8 @@ class Cursor {
   std::size_t offset_ = 0;
   std::size_t left_ = 0;
   std::size_t done_ = 0;
+  bool is_refused_ = false;
+  bool has_null_ = false;
 };
 
 }  // namespace weft::sockets

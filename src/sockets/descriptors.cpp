@@ -6,16 +6,19 @@
 namespace weft::sockets {
 namespace {
 
-// Between before_fork() and the handler that follows it.
-constinit thread_local bool is_forking = false;
-
+// Another thread may have been halfway through a change, so what can be is built anew from the table.
 void take_over_table() {
+  const process::Lock lock;
   process::owner = getpid();
+  process::forks = process::forks_here;
+  Ref<Connection>::forget_free_slots();
+  Ref<EpollSet>::forget_free_slots();
   table.for_each<EpollSet>([](int /*fd*/, EpollSet& set) { set.in_forked_child(); });
   table.for_each<Connection>([](int /*fd*/, Connection& connection) {
     EpollSet::in_forked_child(connection);
     connection.in_forked_child();
   });
+  table.for_each<Connection>([](int fd, Connection& connection) { connection.add_descriptor(fd); });
 }
 
 void add_epoll_set(int fd, Ref<EpollSet> set) {
@@ -32,12 +35,24 @@ void forget_stale(int fd) {
   if (table.at(fd).kind() != Kind::other) forget_descriptor(fd);
 }
 
+void add_copy(int original, int copy) {
+  if (copy < 0 || (table.at(original).kind() == Kind::other && table.at(copy).kind() == Kind::other)) return;
+  const process::Lock lock;
+  if (may_change_table()) {
+    forget_stale(copy);
+    add_descriptor(copy, table.find<Connection>(original));
+    add_epoll_set(copy, table.find<EpollSet>(original));
+  } else if (const Table::Entry entry = table.at(original); entry.kind() == Kind::connection) {
+    entry.as<Slot<Connection>>()->object->note_escape(copy);
+  }
+}
+
 }  // namespace
 
 bool may_change_table() {
   if (process::owns_table()) return true;
-  if (is_forking) take_over_table();
-  return is_forking;
+  if (process::forks_here != 0) take_over_table();
+  return process::forks_here != 0;
 }
 
 void add_descriptor(int fd, Ref<Connection> connection) {
@@ -64,21 +79,8 @@ int track_epoll_set(int fd) {
 }
 
 int track_copy(int original, int copy) {
-  const Table::Entry entry = table.at(original);
-  if (copy < 0 || (entry.kind() == Kind::other && table.at(copy).kind() == Kind::other)) return copy;
-  {
-    const process::Lock lock;
-    if (!may_change_table()) {
-      if (entry.kind() == Kind::connection && table.at(original) == entry) {
-        entry.as<Slot<Connection>>()->object->note_escape(copy);
-      }
-      return copy;
-    }
-    forget_stale(copy);
-    add_descriptor(copy, table.find<Connection>(original));
-    add_epoll_set(copy, table.find<EpollSet>(original));
-  }
-  if (copy == STDIN_FILENO) give_stdin_the_ring();
+  add_copy(original, copy);
+  if (copy == STDIN_FILENO && process::owns_table()) give_stdin_the_ring();
   return copy;
 }
 
@@ -89,11 +91,13 @@ void forget_descriptor(int fd) {
   const Table::Entry entry = table.at(fd);
   if (entry.kind() == Kind::epoll_set) {
     const Ref<EpollSet> set = Ref<EpollSet>::adopt(entry.as<Slot<EpollSet>>());
+    set->share();
     table.set(fd, {});
   } else if (entry.kind() == Kind::connection) {
     const Ref<Connection> connection = Ref<Connection>::adopt(entry.as<Slot<Connection>>());
     table.set(fd, {});
-    if (connection->remove_descriptor(fd)) EpollSet::forget(*connection);
+    connection->remove_descriptor(fd);
+    EpollSet::before_close(*connection);
   }
 }
 
@@ -108,10 +112,11 @@ int replace_descriptor(int original, int copy, int flags, int (*call)(int origin
     const process::Lock lock;
     if (is_hidden(copy) && may_change_table()) table.at(copy).as<HiddenFd>()->move_away();
     forget_descriptor(copy);
+    add_copy(original, copy);
   }
-  track_copy(original, copy);
   const int result = call(original, copy, flags);
   if (result < 0) forget_descriptor(copy);
+  if (result == STDIN_FILENO && process::owns_table()) give_stdin_the_ring();
   return result;
 }
 
@@ -131,19 +136,19 @@ int close_descriptors(unsigned first, unsigned last, int flags, int (*call)(unsi
 
 void before_fork() {
   const KeepErrno keep;
-  process::Lock::enter();
-  is_forking = process::owns_table();
-  if (is_forking) table.for_each<Connection>([](int fd, Connection& connection) { connection.before_fork(fd); });
+  const process::Lock lock;
+  if (!may_change_table()) return;
+  ++process::forks;
+  ++process::forks_here;
+  table.for_each<Connection>([](int fd, Connection& connection) { connection.before_fork(fd); });
+  table.for_each<EpollSet>([](int /*fd*/, EpollSet& set) { set.share(); });
 }
 
-void after_fork_in_parent() {
-  is_forking = false;
-  process::Lock::leave();
-}
-
-void after_fork_in_child() {
+void after_fork() {
+  if (process::forks_here == 0) return;
   may_change_table();
-  after_fork_in_parent();
+  --process::forks_here;
+  --process::forks;
 }
 
 }  // namespace weft::sockets

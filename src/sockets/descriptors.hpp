@@ -27,10 +27,9 @@ void add_descriptor(int fd, Ref<Connection> connection);
 
 inline bool is_hidden(int fd) { return table.at(fd).kind() == Kind::hidden; }
 
-// These bracket every fork, and hold the process's lock across it.
+// These bracket every fork, in the parent and in the child.
 void before_fork();
-void after_fork_in_parent();
-void after_fork_in_child();
+void after_fork();
 
 // For a `call` that forks without running the handlers of pthread_atfork().
 template <class Call>
@@ -38,7 +37,7 @@ auto fork_by(Call call) {
   before_fork();
   const auto child = call();
   const KeepErrno keep;
-  child == 0 ? after_fork_in_child() : after_fork_in_parent();
+  after_fork();
   return child;
 }
 

@@ -15,15 +15,19 @@ constexpr Nanoseconds longest_idleness = 10ms;
 
 bool is_oneshot(const Watch& watch) { return (watch.event.events & EPOLLONESHOT) != 0; }
 
-// A broken ring counts as input, so that a read comes and reports it.
-bool has_input(Inbound ring, Inbound::Unread unread) { return unread.size != 0 || ring.is_broken(); }
-
 bool has_news(const Watch& watch, Inbound ring, Inbound::Unread unread) {
-  return has_input(ring, unread) && watch.armed &&
+  return ring.has_input(unread) && watch.armed &&
          ((watch.event.events & EPOLLET) == 0 || unread.end() != watch.reported);
 }
 
 Inbound ring_of(const Watch& watch) { return watch.connection->its_rings().in(); }
+
+Watch* watch_of(Connection& connection, const Slot<EpollSet>* set, int fd) {
+  for (Watch& watch : connection.watches()) {
+    if (watch.set == set && watch.fd == fd) return &watch;
+  }
+  return nullptr;
+}
 
 }  // namespace
 
@@ -48,9 +52,14 @@ class EpollSet::Waiter {
  public:
   Waiter(EpollSet& set, int fd, std::span<epoll_event> events, Call call)
       : set_(set), fd_(fd), events_(events), call_(call) {}
+  Waiter(const Waiter&) = delete;
+  Waiter& operator=(const Waiter&) = delete;
+  ~Waiter() { --set_.waiters_; }
 
   Outlook outlook() {
     const std::lock_guard lock(set_.mutex_);
+    if (!std::exchange(has_begun_, true)) ++set_.waiters_;
+    set_.finish_removals();
     turn_ = set_.turn_;
     return set_.outlook(ready_);
   }
@@ -69,7 +78,7 @@ class EpollSet::Waiter {
       if (is_oneshot(watch)) continue;
       if (may_warm) {
         set_.unshut(watch);
-      } else if (watch.hold != Hold::none && !has_input(ring_of(watch), ring_of(watch).unread())) {
+      } else if (watch.hold != Hold::none && !ring_of(watch).has_input()) {
         watch.unlink();
       }
     }
@@ -90,6 +99,7 @@ class EpollSet::Waiter {
   Call call_;
   std::size_t ready_ = 0;
   unsigned turn_ = 0;
+  bool has_begun_ = false;
 };
 
 template <class Visit>
@@ -128,30 +138,68 @@ int EpollSet::control(const Ref<EpollSet>& set, int set_fd, int operation, int f
   }
   {
     const Change change(*set);
+    Watch* watch = watch_of(connection, set.slot(), fd);
+    if (watch != nullptr && set->spares_call(*watch, set_fd, operation, event)) return 0;
+    if (watch != nullptr && watch->removed) {
+      const bool is_readded = operation == EPOLL_CTL_ADD && event != nullptr && (event->events & EPOLLEXCLUSIVE) == 0;
+      if (is_readded) operation = EPOLL_CTL_MOD;
+      if (!is_readded) set->finish_removal(*std::exchange(watch, nullptr));
+    }
     if (const int result = real::epoll_ctl(set_fd, operation, fd, event); result != 0) return result;
-    if (set->record(set.slot(), connection, fd, operation == EPOLL_CTL_DEL ? nullptr : event)) return 0;
+    if (set->record(watch, set.slot(), connection, fd, operation == EPOLL_CTL_DEL ? nullptr : event)) return 0;
   }
   connection.abandon(fd, Reason::many_sets);
   return 0;
 }
 
-bool EpollSet::record(Slot<EpollSet>* self, Connection& connection, int fd, const epoll_event* event) {
-  const std::span<Watch> watches = connection.watches();
-  auto watch = std::ranges::find_if(watches, [&](Watch& each) { return each.set == self && each.fd == fd; });
-  if (watch == watches.end() && event != nullptr) {
-    watch = std::ranges::find_if(watches, [&](Watch& each) {
-      Slot<EpollSet>* nobody = nullptr;
-      return each.set.compare_exchange_strong(nobody, self);
-    });
+// Many event loops remove and add a socket for each request, which costs far more than a ring's read and write.
+bool EpollSet::spares_call(Watch& watch, int set_fd, int operation, const epoll_event* event) {
+  if (watch.removed || is_shared_ || (watch.event.events & (EPOLLEXCLUSIVE | EPOLLONESHOT)) != 0 ||
+      watch.connection->rings() == nullptr) {
+    return false;
   }
-  if (watch == watches.end()) return event == nullptr;
+  if (operation == EPOLL_CTL_MOD) {
+    return event != nullptr && (event->events & EPOLLET) == 0 && event->events == watch.event.events &&
+           event->data.u64 == watch.event.data.u64;
+  }
+  if (operation != EPOLL_CTL_DEL || waiters_ != 0) return false;
+  watch.event.events = 0;
+  place(watch);
+  watch.removed = true;
+  removed_.push_back(watch);
+  removed_from_ = set_fd;
+  return true;
+}
+
+void EpollSet::finish_removal(Watch& watch) {
+  sys(SYS_epoll_ctl, removed_from_, EPOLL_CTL_DEL, watch.fd, nullptr);
+  detach(watch);
+}
+
+void EpollSet::finish_removals() {
+  while (!removed_.empty()) finish_removal(removed_.front());
+}
+
+void EpollSet::share() {
+  const std::lock_guard lock(mutex_);
+  finish_removals();
+  is_shared_ = true;
+}
+
+bool EpollSet::record(Watch* watch, Slot<EpollSet>* self, Connection& connection, int fd, const epoll_event* event) {
+  for (Watch& spare : connection.watches()) {
+    Slot<EpollSet>* nobody = nullptr;
+    if (watch == nullptr && event != nullptr && spare.set.compare_exchange_strong(nobody, self)) watch = &spare;
+  }
+  if (watch == nullptr) return event == nullptr;
   watch->connection = &connection;
   watch->fd = fd;
-  // If another thread has closed the socket meanwhile, its forget() may have come too early.
+  // If another thread has closed the socket meanwhile, its before_close() may have come too early.
   if (event == nullptr || connection.is_closed()) {
     detach(*watch);
     return true;
   }
+  if (std::exchange(watch->removed, false)) watch->unlink();
   watch->event = *event;
   watch->armed = true;
   watch->reported = never_reported;
@@ -162,6 +210,7 @@ bool EpollSet::record(Slot<EpollSet>* self, Connection& connection, int fd, cons
 void EpollSet::expose() {
   claim_if_inherited();
   if (exposed_) return;
+  share();
   const Change change(*this);
   for (Watch& watch : listed_) shut(watch);
   exposed_ = true;
@@ -172,10 +221,10 @@ void EpollSet::reconsider(Watch& watch) {
   const Ref<EpollSet> set = slot != nullptr ? Ref<EpollSet>::acquire(slot) : Ref<EpollSet>();
   if (!set) return;
   const Change change(*set);
-  if (watch.set == slot && !is_oneshot(watch)) set->place(watch);
+  if (watch.set == slot && !watch.removed && !is_oneshot(watch)) set->place(watch);
 }
 
-void EpollSet::forget(Connection& connection) {
+void EpollSet::before_close(Connection& connection) {
   // No set is destroyed under this lock.
   const process::Lock process_lock;
   for (Watch& watch : connection.watches()) {
@@ -183,7 +232,8 @@ void EpollSet::forget(Connection& connection) {
     if (slot == nullptr) continue;
     EpollSet& set = *slot->object;
     const Change change(set);
-    if (watch.set == slot) set.detach(watch);
+    if (watch.set == slot && watch.removed) set.finish_removal(watch);
+    if (watch.set == slot && connection.is_closed()) set.detach(watch);
   }
 }
 
@@ -201,6 +251,7 @@ void EpollSet::unshut(Watch& watch) {
 
 void EpollSet::detach(Watch& watch) {
   watch.unlink();
+  watch.removed = false;
   if (watch.hold != Hold::none) watch.connection->release(watch.hold.exchange(Hold::none));
   watch.set = nullptr;
 }
@@ -219,8 +270,7 @@ void EpollSet::place(Watch& watch) {
     shut(watch);
   }
   // The rings may have come just before the hold.
-  if (!is_hot && (watch.hold == Hold::early || !has_input(ring_of(watch), ring_of(watch).unread())))
-    return watch.unlink();
+  if (!is_hot && (watch.hold == Hold::early || !ring_of(watch).has_input())) return watch.unlink();
   if (watch.is_linked()) return;
   watch.seen = never_reported;
   listed_.push_back(watch);
@@ -258,14 +308,14 @@ std::size_t EpollSet::merge(std::span<epoll_event> room, std::size_t count) {
     const Inbound ring = ring_of(watch);
     const Inbound::Unread unread = ring.unread();
     if (std::exchange(watch.seen, unread.end()) != unread.end()) watch.seen_at = time;
-    if (!has_input(ring, unread) && !is_oneshot(watch)) {
+    if (!ring.has_input(unread) && !is_oneshot(watch)) {
       if (time - watch.seen_at <= longest_idleness) continue;
       shut(watch);
-      if (!has_input(ring, ring.unread())) watch.unlink();
+      if (!ring.has_input()) watch.unlink();
       continue;
     }
     const auto same = find(watch.event.data.u64);
-    const std::uint32_t input = has_input(ring, unread) ? watch.event.events & input_events : 0;
+    const std::uint32_t input = ring.has_input(unread) ? watch.event.events & input_events : 0;
     if (same != kernels.end() && !watch.armed) {
       drop(same);
       continue;

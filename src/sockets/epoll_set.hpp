@@ -39,8 +39,11 @@ class EpollSet {
       if (watch.hold.load(std::memory_order_relaxed) != Hold::none) reconsider(watch);
     }
   }
-  // After its last close().
-  static void forget(Connection& connection);
+  // One of its descriptors has left the table, and is about to be closed.
+  static void before_close(Connection& connection);
+  // From now on the kernel learns of every change at once: another process may get the set, or a descriptor of it is
+  // about to be closed.
+  void share();
 
   // The watches' holds are the parent's, and another thread may have been changing the list. These may be repeated.
   void in_forked_child();
@@ -59,8 +62,11 @@ class EpollSet {
   void update_bell();
 
   // These need the mutex.
-  // No event removes the watch. Fails if the connection has none to spare.
-  bool record(Slot<EpollSet>* self, Connection& connection, int fd, const epoll_event* event);
+  bool spares_call(Watch& watch, int set_fd, int operation, const epoll_event* event);
+  void finish_removal(Watch& watch);
+  void finish_removals();
+  // No event removes the watch. With no watch it takes a spare one, and fails if there is none.
+  bool record(Watch* watch, Slot<EpollSet>* self, Connection& connection, int fd, const epoll_event* event);
   void place(Watch& watch);
   void detach(Watch& watch);
   void shut(Watch& watch);
@@ -71,6 +77,11 @@ class EpollSet {
 
   Mutex mutex_;
   List<Watch> listed_;
+  // The kernel hears of these at the next wait, or as a change if they are added again first.
+  List<Watch> removed_;
+  int removed_from_ = -1;
+  bool is_shared_ = process::forks != 0;
+  std::atomic<unsigned> waiters_ = 0;  // it grows only under the mutex
   unsigned sleepers_ = 0;
   unsigned turn_ = 0;
   std::atomic<bool> exposed_ = false;

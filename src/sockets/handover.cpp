@@ -3,11 +3,18 @@
 #include <cstring>
 
 #include "sockets/descriptors.hpp"
+#include "sockets/epoll_set.hpp"
 #include "sockets/open_descriptors.hpp"
 #include "sockets/streams.hpp"
 
 namespace weft::sockets {
 namespace {
+
+constinit thread_local bool spawn_closes_all = false;
+
+// The handovers that are under way in process `counted_in`. Only the last to end may undo what they have done.
+constinit unsigned handovers = 0;
+constinit pid_t counted_in = 0;
 
 bool preloads_library(char* const* environment) {
   for (; environment != nullptr && *environment != nullptr; ++environment) {
@@ -50,10 +57,18 @@ void adopt_connection(int ledger_fd) {
 }  // namespace
 
 Handover::Handover(Connection::Heir heir, char* const* environment) : heir_(heir) {
-  if (table.end() == 0) return;
   const KeepErrno keep;
-  if (!may_change_table()) heir = Connection::Heir::child;
-  const bool has_library = preloads_library(environment);
+  const process::Lock lock;
+  is_counted_ = may_change_table();
+  if (!is_counted_) {
+    heir = Connection::Heir::child;
+  } else {
+    handovers = std::exchange(counted_in, process::owner) == process::owner ? handovers + 1 : 1;
+    table.for_each<EpollSet>([](int fd, EpollSet& set) {
+      if (sys(SYS_fcntl, fd, F_GETFD) == 0) set.share();
+    });
+  }
+  const bool has_library = preloads_library(environment) && !(heir_ == Connection::Heir::child && spawn_closes_all);
   table.for_each<Connection>([&](int fd, Connection& connection) {
     if (connection.is_dormant()) return;
     const int escaped_as = connection.escape();
@@ -66,12 +81,17 @@ Handover::Handover(Connection::Heir heir, char* const* environment) : heir_(heir
 
 Handover::~Handover() {
   const KeepErrno keep;
+  const process::Lock lock;
+  if (heir_ == Connection::Heir::child) spawn_closes_all = false;
+  const bool is_last = !is_counted_ || --handovers == 0;
   table.for_each<Connection>([&](int /*fd*/, Connection& connection) {
-    connection.take_back();
+    if (is_last) connection.take_back();
     // After a failed exec, the next directory of PATH is tried.
     if (heir_ == Connection::Heir::child) connection.forget_escape();
   });
 }
+
+void Handover::note_spawn_closes_all() { spawn_closes_all = true; }
 
 void adopt_inherited_connections() {
   {

@@ -14,8 +14,12 @@ class Handover {
   Handover& operator=(const Handover&) = delete;
   ~Handover();
 
+  // This thread's next spawn closes descriptors inside libc, the hidden ones too.
+  static void note_spawn_closes_all();
+
  private:
   Connection::Heir heir_;
+  bool is_counted_ = false;
 };
 
 // For the library's constructor.

@@ -11,12 +11,14 @@ namespace weft::sockets {
 
 class Inbound {
  public:
+  // Unless the ring is sound it counts as empty. A corrupt one is discarded when the connection has been reset.
+  enum class Health : std::uint8_t { sound, corrupt, discarded };
   // Shared by the socket's holders, and out of the peer's reach.
   struct State {
     std::atomic<std::uint64_t> head;
     std::atomic<std::uint64_t> promised;  // the program has been told of the bytes up to here
     std::atomic<std::uint32_t> holds;     // each keeps the gate shut
-    std::atomic<bool> broken;             // the ring counts for nothing
+    std::atomic<Health> health;
   };
   struct Unread {
     std::uint64_t end() const { return head + size; }
@@ -28,18 +30,22 @@ class Inbound {
 
   Inbound(Page& page, State& state) : page_(page), state_(state) {}
 
-  // A tail that is out of range, or takes back what was promised, breaks the ring.
+  // A tail that is out of range, or takes back what was promised, makes the ring corrupt.
   Unread unread() const {
     for (;;) {
       const std::uint64_t promised = state_.promised.load(std::memory_order_acquire);
       const std::uint64_t head = state_.head.load(std::memory_order_acquire);
-      if (is_broken()) return {head, 0};
+      if (health() != Health::sound) return {head, 0};
       const std::uint64_t size = gate().bytes_after(head);
       if (size <= ring_size && head + size >= promised) return {head, size};
       // Only another reader's progress makes this loop, never the peer.
-      if (state_.head == head) state_.broken = true;
+      Health sound = Health::sound;
+      if (state_.head == head) state_.health.compare_exchange_strong(sound, Health::corrupt);
     }
   }
+  // A corrupt ring counts as input, so that a read comes and reports it.
+  bool has_input(Unread bytes) const { return bytes.size != 0 || health() == Health::corrupt; }
+  bool has_input() const { return has_input(unread()); }
   void promise(Unread bytes) const { state_.promised.store(bytes.end(), std::memory_order_release); }
 
   // Copies first and claims afterwards, so that of two readers only one gets each byte.
@@ -81,13 +87,13 @@ class Inbound {
   // What open() needs; nothing while there is a hold.
   std::optional<Gate> unheld() const {
     const Gate seen = gate();
-    return state_.holds == 0 && !is_broken() ? std::optional(seen) : std::nullopt;
+    return state_.holds == 0 && health() == Health::sound ? std::optional(seen) : std::nullopt;
   }
   // Fails if there has been a hold since `seen`.
   bool open(Gate seen) const { return page_.gate.compare_exchange_strong(seen.word, seen.word | Gate::open); }
 
   Gate gate() const { return {page_.gate.load()}; }
-  bool is_broken() const { return state_.broken.load(std::memory_order_relaxed); }
+  Health health() const { return state_.health.load(std::memory_order_relaxed); }
 
  private:
   Page& page_;

@@ -30,12 +30,11 @@ struct Ledger {
   std::atomic<bool> shared;       // another process has had the socket
   std::atomic<bool> nonblocking;  // O_NONBLOCK
   std::atomic<bool> end_seen;     // a call has reported the end of the connection, or its failure
-  std::atomic<bool> discarded;    // the ring is broken, and the kernel has dropped the connection too
-  std::atomic<int> kept_error;    // one that the kernel gave to a read that had bytes to return
+  std::atomic<int> kept_error;    // one that the kernel gave to a call that had bytes to return
   std::atomic<pid_t> heir;        // the process that is in exec, and whose hold on both directions is to pass on
 
-  // Bytes may have passed uncounted so many times. Each direction compares its count with the kernel's until it has
-  // caught up.
+  // This grows whenever bytes may have passed uncounted. A direction clears the doubt, before it uses its ring again,
+  // by comparing its count with the kernel's.
   std::atomic<std::uint32_t> doubts;
   std::atomic<std::uint32_t> doubts_cleared_in;
 
@@ -46,7 +45,8 @@ struct Ledger {
   std::uint32_t doubts_cleared_out;
   std::uint32_t misses;  // writes in a row that needed TCP
   Outbound::State out;
-  Nanoseconds checked_at;  // when it last looked whether the reader lives
+  std::uint64_t acknowledged;  // the page's tcp_read at the last write to the ring
+  Nanoseconds checked_at;      // when it last looked whether the reader lives
   std::uint64_t checked_tail;
 };
 

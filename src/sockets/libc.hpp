@@ -31,7 +31,8 @@ namespace weft::sockets {
   X(epoll_create) X(epoll_create1) X(epoll_ctl) X(epoll_wait) X(epoll_pwait) X(epoll_pwait2) \
   X(fdopen) X(fclose) X(freopen) X(freopen64) X(vdprintf) X(__vdprintf_chk) \
   X(_Fork) X(clone) X(execve) X(execvpe) X(fexecve) X(execveat) \
-  X(posix_spawn) X(posix_spawnp) X(posix_spawn_file_actions_adddup2) X(system) X(popen) \
+  X(posix_spawn) X(posix_spawnp) X(posix_spawn_file_actions_adddup2) \
+  X(posix_spawn_file_actions_addclosefrom_np) X(system) X(popen) \
   X(sigaction) X(signal) X(sysv_signal) X(prctl)
 // clang-format on
 

@@ -1,5 +1,5 @@
-// A mutex that wrappers may take, though they run in signal handlers: no handler runs while it is held. Nothing under
-// it may be a cancellation point. No other process can reach it.
+// A mutex that wrappers may take, though they run in signal handlers: signals other than faults wait while it is held.
+// Nothing under it may be a cancellation point. No other process can reach it.
 #pragma once
 
 #include <pthread.h>

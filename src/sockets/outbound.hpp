@@ -29,8 +29,8 @@ class Outbound {
 
   // Moves `size` bytes, at most largest_piece, or none. `tcp_written` counts what the writer has given to TCP.
   Verdict push(Cursor& from, std::size_t size, const std::atomic<std::uint64_t>& tcp_written) const {
-    // The counts hold for as long as the gate is unchanged, so it is loaded first. Both only grow by what is real, so
-    // in this order the reader's cannot be the greater.
+    // The counts hold for as long as the gate is unchanged, so it is loaded first. The writer's count is never too
+    // low, so in this order the reader's cannot be the greater.
     Gate gate{page_.gate.load()};
     const std::uint64_t read = page_.tcp_read;
     const std::uint64_t written = tcp_written;

@@ -42,7 +42,7 @@ struct Page {
   alignas(128) std::atomic<std::uint64_t> tcp_read;
   // A write to TCP adds its whole size beforehand, and takes back what the kernel refused. So this is never too low.
   alignas(128) std::atomic<std::uint64_t> tcp_written;
-  std::atomic<std::uint32_t> uncounted_writers;  // while there are any, it may be
+  std::atomic<std::uint32_t> uncounted_writers;  // unless this is 0, tcp_written may be too low after all
   std::atomic<std::uint32_t> end_declared;       // the FIN or reset that follows is deliberate, and tells all
   alignas(128) std::array<std::byte, ring_size> ring;
 };

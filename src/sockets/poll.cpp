@@ -30,7 +30,7 @@ class PolledSet {
     for (const Polled& member : members_) {
       const Rings* const rings = member.connection->rings();
       if (rings == nullptr) continue;
-      if (rings->in().unread().size != 0 || rings->in().is_broken()) return Outlook::ready;
+      if (rings->in().has_input()) return Outlook::ready;
       if (rings->in().gate().is_open()) outlook = Outlook::quiet;
     }
     return outlook;
@@ -56,7 +56,7 @@ class PolledSet {
       const Rings* const rings = member.connection->rings();
       if (rings == nullptr) continue;
       const Inbound::Unread unread = rings->in().unread();
-      if (unread.size == 0 && !rings->in().is_broken()) continue;
+      if (!rings->in().has_input(unread)) continue;
       rings->in().promise(unread);
       count += report_(member.index);
     }

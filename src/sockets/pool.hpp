@@ -66,6 +66,9 @@ class Ref {
   }
   Slot<T>* detach() { return std::exchange(slot_, nullptr); }
 
+  // For a forked child, in which the list may be torn.
+  static void forget_free_slots() { free_ = nullptr; }
+
   Slot<T>* slot() const { return slot_; }
   T* operator->() const { return &**this; }
   T& operator*() const { return *slot_->object; }

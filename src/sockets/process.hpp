@@ -4,25 +4,39 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <memory>
 
 #include "sockets/mutex.hpp"
 
 namespace weft::sockets::process {
 
+// The process whose descriptors the table describes; 0 until the library's constructor has run.
+inline constinit std::atomic<pid_t> owner = 0;
+
+// A vfork child shares its parent's memory but not its descriptors, so it must not change the table.
+inline bool owns_table() { return getpid() == owner.load(std::memory_order_relaxed); }
+
+// The forks that are under way in the process, and in this thread. Meanwhile nothing is upgraded.
+inline constinit std::atomic<unsigned> forks = 0;
+inline constinit thread_local unsigned forks_here = 0;
+
 // Guards changes to the table of descriptors, hidden descriptors, and the making and ending of rings. A thread may nest
 // it. It comes before an epoll set's mutex.
+//
+// It is not held across a fork. libc's fork() waits for the locks of malloc(), whose holder may be in a signal's
+// handler that waits for this one.
 class Lock {
  public:
-  Lock() { enter(); }
+  Lock() {
+    defer_signals();
+    if (depth_++ != 0) return;
+    // In the child, its holder is gone.
+    if (forks_here != 0 && !owns_table()) std::construct_at(&mutex_);
+    mutex_.lock();
+  }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
-  ~Lock() { leave(); }
-
-  static void enter() {
-    defer_signals();
-    if (depth_++ == 0) mutex_.lock();
-  }
-  static void leave() {
+  ~Lock() {
     if (--depth_ == 0) mutex_.unlock();
     allow_signals();
   }
@@ -31,12 +45,6 @@ class Lock {
   static inline constinit Mutex mutex_;
   static inline constinit thread_local unsigned depth_ = 0;
 };
-
-// The process whose descriptors the table describes; 0 until the library's constructor has run.
-inline constinit std::atomic<pid_t> owner = 0;
-
-// A vfork child shares its parent's memory but not its descriptors, so it must not change the table.
-inline bool owns_table() { return getpid() == owner.load(std::memory_order_relaxed); }
 
 // Once the program has a seccomp filter, any system call that it would not make itself may kill it; and an io_uring
 // reads and waits unseen. From then on the library only counts bytes, and hands out what the rings still hold.

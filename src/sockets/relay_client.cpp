@@ -75,6 +75,7 @@ Verdict RelayClient::await_verdict() {
 
 bool RelayClient::await_final() {
   const Nanoseconds deadline = now() + options.timeout;
+  page_->saw_fin = 1;
   while (page_->is_final == 0 && wake()) {
     if (now() > deadline) return false;
     nap_while(page_->is_final, 0);

@@ -20,12 +20,12 @@ class RelayClient {
 
   // As Outbound::push(), but it waits, for up to the setting `sockets_timeout`.
   Verdict push(Cursor& from, std::size_t size, const std::atomic<std::uint64_t>& tcp_written);
-  // Makes the relay look at both pages. Returns false if it has ended.
-  bool wake();
-  // Whether the page has become final within that time.
+  // After a FIN: whether the page has become final within that time.
   bool await_final();
 
  private:
+  // Returns false if the relay has ended.
+  bool wake();
   Verdict await_verdict();
 
   HiddenFd socket_;

@@ -29,6 +29,7 @@ struct RelayPage {
   std::atomic<Verdict> verdict;
   std::atomic<std::uint32_t> program_sleeps;
   std::atomic<std::uint32_t> relay_sleeps;
+  std::atomic<std::uint32_t> saw_fin;  // so the program waits for is_final
 
   // Copies of the far page's fields, as last heard.
   alignas(128) std::atomic<std::uint64_t> consumed;

@@ -13,12 +13,12 @@ namespace {
 // A reader that is killed leaves its gate open, so the writer looks this often whether it lives.
 constexpr Nanoseconds liveness_interval = 10ms;
 
-// True for ever fewer of the misses in a row.
+// After 1, 2, 4 and so on misses in a row, and then after every 256th.
 bool is_due(std::uint32_t misses) { return std::has_single_bit(misses) || (misses != 0 && misses % 256 == 0); }
 
 }  // namespace
 
-bool Rings::map(PlainFd ledger, PlainFd page) {
+bool Rings::adopt(PlainFd ledger, PlainFd page) {
   counted_ = ledger_file_.keep(std::move(ledger)) && page_file_.keep(std::move(page)) &&
              ledger_.map(ledger_file_.get()) && page_.map(page_file_.get());
   if (counted_) ++count_;
@@ -26,7 +26,7 @@ bool Rings::map(PlainFd ledger, PlainFd page) {
 }
 
 bool Rings::create(int socket) {
-  if (!map(Shared<Ledger>::make_file("weft-ledger"), Shared<Page>::make_file("weft-ring"))) return false;
+  if (!adopt(Shared<Ledger>::make_file("weft-ledger"), Shared<Page>::make_file("weft-ring"))) return false;
   ledger_->magic = Ledger::expected_magic;
   ledger_->socket_inode = tcp::inode(socket);
   ledger_->page_inode = tcp::inode(page_file_.get());
@@ -35,8 +35,6 @@ bool Rings::create(int socket) {
   ledger_->doubts = 1;
   return true;
 }
-
-bool Rings::adopt(PlainFd ledger, PlainFd page) { return map(std::move(ledger), std::move(page)); }
 
 bool Rings::give_page(int local_socket) { return ledger_->given = local::give(local_socket, page_file_.get()); }
 
@@ -101,17 +99,15 @@ void Rings::pin(Directions directions, Reason reason) const {
   ledger_->pinned_because.compare_exchange_strong(first, reason);
 }
 
-void Rings::end(Directions directions) {
+void Rings::end(Directions directions) const {
   pin(directions, Reason::none);
   if ((directions & incoming) != 0) ledger_->end_seen = true;
-  if ((directions & outgoing) == 0) return;
-  page_->end_declared = 1;
-  if (is_relayed() && !process::is_passive()) relay_.wake();
+  if ((directions & outgoing) != 0) page_->end_declared = 1;
 }
 
 void Rings::discard() const {
-  ledger_->discarded = ledger_->end_seen = true;
-  ledger_->in.broken = true;
+  ledger_->end_seen = true;
+  ledger_->in.health = Inbound::Health::discarded;
   page_->end_declared = 1;
 }
 
@@ -120,12 +116,8 @@ void Rings::reset(int socket, Reason reason) const {
   log(LogLevel::warn, "socket %d is reset, since %s%s", socket, explain(reason),
       in().unread().size != 0 ? " while its ring held unread bytes" : "");
   discard();
-  tcp::reset(socket);
-}
-
-void Rings::report_bypass(Directions directions) const {
-  pin(directions, Reason::bypassed);
-  log(LogLevel::warn, "a socket was written to past the library while it had a ring, so bytes may be out of order");
+  // Another thread may have closed the descriptor.
+  if (tcp::inode(socket) == ledger_->socket_inode) tcp::reset(socket);
 }
 
 bool Rings::invite(int socket) const {
@@ -157,7 +149,7 @@ bool Rings::expects_tcp(int socket) const {
 }
 
 int Rings::explain_end() {
-  if (const int kept = ledger_->kept_error.exchange(0)) return kept;
+  if (const int kept = take_kept_failure()) return kept;
   if (!is_linked() || ledger_->end_seen.exchange(true)) return 0;
   pin(incoming, Reason::none);
   const std::uint64_t sent = ledger_->out.tail;
@@ -176,6 +168,11 @@ void Rings::note_failure(int error) const {
   if (error != EPIPE || page_->end_declared == 0) ledger_->end_seen = true;
 }
 
+void Rings::keep_failure(int error) const {
+  note_failure(error);
+  if (error != EAGAIN && error != EINTR && error != EPIPE && error != EFAULT) ledger_->kept_error = error;
+}
+
 void Rings::write(int socket, Cursor& from, const Interruption& interruption) {
   std::uint32_t nobody = 0;
   if (!is_linked() || process::is_passive() || !ledger_->writers.compare_exchange_strong(nobody, Ledger::ring_writer)) {
@@ -187,9 +184,17 @@ void Rings::write(int socket, Cursor& from, const Interruption& interruption) {
       reader_lives(socket)) {
     Verdict verdict = Verdict::taken;
     while (verdict == Verdict::taken && from.left() != 0) verdict = push_patiently(from, interruption);
-    if (verdict == Verdict::overrun) report_bypass(outgoing);
+    if (verdict == Verdict::overrun) {
+      pin(outgoing, Reason::bypassed);
+      log(LogLevel::warn, "socket %d was written to past the library, so its bytes may be out of order", socket);
+    }
     if (verdict == Verdict::gone) pin(outgoing, Reason::none);
     if (verdict == Verdict::unknown) reset(socket, Reason::unreachable);
+  }
+  // Over TCP this write would have carried an ACK. Without one, Nagle's rule holds the peer's next write for 40 ms.
+  if (const std::uint64_t read = page_->tcp_read;
+      from.done() != 0 && std::exchange(ledger_->acknowledged, read) != read) {
+    tcp::acknowledge(socket);
   }
   ledger_->misses = from.left() == 0 ? 0 : from.done() != 0 ? 1 : ledger_->misses + 1;
   ledger_->writers -= Ledger::ring_writer;

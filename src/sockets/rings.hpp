@@ -31,7 +31,8 @@ class Rings {
   bool open_relay(const HiddenFd& socket);
   // Whether the two files stay open through an exec.
   void let_inherit(bool inherit) const;
-  // The process has closed its last descriptor but `socket`. The mappings stay, for calls that are under way.
+  // `socket`, the process's last descriptor of it, is about to be closed. The mappings stay, for calls that are under
+  // way.
   void close(int socket);
 
   // ---- State
@@ -50,7 +51,7 @@ class Rings {
   // Leaves those directions to the kernel for good. What the ring holds can still be read.
   void pin(Directions directions, Reason reason) const;
   // Just before shutdown().
-  void end(Directions directions);
+  void end(Directions directions) const;
   // The kernel has dropped the connection, so what the ring holds goes too.
   void discard() const;
   // Gives up on the connection, at both ends.
@@ -67,6 +68,9 @@ class Rings {
   int explain_end();
   // The kernel has failed a call with `error`.
   void note_failure(int error) const;
+  // The same, where the call returns bytes instead. The kernel reports a failure once, so the next call must.
+  void keep_failure(int error) const;
+  int take_kept_failure() const { return ledger_->kept_error != 0 ? ledger_->kept_error.exchange(0) : 0; }
 
   // ---- Writing
 
@@ -79,13 +83,11 @@ class Rings {
   void uncount_written(std::size_t bytes) const { page_->tcp_written -= bytes; }
 
  private:
-  bool map(PlainFd ledger, PlainFd page);
   bool clear_doubts_in(int socket, Gate seen) const;
   bool clear_doubts_out(int socket) const;
   bool reader_lives(int socket) const;
   Verdict push(Cursor& from);
   Verdict push_patiently(Cursor& from, const Interruption& interruption);
-  void report_bypass(Directions directions) const;
 
   static inline constinit std::size_t count_ = 0;
   Shared<Ledger> ledger_;

@@ -32,7 +32,7 @@ void relax() {
 // A yield gave the core to a thread that kept it. A sleeper would have been given it back when its bytes came, so the
 // thread sleeps for a while instead: the longer, the sooner this happens again.
 void note_crowding(Nanoseconds time, Nanoseconds away) {
-  pace.crowding = time - pace.crowded_until < 4 * away ? std::min(pace.crowding + 1, 5U) : 0;
+  pace.crowding = time - pace.crowded_until < 30ms ? std::min(pace.crowding + 1, 5U) : 0;
   pace.crowded_until = time + std::min<Nanoseconds>(away * ((1U << (2 * pace.crowding)) - 1), 1s);
 }
 

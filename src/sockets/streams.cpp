@@ -46,7 +46,13 @@ FILE* open_stream(int fd, const char* mode) {
 void give_stdin_the_ring() {
   const KeepErrno keep;
   if (!ring_has_bytes(STDIN_FILENO)) return;
-  if (FILE* const stream = open_through_library(STDIN_FILENO, "r")) stdin = stream;
+  // std::cin would go on reading from the old stream, and so would miss those bytes.
+  const bool is_replaceable = stdin->_IO_read_ptr == stdin->_IO_read_end && dlsym(RTLD_DEFAULT, "_ZSt3cin") == nullptr;
+  if (FILE* const stream = is_replaceable ? open_through_library(STDIN_FILENO, "r") : nullptr) {
+    stdin = stream;
+  } else if (const Ref<Connection> connection = table.find<Connection>(STDIN_FILENO)) {
+    connection->abandon(STDIN_FILENO, Reason::standard);
+  }
 }
 
 }  // namespace weft::sockets

@@ -129,6 +129,11 @@ bool may_need_kernel(int level, int option) {
                              [&](const HarmlessValue& each) { return each.level == level && each.option == option; });
 }
 
+void acknowledge(int fd) {
+  const int at_once = 1;
+  sys(SYS_setsockopt, fd, IPPROTO_TCP, TCP_QUICKACK, &at_once, sizeof at_once);
+}
+
 void reset(int fd) {
   const sockaddr nowhere{.sa_family = AF_UNSPEC};
   if (sys(SYS_connect, fd, &nowhere, sizeof nowhere) == 0) return;

@@ -51,6 +51,9 @@ bool needs_kernel(int fd);
 // Whether setting this option can change that.
 bool may_need_kernel(int level, int option);
 
+// Sends the ACK that the kernel is holding back for an answer to carry.
+void acknowledge(int fd);
+
 // Both ends get ECONNRESET.
 void reset(int fd);
 void reset_at_close(int fd);

@@ -69,12 +69,12 @@ class Reading {
 
   // The gate is shut, and the ring is empty unless the buffers are full or this is a peek.
   ssize_t finish(OwnCall own, const Interruption& interruption) {
-    if (rings_.in().is_broken() && !rings_.ledger().discarded) rings_.reset(fd_, Reason::corrupt);
+    if (rings_.in().health() == Inbound::Health::corrupt) rings_.reset(fd_, Reason::corrupt);
     if (is_full()) return done();
     // The descriptor may be another file's by now.
     if (connection_.is_closed()) return done() != 0 ? done() : fail_with(EBADF);
     const bool is_interrupted = may_block() && interruption.happened() && !rings_.expects_tcp(fd_);
-    if (done() != 0) return is_interrupted || process::is_passive() ? done() : go_on();
+    if (done() != 0) return is_interrupted ? done() : go_on();
     if (is_interrupted && interruption.ends_transfer(fd_, SO_RCVTIMEO)) return fail_with(EINTR);
 
     const ssize_t result = own();
@@ -87,12 +87,14 @@ class Reading {
   // Programs take a short read to mean that nothing is left, so it must go on into TCP.
   ssize_t go_on() {
     const KeepErrno keep;
-    const int flags = flags_ | (wants_all() ? 0 : MSG_DONTWAIT);
-    const ssize_t last =
-        continue_in_kernel(into_, flags, [&](msghdr* message, int with) { return real::recvmsg(fd_, message, with); });
-    // The kernel reports a failure once, and would have kept it for the next read.
-    if (last < 0 && (errno == ECONNRESET || errno == ETIMEDOUT)) rings_.ledger().kept_error = errno;
-    if (last < 0) rings_.note_failure(errno);
+    // A sandbox may allow no other call than the program's own.
+    const bool is_plain_read = process::is_passive() && flags_ == 0;
+    if (is_plain_read && may_block()) return done();
+    const auto call = [&](msghdr* message, int flags) {
+      return is_plain_read ? real::read(fd_, message->msg_iov->iov_base, message->msg_iov->iov_len)
+                           : real::recvmsg(fd_, message, flags);
+    };
+    if (continue_in_kernel(into_, flags_ | (wants_all() ? 0 : MSG_DONTWAIT), call) < 0) rings_.keep_failure(errno);
     return done();
   }
 
@@ -109,11 +111,11 @@ ssize_t finish_write(Rings& rings, int fd, Cursor& from, int flags) {
   const KeepErrno keep;
   const std::size_t size = from.left();
   rings.count_written(size);
-  // The kernel, too, leaves a failure and its signal to the next write.
+  // A write that has moved bytes raises no SIGPIPE.
   const ssize_t last = continue_in_kernel(from, flags | MSG_NOSIGNAL,
                                           [&](msghdr* message, int with) { return real::sendmsg(fd, message, with); });
   rings.uncount_written(from.left());
-  if (last < 0) rings.note_failure(errno);
+  if (last < 0) rings.keep_failure(errno);
   return static_cast<ssize_t>(from.done());
 }
 
@@ -127,7 +129,11 @@ void after_read(Connection& connection, int fd, const Rings& rings) {
 ssize_t receive(Connection& connection, int fd, Cursor into, int flags, OwnCall own) {
   const Interruption interruption;
   connection.count_call(fd);
-  if (connection.is_dormant() || (flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) return own();
+  if (connection.is_dormant() || into.is_refused() || (flags & (MSG_OOB | MSG_ERRQUEUE)) != 0) return own();
+  if (into.has_null() && (flags & MSG_TRUNC) == 0) {
+    connection.pin(incoming, Reason::option);
+    if (connection.rings() != nullptr && connection.its_rings().in().has_input()) return fail_with(EFAULT);
+  }
   if (connection.rings() == nullptr) {
     const Hold hold = connection.hold();
     if (hold == Hold::early) {
@@ -149,21 +155,22 @@ ssize_t transmit(Connection& connection, int fd, Cursor from, int flags, OwnCall
   connection.count_call(fd);
   if ((flags & MSG_OOB) != 0) connection.pin(outgoing, Reason::urgent);
   Rings* const rings = connection.rings();
-  if (rings != nullptr && (flags & ~ring_flags) == 0 && from.left() != 0) {
+  if (rings != nullptr && (flags & ~ring_flags) == 0 && from.left() != 0 && !from.has_null()) {
     rings->write(fd, from, interruption);
-    if (from.left() == 0) return static_cast<ssize_t>(from.done());
+    // If another thread has closed the socket meanwhile, the descriptor may be another file's.
+    if (from.left() == 0 || connection.is_closed())
+      return from.done() != 0 ? static_cast<ssize_t>(from.done()) : fail_with(EBADF);
     // A handler that has run ends the write where the kernel would have slept.
-    const bool is_interrupted = interruption.happened();
+    const bool is_interrupted = interruption.happened() && !process::is_passive();
     if (from.done() != 0 || is_interrupted) {
       const ssize_t done = finish_write(*rings, fd, from, flags | (is_interrupted ? MSG_DONTWAIT : 0));
       if (done != 0) return done;
-      const bool would_block =
-          (flags & MSG_DONTWAIT) == 0 && !rings->ledger().nonblocking && tcp::events(fd, POLLOUT) == 0;
-      if (would_block && interruption.ends_transfer(fd, SO_SNDTIMEO)) return fail_with(EINTR);
+      const bool may_block = (flags & MSG_DONTWAIT) == 0 && !rings->ledger().nonblocking;
+      if (may_block && tcp::events(fd, POLLOUT) == 0 && interruption.ends_transfer(fd, SO_SNDTIMEO))
+        return fail_with(EINTR);
     }
   }
-  // Buffers that seem unusable may still be good for some bytes.
-  return transmit_by_kernel(connection, from.left() != 0 ? from.left() : Cursor::longest_call, own);
+  return transmit_by_kernel(connection, from.left(), own);
 }
 
 ssize_t transmit_by_kernel(Connection& connection, std::size_t most, OwnCall own) {
@@ -174,6 +181,7 @@ ssize_t transmit_by_kernel(Connection& connection, std::size_t most, OwnCall own
     return result;
   }
   const Rings& rings = connection.its_rings();
+  if (const int kept = rings.take_kept_failure()) return fail_with(kept);
   most = std::min(most, Cursor::longest_call);
   rings.count_written(most);
   const ssize_t result = own();

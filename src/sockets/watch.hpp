@@ -23,6 +23,7 @@ struct Watch : Hook<> {
   int fd = -1;
   epoll_event event{};
   bool armed = false;          // false once EPOLLONESHOT has fired
+  bool removed = false;        // by the program, but not yet in the kernel
   std::uint64_t reported = 0;  // the ring's tail when it was last reported, for EPOLLET
   std::uint64_t seen = 0;      // and when it was last seen to move
   Nanoseconds seen_at{};

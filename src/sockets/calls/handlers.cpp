@@ -1,4 +1,5 @@
 // The calls that install signal handlers.
+#include "base/scope_exit.hpp"
 #include "sockets/calls/wrap.hpp"
 #include "sockets/descriptors.hpp"
 
@@ -8,9 +9,14 @@ namespace {
 // Before the library's constructor, the process can be no vfork child.
 bool may_wrap() { return process::owner == 0 || may_change_table(); }
 
-// libc chooses the flags, so the handler is installed bare and wrapped afterwards.
+// libc chooses the flags, so the handler is installed bare and wrapped afterwards. It must not run in between.
 template <class Install>
 sighandler_t install_and_wrap(int number, Install install) {
+  sigset_t all{};
+  sigfillset(&all);
+  sigset_t mask{};
+  pthread_sigmask(SIG_BLOCK, &all, &mask);
+  const ScopeExit unblock([&] { pthread_sigmask(SIG_SETMASK, &mask, nullptr); });
   const process::Lock lock;
   const sighandler_t installed = install();
   if (installed == SIG_ERR) return installed;

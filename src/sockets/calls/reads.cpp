@@ -45,13 +45,12 @@ WEFT_WRAPPER(ssize_t, preadv2, (int fd, const iovec* pieces, int count, off_t of
 WEFT_TWIN(preadv64v2, preadv2);
 
 WEFT_WRAPPER(ssize_t, recv, (int fd, void* bytes, std::size_t size, int flags)) {
-  // With MSG_TRUNC, TCP discards the bytes and needs no buffer.
-  const iovec piece{(flags & MSG_TRUNC) != 0 ? &fd : bytes, size};
+  const iovec piece{bytes, size};
   return receive_or(fd, &piece, 1, flags, [&] { return real::recv(fd, bytes, size, flags); });
 }
 
 WEFT_WRAPPER(ssize_t, recvfrom, (int fd, void* bytes, std::size_t size, int flags, sockaddr* from, socklen_t* length)) {
-  const iovec piece{(flags & MSG_TRUNC) != 0 ? &fd : bytes, size};
+  const iovec piece{bytes, size};
   const auto own = [&] { return real::recvfrom(fd, bytes, size, flags, from, length); };
   return receive_or(fd, &piece, 1, flags, own, [&] {
     if (from != nullptr && length != nullptr) *length = 0;

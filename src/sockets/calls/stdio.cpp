@@ -13,8 +13,10 @@ void leave_to_stdio(int fd, Directions directions) {
 // The stream's last bytes are written, and its descriptor is closed, inside libc.
 void before_closing(FILE* stream) {
   if (stream == nullptr) return;
-  leave_to_stdio(stream->_fileno, outgoing);
-  forget_descriptor(stream->_fileno);
+  const KeepErrno keep;
+  const int fd = fileno_unlocked(stream);
+  leave_to_stdio(fd, outgoing);
+  forget_descriptor(fd);
 }
 
 }  // namespace

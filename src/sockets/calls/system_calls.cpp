@@ -88,6 +88,9 @@ std::optional<long> call_on_any(long number, const Words& words) {
     case SYS_epoll_create1: return call_as(::epoll_create1, words);
     case SYS_epoll_ctl: return call_as(::epoll_ctl, words);
     case SYS_ppoll: return call_as(::ppoll, words);
+    case SYS_pselect6:  // the last argument points to the mask's address
+      return call_as(::pselect, {words[0], words[1], words[2], words[3], words[4],
+                                 words[5] != 0 ? *reinterpret_cast<const long*>(words[5]) : 0});
     case SYS_execve: return call_as(::execve, words);
     case SYS_execveat: return call_as(::execveat, words);
 #ifdef SYS_poll

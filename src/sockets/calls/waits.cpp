@@ -60,7 +60,7 @@ WEFT_WRAPPER(int, __ppoll_chk,
 }
 
 WEFT_WRAPPER(int, select, (int count, fd_set* reads, fd_set* writes, fd_set* excepts, timeval* timeout)) {
-  if (table.end() == 0 || count <= 0 || (timeout != nullptr && (timeout->tv_sec < 0 || timeout->tv_usec < 0))) {
+  if (count <= 0 || (timeout != nullptr && (timeout->tv_sec < 0 || timeout->tv_usec < 0))) {
     return real::select(count, reads, writes, excepts, timeout);
   }
   constexpr auto to_timeval = [](Nanoseconds span) {
@@ -85,8 +85,7 @@ WEFT_WRAPPER(int, select, (int count, fd_set* reads, fd_set* writes, fd_set* exc
 WEFT_WRAPPER(int, pselect,
              (int count, fd_set* reads, fd_set* writes, fd_set* excepts, const timespec* timeout,
               const sigset_t* mask)) {
-  if (table.end() == 0 || count <= 0 || !is_valid(timeout))
-    return real::pselect(count, reads, writes, excepts, timeout, mask);
+  if (count <= 0 || !is_valid(timeout)) return real::pselect(count, reads, writes, excepts, timeout, mask);
   const SelectCall call = [](const Selection& sets, Limit limit, const sigset_t* with) {
     return real::pselect(sets.count, sets.read, sets.write, sets.except, TimespecOf(limit).get(), with);
   };

@@ -26,6 +26,7 @@ struct RelayMessage {
     claim,       // the payload is the receiver's tcp::Ends
     welcome,     //
     offer,       // the payload is the piece, and `count` the bytes that were written to TCP before it
+    inquiry,     // a FIN has come; `half_close` answers if it was deliberate, and otherwise `close` will
     verdict,     // from here on, `count` is what has been consumed of the ring
     half_close,  //
     close,       // no offer that has had no verdict was taken, or will be

@@ -38,7 +38,7 @@ void Route::read_socket() {
     if (!(page_ ? offers_.map(received.fd.get()) : page_.map(received.fd.get()))) return on_hang_up();
     if (offers_ && far_end_gone_) make_final();
   }
-  if (page_ && page_->end_declared != 0 && !std::exchange(half_close_sent_, true)) send_state(MessageKind::half_close);
+  if (offers_ && offers_->saw_fin != 0 && !std::exchange(has_inquired_, true)) send({.kind = MessageKind::inquiry});
 }
 
 void Route::introduce(const sockets::Introduction& introduction) {
@@ -156,6 +156,10 @@ void Route::on_message(const RelayMessage& message, ConstSpan payload) {
   if (message.kind == MessageKind::welcome && far_id_ == 0 && message.from != 0) return welcome(peer_, message.from);
   if (message.from != far_id_ || far_end_gone_) return;
   if (message.kind == MessageKind::offer) return send_state(MessageKind::verdict, take_offer(message, payload));
+  if (message.kind == MessageKind::inquiry) {
+    if (page_ && page_->end_declared != 0) send_state(MessageKind::half_close);
+    return;
+  }
   if (offers_) {
     offers_->consumed = message.count;
     offers_->end_declared = message.end_declared;

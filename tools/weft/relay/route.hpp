@@ -61,7 +61,7 @@ class Route {
   sockets::Shared<sockets::RelayPage> offers_;
   sockets::Outbound::State ring_{};
   bool offer_is_out_ = false;
-  bool half_close_sent_ = false;
+  bool has_inquired_ = false;
   bool program_gone_ = false;
   bool far_end_gone_ = false;
 };
