@@ -11,20 +11,22 @@ BUILD_PACKAGES := g++ cmake ninja-build pkg-config libssl-dev libfmt-dev libboos
   nlohmann-json3-dev libfabric-dev libibverbs-dev librdmacm-dev libucx-dev
 TEST_PACKAGES := libgtest-dev git file dpkg-dev iproute2 nftables python3 libfabric-bin openmpi-bin libopenmpi-dev \
   mpich libmpich-dev hpcc lammps spin ucx-utils
-LAB_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers
+SERVER_PACKAGES := libpython3.11-testsuite memcached libmemcached-tools openssh-server openssh-client socat \
+  nginx-light wrk postgresql-15 redis-server iperf3
+LAB_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers redis-server iperf3
 CLANG_PACKAGES := clang-19 libclang-rt-19-dev llvm-19
 LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19 shellcheck mypy flake8 valgrind
 
-# Installs those of the packages $(1) that are missing.
+# Installs those of the packages $(1) that are missing. RUNLEVEL keeps servers from being started.
 need = @missing=$$(for package in $(1); do \
     dpkg-query -W -f '$${Status}' $$package 2>/dev/null | grep -q 'ok installed' || echo $$package; done); \
   if [ -n "$$missing" ]; then \
     $(SUDO) apt-get update -qq && \
-    $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $$missing; \
+    $(SUDO) env DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 apt-get install -y -qq --no-install-recommends $$missing; \
   fi
 
-.PHONY: all build-deps deps install demo test test-mpi test-mpi5 test-asan test-tsan test-rdma test-instructions \
-  test-compat fuzz soak lint format bench clean
+.PHONY: all build-deps deps install demo test test-mpi test-mpi5 test-sockets test-asan test-tsan test-rdma \
+  test-instructions test-compat fuzz soak lint format bench clean
 
 # The library, the provider and the command, in build/product.
 all: build-deps
@@ -47,7 +49,7 @@ demo: all
 test: deps
 	cmake --preset release
 	cmake --build build/release -j $(JOBS)
-	$(CTEST) --test-dir build/release -LE '^mpi$$'
+	$(CTEST) --test-dir build/release -LE '^(mpi|servers)$$'
 
 # Programs of Debian's Open MPI and MPICH, through both doors.
 test-mpi: deps
@@ -64,6 +66,13 @@ test-mpi5: deps $(PEERS)/ompi $(PEERS)/mpich
 
 $(PEERS)/ompi $(PEERS)/mpich &:
 	PEERS=$(PEERS) python3 -B -c 'from bench.contenders import prepare; prepare()'
+
+# Python's own socket tests, and servers of Debian's, under `weft run --sockets`. It needs root.
+test-sockets: deps
+	$(call need,$(SERVER_PACKAGES))
+	cmake --preset release
+	cmake --build build/release -j $(JOBS) --target weft_command
+	$(SUDO) $(CTEST) --test-dir build/release/tests/sockets -L '^servers$$'
 
 # Unless FULL=1, these leave out the variants of links and the simulations that add little to what the sanitizer sees.
 LEFT_OUT_OF_asan := /(tcp_ipv6|tcp_two_hosts|ugni)$$|SixtyFourSenders

@@ -72,8 +72,9 @@ constexpr Setting all_settings[] = {
 
     // Programs under `weft run --sockets`.
     {"sockets_after", count, "64",
-     "The reads and writes after which a TCP connection is upgraded. 0 upgrades it at once, for tests.", 0,
-     1'000'000'000},
+     "The reads and writes after which a TCP connection is upgraded. 0, for tests, upgrades it at once, and however "
+     "busy the host is.",
+     0, 1'000'000'000},
     {"sockets_limit", count, "256", "The most upgraded connections of a process. Each maps 520 KiB.", 0, 4096},
     {"sockets_spin", duration, "50us", "How long a wait on an upgraded connection spins before it sleeps.", 0,
      1000 * millisecond},

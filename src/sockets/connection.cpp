@@ -4,13 +4,16 @@
 #include <limits>
 
 #include "sockets/log.hpp"
+#include "sockets/spin.hpp"
 
 namespace weft::sockets {
 namespace {
 
 constexpr std::uint64_t no_more_looks = std::numeric_limits<std::uint64_t>::max();
-// The peer may make far fewer calls than this end, so it gets long.
-constexpr std::uint64_t calls_before_giving_up = 1 << 20;
+// An end stops counting bytes, which costs a few percent, once its peer has not answered for all of these.
+constexpr unsigned looks_before_giving_up = 8;
+constexpr std::uint64_t calls_before_giving_up = 512;
+constexpr Nanoseconds time_before_giving_up = 100ms;
 // A fork gives rings to so many of the newest connections, since one of them is usually what the child is for.
 constexpr std::uint64_t newest_at_fork = 16;
 // After so many lines, short connections are only counted.
@@ -80,10 +83,13 @@ void Connection::look(int fd) {
   if (next_look_ == no_more_looks) return;
   const std::uint64_t calls = calls_;
   next_look_ = calls + calls / 4;
-  if (process::is_passive() || unseen_ || process::forks != 0 || !process::owns_table()) return;
+  if (process::is_passive() || unseen_ || process::forks != 0 || is_crowded() || !process::owns_table()) return;
   if (is_dormant() || (rings() != nullptr && rings_.ledger().pinned == both_ways)) return stop_looking();
   const Reason reason = try_to_meet(fd);
-  if (reason == Reason::unanswered && calls < options.upgrade_after + calls_before_giving_up) return;
+  if (++looks_ == 1) first_look_at_ = now();
+  const bool is_late = looks_ >= looks_before_giving_up && calls >= options.upgrade_after + calls_before_giving_up &&
+                       now() - first_look_at_ > time_before_giving_up;
+  if (reason == Reason::unanswered && !is_late) return;
   stop_looking();
   if (reason != Reason::none) pin(both_ways, reason);
 }
@@ -151,6 +157,7 @@ void Connection::report(int fd) {
   Reason reason = rings() != nullptr ? rings_.ledger().pinned_because : dormant_because_;
   if (reason == Reason::none && unseen_) reason = Reason::standard;
   const bool has_met = by_ring != 0 || (rings() != nullptr && rings_.is_linked());
+  if (reason == Reason::none && !has_met && looks_ == 0 && calls > options.upgrade_after) reason = Reason::crowded;
   if (reason == Reason::none && !has_met)
     reason = calls > options.upgrade_after ? Reason::unanswered : Reason::too_short;
   if (reason == Reason::too_short && !logs(LogLevel::debug) && ++short_ones_ > short_ones_logged) return;

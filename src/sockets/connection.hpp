@@ -28,9 +28,10 @@ class Connection {
   bool is_closed() const { return closed_; }
   std::span<Watch> watches() { return watches_; }
 
-  // Each read and write calls this first. Now and then it looks for the peer.
-  void count_call(int fd) {
-    const std::uint64_t calls = calls_.load(std::memory_order_relaxed) + 1;
+  // Each read and write calls this first. Now and then it looks for the peer. A large write counts as several, as it
+  // does for its reader.
+  void count_call(int fd, std::size_t written = 0) {
+    const std::uint64_t calls = calls_.load(std::memory_order_relaxed) + 1 + std::min<std::size_t>(written >> 16, 16);
     calls_.store(calls, std::memory_order_relaxed);  // a lost update does no harm
     if (calls > next_look_.load(std::memory_order_relaxed)) [[unlikely]] {
       look(fd);
@@ -112,6 +113,8 @@ class Connection {
   static inline constinit std::uint64_t short_ones_ = 0;
   std::uint64_t serial_ = ++made_;
   Rendezvous rendezvous_;
+  unsigned looks_ = 0;
+  Nanoseconds first_look_at_{};
   std::optional<tcp::Ends> ends_;
   unsigned descriptors_ = 0;
   unsigned standard_descriptors_ = 0;  // 0, 1 and 2, which stdio may use unseen

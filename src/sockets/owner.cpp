@@ -6,7 +6,7 @@
 
 #include <cstring>
 
-#include "sockets/plain_fd.hpp"
+#include "sockets/proc_file.hpp"
 #include "sockets/sys.hpp"
 
 namespace weft::sockets {
@@ -14,21 +14,10 @@ namespace {
 
 constexpr std::uint8_t listening = 10;  // TCP_LISTEN
 
-// The numbers at the start of a file, or zeros.
-std::array<unsigned long, 3> numbers_in(const char* path) {
-  const PlainFd file(sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC));
-  std::array<char, 64> text{};
-  sys(SYS_read, file.get(), text.data(), text.size() - 1);
-  std::array<unsigned long, 3> numbers{};
-  char* at = text.data();
-  for (unsigned long& number : numbers) number = std::strtoul(at, &at, 10);
-  return numbers;
-}
-
 // A user namespace shows all users that it cannot map as one, who is otherwise the ordinary user `nobody`.
 bool may_be_anyone(uid_t user) {
-  const unsigned long overflow = numbers_in("/proc/sys/kernel/overflowuid")[0];
-  return user == (overflow != 0 ? overflow : 65534) && numbers_in("/proc/self/uid_map")[2] != 0xffffffff;
+  const unsigned long overflow = numbers_in<1>("/proc/sys/kernel/overflowuid")[0];
+  return user == (overflow != 0 ? overflow : 65534) && numbers_in<3>("/proc/self/uid_map")[2] != 0xffffffff;
 }
 
 }  // namespace

@@ -120,7 +120,7 @@ fd_mask bit_of(unsigned fd) { return static_cast<fd_mask>(1UL << (fd % NFDBITS))
 // Some programs pass their limit of descriptors as the count, with sets that are far smaller. That works because the
 // kernel stops at the size of its table, which the hidden descriptors have enlarged.
 int count_without_hidden(int count) {
-  if (count <= FD_SETSIZE || table.end() <= FD_SETSIZE || process::is_passive()) return count;
+  if (count <= FD_SETSIZE || process::is_passive()) return count;
   if (table.at(count - 1).kind() != Kind::hidden && sys(SYS_fcntl, count - 1, F_GETFD) >= 0) return count;
   int end = FD_SETSIZE;
   const bool is_known = for_each_open_descriptor([&](int fd) {

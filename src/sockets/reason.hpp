@@ -10,6 +10,7 @@ namespace weft::sockets {
   X(none, "") \
   X(too_short, "it ended within WEFT_SOCKETS_AFTER calls") \
   X(unanswered, "its peer did not offer a ring; it may not run under `weft run --sockets`") \
+  X(crowded, "the host was overloaded") \
   X(remote, "its peer is on another host, or in another network namespace") \
   X(no_diagnosis, "the kernel does not say who owns its peer's socket (sock_diag)") \
   X(unmapped_user, "its peer's user is not mapped in this user namespace") \

@@ -122,7 +122,7 @@ void Rings::reset(int socket, Reason reason) const {
 
 bool Rings::invite(int socket) const {
   if (in().gate().is_open()) return true;
-  if (!is_linked() || process::is_passive()) return false;
+  if (!is_linked() || process::is_passive() || is_crowded()) return false;
   const std::optional<Gate> seen = in().unheld();
   return seen && (ledger_->doubts == ledger_->doubts_cleared_in || clear_doubts_in(socket, *seen)) && in().open(*seen);
 }

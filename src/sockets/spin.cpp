@@ -1,10 +1,12 @@
 #include "sockets/spin.hpp"
 
 #include <sched.h>
+#include <sys/sysinfo.h>
 
 #include <algorithm>
 
 #include "sockets/options.hpp"
+#include "sockets/proc_file.hpp"
 #include "sockets/process.hpp"
 
 namespace weft::sockets {
@@ -29,18 +31,40 @@ void relax() {
 #endif
 }
 
-// A yield gave the core to a thread that kept it. A sleeper would have been given it back when its bytes came, so the
-// thread sleeps for a while instead: the longer, the sooner this happens again.
+// A yield gave the core to a thread that kept it, as happens if only some of the cores are overloaded. A sleeper would
+// have been given it back when its bytes came, so the thread sleeps for a while instead: the longer, the sooner this
+// happens again.
 void note_crowding(Nanoseconds time, Nanoseconds away) {
   pace.crowding = time - pace.crowded_until < 30ms ? std::min(pace.crowding + 1, 5U) : 0;
   pace.crowded_until = time + std::min<Nanoseconds>(away * ((1U << (2 * pace.crowding)) - 1), 1s);
 }
 
+// Whether clearly more threads want to run than the host has processors. Even a brief spin then does lasting harm: the
+// scheduler moves the two ends apart, where each wake-up costs more.
+bool host_is_overloaded() {
+  static constinit std::atomic<Nanoseconds> looked_at{};
+  static constinit std::atomic<bool> overloaded = false;
+  static constinit std::atomic<unsigned long> processors = 0;
+  constexpr auto relaxed = std::memory_order_relaxed;
+  if (const Nanoseconds time = now(CLOCK_MONOTONIC_COARSE); time - looked_at.load(relaxed) >= 20ms) {
+    const KeepErrno keep;
+    looked_at.store(time, relaxed);
+    if (processors == 0) processors = get_nprocs();
+    const unsigned long runnable = numbers_in<7>("/proc/loadavg")[6];  // after three averages with decimals
+    overloaded.store(runnable > processors + 1, relaxed);
+  }
+  return overloaded.load(relaxed);
+}
+
 }  // namespace
 
+bool is_crowded() {
+  if (options.upgrade_after == 0) return false;
+  return host_is_overloaded() || (pace.crowding != 0 && now(CLOCK_MONOTONIC_COARSE) < pace.crowded_until);
+}
+
 bool Spin::may_begin() const {
-  if (options.spin == 0ns || process::is_passive()) return false;
-  if (pace.crowding != 0 && now() < pace.crowded_until) return false;
+  if (options.spin == 0ns || process::is_passive() || is_crowded()) return false;
   if (purpose_ == For::output || pace.skips == 0) return true;
   --pace.skips;
   return false;

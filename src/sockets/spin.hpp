@@ -8,6 +8,9 @@
 
 namespace weft::sockets {
 
+// Whether this thread competes for its core. It then does not spin, open gates or upgrade, since TCP is the faster.
+bool is_crowded();
+
 class Spin {
  public:
   // A thread whose spins for input keep running out skips ever more of them.

@@ -119,7 +119,10 @@ ssize_t finish_write(Rings& rings, int fd, Cursor& from, int flags) {
   return static_cast<ssize_t>(from.done());
 }
 
-void after_read(Connection& connection, int fd, const Rings& rings) {
+void after_read(Connection& connection, int fd, bool used_ring) {
+  const Rings& rings = connection.its_rings();
+  // A set may have to silence its bell, but would only warm a watch to cool it again.
+  if (!used_ring && !process::is_passive() && is_crowded()) return;
   EpollSet::notice_read(connection);
   if (!rings.in().gate().is_open() && !connection.is_closed() && !rings.expects_tcp(fd)) connection.invite(fd);
 }
@@ -143,16 +146,18 @@ ssize_t receive(Connection& connection, int fd, Cursor into, int flags, OwnCall 
     }
     connection.release(hold);
   }
+  const std::atomic<std::uint64_t>& head = connection.its_rings().ledger().in.head;
+  const std::uint64_t head_before = head;
   const ssize_t result = Reading(connection, fd, into, flags).run(own, interruption);
   connection.note_read(result < 0 && errno == EAGAIN);
-  after_read(connection, fd, connection.its_rings());
+  after_read(connection, fd, head != head_before);
   return result;
 }
 
 ssize_t transmit(Connection& connection, int fd, Cursor from, int flags, OwnCall own) {
   constexpr int ring_flags = MSG_DONTWAIT | MSG_NOSIGNAL | MSG_MORE;
   const Interruption interruption;
-  connection.count_call(fd);
+  connection.count_call(fd, from.left());
   if ((flags & MSG_OOB) != 0) connection.pin(outgoing, Reason::urgent);
   Rings* const rings = connection.rings();
   if (rings != nullptr && (flags & ~ring_flags) == 0 && from.left() != 0 && !from.has_null()) {
@@ -210,7 +215,7 @@ ssize_t receive_into_pipe(Connection& connection, int fd, int pipe, std::size_t 
   const iovec written{bytes.data(), bytes_of(result)};
   Cursor taken(&written, 1);
   rings->in().take(taken, Inbound::Take::discard);
-  after_read(connection, fd, *rings);
+  after_read(connection, fd, true);
   return result;
 }
 
