@@ -12,5 +12,5 @@ foreach(suite_and_label run:sockets relay:sockets servers:servers python:servers
   list(GET pair 1 label)
   add_test(NAME sockets.${suite} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
   set_tests_properties(sockets.${suite} PROPERTIES LABELS ${label} TIMEOUT 600
-    ENVIRONMENT "BUILD_DIRECTORY=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/programs")
+    ENVIRONMENT "BUILD_DIRECTORY=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_SOURCE_DIR}")
 endforeach()

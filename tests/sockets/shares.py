@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from support import WEFT
+from tests.programs.support import WEFT
 
 RUN = [WEFT, "run", "--sockets", "--"]
 # Upgrades at once, and spins long enough for a peer on a busy machine.
