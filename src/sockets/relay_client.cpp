@@ -12,6 +12,8 @@ namespace {
 
 // A sleeper looks this often whether the relay lives.
 constexpr Nanoseconds longest_nap = 20ms;
+// If this process is stopped until after a deadline, the relay still gets a few naps' time.
+constexpr int most_late_naps = 2;
 
 void nap_while(const std::atomic<std::uint32_t>& word, std::uint32_t value) {
   const timespec limit = to_timespec(longest_nap);
@@ -58,10 +60,9 @@ Verdict RelayClient::await_verdict() {
   const Interruption interruption;
   for (Spin spin(Spin::For::output, interruption); page_->stage != RelayPage::idle && spin.again();) continue;
   const Nanoseconds deadline = now() + options.timeout;
-  // If this process is stopped for a while, the relay still gets a few naps' time afterwards.
   for (int late_naps = 0, naps = 0; page_->stage != RelayPage::idle; ++naps) {
     late_naps += now() > deadline ? 1 : 0;
-    if (late_naps > 2 || (naps != 0 && !wake())) {
+    if (late_naps > most_late_naps || (naps != 0 && !wake())) {
       std::uint32_t stage = RelayPage::offered;
       if (page_->stage.compare_exchange_strong(stage, RelayPage::idle)) return Verdict::gone;
       if (stage != RelayPage::idle) return Verdict::unknown;
@@ -73,14 +74,13 @@ Verdict RelayClient::await_verdict() {
   return page_->verdict;
 }
 
-bool RelayClient::await_final() {
+void RelayClient::await_final() {
   const Nanoseconds deadline = now() + options.timeout;
   page_->saw_fin = 1;
-  while (page_->is_final == 0 && wake()) {
-    if (now() > deadline) return false;
+  for (int late_naps = 0; page_->is_final == 0 && late_naps <= most_late_naps && wake();) {
     nap_while(page_->is_final, 0);
+    late_naps += now() > deadline ? 1 : 0;
   }
-  return true;
 }
 
 }  // namespace weft::sockets

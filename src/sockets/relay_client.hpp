@@ -20,8 +20,8 @@ class RelayClient {
 
   // As Outbound::push(), but it waits, for up to the setting `sockets_timeout`.
   Verdict push(Cursor& from, std::size_t size, const std::atomic<std::uint64_t>& tcp_written);
-  // After a FIN: whether the page has become final within that time.
-  bool await_final();
+  // After a FIN: waits as long for the page to become final.
+  void await_final();
 
  private:
   // Returns false if the relay has ended.
