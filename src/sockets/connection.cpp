@@ -87,8 +87,10 @@ void Connection::look(int fd) {
   if (is_dormant() || (rings() != nullptr && rings_.ledger().pinned == both_ways)) return stop_looking();
   const Reason reason = try_to_meet(fd);
   if (++looks_ == 1) first_look_at_ = now();
+  // Two relays may first have to connect to each other.
+  const Nanoseconds patience = rendezvous_.asks_relay() ? options.timeout : time_before_giving_up;
   const bool is_late = looks_ >= looks_before_giving_up && calls >= options.upgrade_after + calls_before_giving_up &&
-                       now() - first_look_at_ > time_before_giving_up;
+                       now() - first_look_at_ > patience;
   if (reason == Reason::unanswered && !is_late) return;
   stop_looking();
   if (reason != Reason::none) pin(both_ways, reason);

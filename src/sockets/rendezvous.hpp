@@ -18,6 +18,7 @@ class Rendezvous {
   ~Rendezvous() { close(); }
 
   bool is_accepted() const { return accepted_; }
+  bool asks_relay() const { return way_ == Way::relay; }
 
   // `none` if the other side is there. `given` says that it already has this end's page. Call exchange() or close()
   // next.
