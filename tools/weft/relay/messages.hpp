@@ -23,24 +23,25 @@ inline constexpr HandlerId relay_handler{1};
 // The header of every active message.
 struct RelayMessage {
   enum class Kind : std::uint8_t {
-    claim,       // the payload is the receiver's tcp::Ends
-    welcome,     //
-    offer,       // the payload is the piece, and `count` the bytes that were written to TCP before it
-    inquiry,     // a FIN has come; `half_close` answers if it was deliberate, and otherwise `close` will
-    verdict,     // from here on, `count` is what has been consumed of the ring
-    half_close,  //
-    close,       // no offer that has had no verdict was taken, or will be
+    claim,        // the payload is the receiver's tcp::Ends
+    welcome,      // answers a claim
+    offer,        // the payload is the piece
+    verdict,      // answers an offer
+    inquiry,      // a FIN has come
+    explanation,  // answers an inquiry
+    close,        // no offer that has had no verdict was taken, or will be
   };
 
   std::uint64_t to = 0;  // each relay numbers its own routes
   std::uint64_t from = 0;
-  std::uint64_t count = 0;
+  std::uint64_t tcp_written = 0;  // before an offer's piece
+  std::uint64_t consumed = 0;     // every message has this and end_declared, from its sender's Page
   Kind kind{};
   sockets::Verdict verdict{};
   std::uint8_t end_declared = 0;
   std::array<std::uint8_t, 5> unused{};
 };
 
-static_assert(sizeof(Beacon) == 16 && sizeof(RelayMessage) == 32 && sizeof(sockets::tcp::Ends) == 44);
+static_assert(sizeof(Beacon) == 16 && sizeof(RelayMessage) == 40 && sizeof(sockets::tcp::Ends) == 44);
 
 }  // namespace weft::tool

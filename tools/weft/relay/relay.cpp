@@ -1,5 +1,7 @@
 #include "relay/relay.hpp"
 
+#include <sched.h>
+
 #include <ranges>
 
 #include "sockets/clock.hpp"
@@ -11,7 +13,13 @@ namespace {
 // A program that is in exec has no socket to the relay.
 constexpr Duration grace = 300ms;
 
-Options relay_options(const Settings& settings) { return {.links = settings.text("links").empty() ? "rc" : ""}; }
+// A yield that lasts this long has given the core to a thread that keeps it.
+constexpr Duration long_yield = 500us;
+
+// The secret's file is not read again: it may have been a pipe, or the command may have removed it.
+Options relay_options(const Settings& settings) {
+  return {.links = settings.text("links").empty() ? "rc" : "", .secret = std::string(settings.text("secret"))};
+}
 
 }  // namespace
 
@@ -83,23 +91,34 @@ bool Relay::poll() {
 }
 
 // A program stores its offer and then looks at the flag, so the flags are set before the last poll.
-void Relay::sleep() {
+bool Relay::sleep() {
   for (Route& route : routes_ | std::views::values) route.set_sleeping(true);
-  if (!poll() && worker_.prepare_to_sleep()) {
+  const bool worked = poll();
+  if (!worked && worker_.prepare_to_sleep()) {
     std::array<pollfd, 2> fds{{{reactor_.fd(), POLLIN, 0}, {worker_.fd(), POLLIN, 0}}};
     const Time due = reactor_.sleep().next_timer();
     const timespec left = sockets::to_timespec(std::max<Duration>(due - Clock::now(), 0ns));
     ppoll(fds.data(), fds.size(), due == never ? nullptr : &left, nullptr);
   }
   for (Route& route : routes_ | std::views::values) route.set_sleeping(false);
+  return worked;
 }
 
 void Relay::run() {
   Time busy_until = Clock::now();
-  for (unsigned round = 0; !done_; ++round) {
-    if (poll()) busy_until = after(spin_);
-    if (round % 16 != 0) continue;
-    if (Clock::now() > busy_until) sleep();
+  while (!done_) {
+    bool worked = false;
+    for (int round = 0; round < 16; ++round) worked = poll() || worked;
+    const Time time = Clock::now();
+    if (worked) {
+      busy_until = time + spin_;
+    } else if (time > busy_until) {
+      if (sleep()) busy_until = after(spin_);
+    } else {
+      // The program may be waiting for this very core. If others keep it, a sleeper gets it back sooner.
+      sched_yield();
+      if (Clock::now() - time > long_yield) busy_until = time;
+    }
     reactor_.run();
   }
 }

@@ -22,8 +22,9 @@ class Relay {
   void erase(std::uint64_t id);
   void consider_ending();
   void dispatch(const Message& message);
+  // These two return whether they found work.
   bool poll();
-  void sleep();
+  bool sleep();
 
   Duration spin_;
   Reactor reactor_;

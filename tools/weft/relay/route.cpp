@@ -71,7 +71,7 @@ void Route::on_hang_up() {
     lingering_ = std::min<Duration>(2 * lingering_, 200ms);
     return timer_.set(after(lingering_));
   }
-  send_state(MessageKind::close);
+  if (far_id_ != 0) send({.kind = MessageKind::close});
   site_.erase(id_);
 }
 
@@ -86,7 +86,7 @@ bool Route::poll() {
   if (far_end_gone_ || size > offers_->piece.size()) {
     settle_offer(Verdict::gone);
   } else {
-    send({.count = offers_->tcp_written, .kind = MessageKind::offer}, ConstSpan(offers_->piece).first(size));
+    send({.tcp_written = offers_->tcp_written, .kind = MessageKind::offer}, ConstSpan(offers_->piece).first(size));
   }
   return true;
 }
@@ -114,17 +114,15 @@ void Route::send(RelayMessage message, ConstSpan payload) {
   if (peer_.id() == 0 || far_end_gone_) return;
   message.to = far_id_;
   message.from = id_;
+  if (page_) {
+    message.consumed = page_->consumed;
+    message.end_declared = page_->end_declared != 0 ? 1 : 0;
+  }
   // A message that cannot leave must not be overtaken, so its failure ends the session.
   peer_.send_active(relay_handler, bytes_of(message), payload, {.copy = true})
       .then([peer = peer_](const Outcome& outcome) {
         if (outcome.error) peer.abort();
       });
-}
-
-void Route::send_state(MessageKind kind, Verdict verdict) {
-  if (far_id_ == 0) return;
-  const bool end_declared = page_ && page_->end_declared != 0;
-  send({.count = page_ ? page_->consumed.load() : 0, .kind = kind, .verdict = verdict, .end_declared = end_declared});
 }
 
 void Route::claim(const SocketAddress& far_worker) {
@@ -137,6 +135,11 @@ void Route::claim(const SocketAddress& far_worker) {
   }
   const sockets::tcp::Ends far_ends = introduction_->ends.mirrored();
   send({.kind = MessageKind::claim}, bytes_of(far_ends));
+  // The worker reports the departure only of a peer that has arrived.
+  claim_delivery_ = peer_.flush();
+  claim_delivery_.then([this](const Outcome& outcome) {
+    if (outcome.error) on_far_relay_gone();
+  });
 }
 
 bool Route::awaits_claim(const sockets::tcp::Ends& ends) const {
@@ -154,22 +157,23 @@ void Route::welcome(Peer peer, std::uint64_t far_id) {
 
 void Route::on_message(const RelayMessage& message, ConstSpan payload) {
   if (message.kind == MessageKind::welcome && far_id_ == 0 && message.from != 0) return welcome(peer_, message.from);
-  if (message.from != far_id_ || far_end_gone_) return;
-  if (message.kind == MessageKind::offer) return send_state(MessageKind::verdict, take_offer(message, payload));
-  if (message.kind == MessageKind::inquiry) {
-    if (page_ && page_->end_declared != 0) send_state(MessageKind::half_close);
-    return;
-  }
+  if (far_id_ == 0 || message.from != far_id_ || far_end_gone_) return;
   if (offers_) {
-    offers_->consumed = message.count;
+    offers_->consumed = message.consumed;
     offers_->end_declared = message.end_declared;
   }
-  if (message.kind == MessageKind::verdict) return settle_offer(std::min(message.verdict, Verdict::unknown));
-  if (message.kind == MessageKind::close) {
-    far_end_gone_ = true;
-    settle_offer(Verdict::gone);
+  switch (message.kind) {
+    case MessageKind::offer: return send({.kind = MessageKind::verdict, .verdict = take_offer(message, payload)});
+    case MessageKind::verdict: return settle_offer(std::min(message.verdict, Verdict::unknown));
+    // The FIN has left, so the page already says all that a local peer would find in it.
+    case MessageKind::inquiry: return send({.kind = MessageKind::explanation});
+    case MessageKind::explanation: return make_final();
+    case MessageKind::close:
+      far_end_gone_ = true;
+      settle_offer(Verdict::gone);
+      return make_final();
+    default: return;
   }
-  make_final();
 }
 
 Verdict Route::take_offer(const RelayMessage& message, ConstSpan payload) {
@@ -177,14 +181,14 @@ Verdict Route::take_offer(const RelayMessage& message, ConstSpan payload) {
   if (!page_) return Verdict::shut;
   const iovec piece{const_cast<std::byte*>(payload.data()), payload.size()};
   sockets::Cursor from(&piece, 1);
-  const std::atomic<std::uint64_t> tcp_written = message.count;
+  const std::atomic<std::uint64_t> tcp_written = message.tcp_written;
   return sockets::Outbound(*page_, ring_).push(from, payload.size(), tcp_written);
 }
 
 void Route::on_far_relay_gone() {
   if (std::exchange(far_end_gone_, true)) return;
   if (far_id_ == 0) {
-    site_.log.warn("relay: no ring to {}: {}", to_socket_address(introduction_->ends.peer, 0).str(), peer_.explain());
+    site_.log.info("relay: no ring to {}: {}", to_socket_address(introduction_->ends.peer, 0).str(), peer_.explain());
     return answer_program(Reason::unreachable);
   }
   settle_offer(Verdict::unknown);

@@ -42,7 +42,6 @@ class Route {
   void answer_program(sockets::Reason reason);
   void on_hang_up();
   void send(RelayMessage message, ConstSpan payload = {});
-  void send_state(RelayMessage::Kind kind, sockets::Verdict verdict = {});
   sockets::Verdict take_offer(const RelayMessage& message, ConstSpan payload);
   void settle_offer(sockets::Verdict verdict);
   void make_final();
@@ -56,6 +55,7 @@ class Route {
   std::optional<sockets::Introduction> introduction_;
   std::optional<Finder> finder_;
   Peer peer_;
+  Request claim_delivery_;
   std::uint64_t far_id_ = 0;  // 0 until the relays have met
   sockets::Shared<sockets::Page> page_;
   sockets::Shared<sockets::RelayPage> offers_;
