@@ -14,6 +14,9 @@ if(NOT WEFT_HAVE_EPOLL_PWAIT2 OR NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
   return()
 endif()
 
+# ThreadSanitizer installs its own handlers through this library's sigaction() before it is ready to follow that.
+set(WEFT_SOCKETS_TSAN_OPTIONS "TSAN_OPTIONS=handle_segv=0:handle_sigbus=0:handle_sigfpe=0" PARENT_SCOPE)
+
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp calls/*.cpp)
 list(REMOVE_ITEM sources ${common})
 add_library(weft-sockets MODULE ${sources} ../base/setting_table.cpp)
@@ -21,6 +24,9 @@ target_link_libraries(weft-sockets PRIVATE weft_sockets_kernel Boost::headers)
 target_compile_options(weft-sockets PRIVATE -fno-exceptions -fno-rtti -ftls-model=initial-exec -U_FORTIFY_SOURCE
   -Wno-ignored-attributes)
 target_link_options(weft-sockets PRIVATE -static-libgcc LINKER:--as-needed LINKER:-z,now LINKER:-z,nodelete
-  $<$<NOT:$<BOOL:${WEFT_SANITIZE}>>:LINKER:-z,defs> LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+if(NOT WEFT_SANITIZE)
+  target_link_options(weft-sockets PRIVATE LINKER:-z,defs)
+endif()
 set_target_properties(weft-sockets PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/weft SKIP_BUILD_RPATH ON)
 install(TARGETS weft-sockets LIBRARY DESTINATION lib/weft)

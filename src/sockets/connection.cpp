@@ -16,6 +16,8 @@ constexpr std::uint64_t calls_before_giving_up = 512;
 constexpr Nanoseconds time_before_giving_up = 100ms;
 // A fork gives rings to so many of the newest connections, since one of them is usually what the child is for.
 constexpr std::uint64_t newest_at_fork = 16;
+// A peer gets the page again only so often, since descriptors in flight count against their sender.
+constexpr unsigned most_execs = 16;
 // After so many lines, short connections are only counted.
 constexpr std::uint64_t short_ones_logged = 100;
 
@@ -83,7 +85,9 @@ void Connection::look(int fd) {
   if (next_look_ == no_more_looks) return;
   const std::uint64_t calls = calls_;
   next_look_ = calls + calls / 4;
-  if (process::is_passive() || unseen_ || process::forks != 0 || is_crowded() || !process::owns_table()) return;
+  if (process::is_passive() || process::forks != 0 || !process::owns_table()) return;
+  waiting_because_ = unseen_ ? Reason::standard : is_crowded() ? Reason::crowded : Reason::unanswered;
+  if (waiting_because_ != Reason::unanswered) return;
   if (is_dormant() || (rings() != nullptr && rings_.ledger().pinned == both_ways)) return stop_looking();
   const Reason reason = try_to_meet(fd);
   if (++looks_ == 1) first_look_at_ = now();
@@ -102,7 +106,18 @@ Reason Connection::try_to_meet(int fd) {
   if (rings() == nullptr && Rings::count() >= options.limit) return Reason::limit;
   Reason reason = rendezvous_.seek(*ends_, rings() != nullptr && rings_.ledger().given);
   if (reason == Reason::none && rings() == nullptr) reason = make_rings(fd);
-  return reason == Reason::none ? rendezvous_.exchange(rings_) : reason;
+  if (reason == Reason::none) reason = rendezvous_.exchange(rings_);
+  if (reason == Reason::unanswered && adopted_) rings_.request_peer_page();
+  return reason;
+}
+
+void Connection::serve_request() {
+  const KeepErrno keep;
+  const process::Lock lock;
+  requests_served_ = rings_.peer_requests();
+  if (process::is_passive() || closed_ || !ends_ || !process::owns_table() || pages_given_again_ == most_execs) return;
+  ++pages_given_again_;
+  rendezvous_.give_again(*ends_, rings_);
 }
 
 Reason Connection::make_rings(int fd) {
@@ -153,30 +168,34 @@ void Connection::remove_descriptor(int fd) {
 
 void Connection::report(int fd) {
   const std::uint64_t calls = calls_;
-  if (!logs(LogLevel::info) || process::is_passive() || std::exchange(calls_reported_, calls) == calls) return;
+  if (logs(LogLevel::info) && !process::is_passive() && std::exchange(calls_reported_, calls) != calls) log_share(fd);
+}
+
+void Connection::log_share(int fd) {
   const Rings::Totals totals = rings() != nullptr ? rings_.totals() : Rings::Totals{};
   const std::uint64_t by_ring = totals.sent_by_ring + totals.received_by_ring;
   Reason reason = rings() != nullptr ? rings_.ledger().pinned_because : dormant_because_;
   if (reason == Reason::none && unseen_) reason = Reason::standard;
   const bool has_met = by_ring != 0 || (rings() != nullptr && rings_.is_linked());
-  if (reason == Reason::none && !has_met && looks_ == 0 && calls > options.upgrade_after) reason = Reason::crowded;
-  if (reason == Reason::none && !has_met)
-    reason = calls > options.upgrade_after ? Reason::unanswered : Reason::too_short;
+  if (reason == Reason::none && !has_met) reason = waiting_because_;
   if (reason == Reason::too_short && !logs(LogLevel::debug) && ++short_ones_ > short_ones_logged) return;
 
   if (!ends_) ends_ = tcp::ends(fd);
-  const tcp::Address::Text own = ends_ ? ends_->own.text() : tcp::Address::Text{"?"};
-  const tcp::Address::Text peer = ends_ ? ends_->peer.text() : tcp::Address::Text{"?"};
-  if (!has_met) return log(LogLevel::info, "socket %s to %s: no ring: %s", own.data(), peer.data(), explain(reason));
+  std::array<char, 2 * sizeof(tcp::Address::Text) + 4> name{};
+  if (ends_) {
+    std::snprintf(name.data(), name.size(), "%s to %s", ends_->own.text().data(), ends_->peer.text().data());
+  } else {
+    std::snprintf(name.data(), name.size(), "%d", fd);  // the kernel forgets the peer of a connection that has ended
+  }
+  if (!has_met) return log(LogLevel::info, "socket %s: no ring: %s", name.data(), explain(reason));
   const std::uint64_t sent = totals.sent_by_ring + totals.sent_by_tcp;
   const std::uint64_t received = totals.received_by_ring + totals.received_by_tcp;
   const std::uint64_t permille = by_ring * 1000 / std::max<std::uint64_t>(1, sent + received);
   log(LogLevel::info,
-      "socket %s to %s: %" PRIu64 ".%" PRIu64 "%% by %s (sent %" PRIu64 " of %" PRIu64 " bytes, received %" PRIu64
+      "socket %s: %" PRIu64 ".%" PRIu64 "%% by %s (sent %" PRIu64 " of %" PRIu64 " bytes, received %" PRIu64
       " of %" PRIu64 ")%s%s",
-      own.data(), peer.data(), permille / 10, permille % 10, rings_.is_relayed() ? "relayed ring" : "ring",
-      totals.sent_by_ring, sent, totals.received_by_ring, received, reason == Reason::none ? "" : ", until ",
-      explain(reason));
+      name.data(), permille / 10, permille % 10, rings_.is_relayed() ? "relayed ring" : "ring", totals.sent_by_ring,
+      sent, totals.received_by_ring, received, reason == Reason::none ? "" : ", until ", explain(reason));
 }
 
 void Connection::report_short_ones() {
@@ -211,7 +230,10 @@ void Connection::in_forked_child() {
 }
 
 void Connection::bequeath(int fd, Heir heir, bool heir_has_library) {
-  if (rings() == nullptr || heir == Heir::child) pin(both_ways, Reason::spawned);
+  if (rings() == nullptr || heir == Heir::child) pin(both_ways, unseen_ ? Reason::standard : Reason::spawned);
+  // The new program will not know of it, so it is reported now, even if it is unused.
+  if (rings() == nullptr && heir == Heir::this_process && !inherited_ && logs(LogLevel::info) && tcp::ends(fd))
+    log_share(fd);
   if (rings() == nullptr) return;
   Ledger& ledger = rings_.ledger();
   if (heir == Heir::this_process) {
@@ -241,7 +263,7 @@ bool Connection::adopt(PlainFd ledger, PlainFd page) {
   has_rings_ = true;
   early_reads_.end();
   early_writes_.end();
-  inherited_ = true;
+  inherited_ = adopted_ = true;
   // In any other process than the one that made the exec, that hold stays, since a program without the library has
   // come between.
   unseen_ = rings_.ledger().heir == getpid();

@@ -37,6 +37,12 @@ class Connection {
       look(fd);
     }
   }
+  // A read or write that did without the ring calls this. The peer may have lost this end's page in an exec.
+  void mind_requests() {
+    if (rings_.peer_requests() != requests_served_.load(std::memory_order_relaxed)) [[unlikely]] {
+      serve_request();
+    }
+  }
   // Looks now, if the setting `sockets_after` is 0.
   void hurry(int fd);
 
@@ -92,6 +98,8 @@ class Connection {
   bool waits_are_seen() const { return empty_reads_.load(std::memory_order_relaxed) >= enough_empty_reads; }
   void look(int fd);
   Reason try_to_meet(int fd);
+  void serve_request();
+  void log_share(int fd);
   Reason make_rings(int fd);
   void publish_rings();
   void stop_looking();
@@ -103,6 +111,7 @@ class Connection {
   std::atomic<unsigned> empty_reads_ = 0;  // in a row
   std::atomic<std::uint64_t> calls_ = 0;
   std::atomic<std::uint64_t> next_look_;
+  std::atomic<std::uint32_t> requests_served_ = 0;
   Rings rings_;
   EarlyUse early_reads_;
   EarlyUse early_writes_;
@@ -113,6 +122,8 @@ class Connection {
   static inline constinit std::uint64_t short_ones_ = 0;
   std::uint64_t serial_ = ++made_;
   Rendezvous rendezvous_;
+  Reason waiting_because_ = Reason::too_short;  // for the log, while it has not met its peer
+  unsigned pages_given_again_ = 0;
   unsigned looks_ = 0;
   Nanoseconds first_look_at_{};
   std::optional<tcp::Ends> ends_;
@@ -120,6 +131,7 @@ class Connection {
   unsigned standard_descriptors_ = 0;  // 0, 1 and 2, which stdio may use unseen
   bool unseen_ = false;                // this process has called lose_sight(), or would have
   bool inherited_ = false;
+  bool adopted_ = false;                   // it came through an exec
   std::uint8_t ended_ = 0;                 // Directions that were shut down before there were rings
   std::uint64_t calls_reported_ = 0;       // or made by the parent
   const void* escaped_through_ = nullptr;  // names a thread

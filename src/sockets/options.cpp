@@ -30,8 +30,8 @@ std::optional<std::uint64_t> read_choice(const Setting& setting, const char* tex
 }
 
 std::optional<std::uint64_t> read_number(const Setting& setting, const char* text) {
-  constexpr std::pair<const char*, Nanoseconds> units[] = {{"", 1s},    {"ns", 1ns}, {"us", 1us},
-                                                           {"ms", 1ms}, {"s", 1s},   {"min", 1min}};
+  constexpr std::pair<const char*, Nanoseconds> units[] = {{"", 1s},  {"ns", 1ns},   {"us", 1us}, {"ms", 1ms},
+                                                           {"s", 1s}, {"min", 1min}, {"h", 1h}};
   char* end = nullptr;
   std::uint64_t number = std::strtoull(text, &end, 10);
   Word word{};

@@ -44,6 +44,7 @@ struct Page {
   alignas(128) std::atomic<std::uint64_t> tcp_written;
   std::atomic<std::uint32_t> uncounted_writers;  // unless this is 0, tcp_written may be too low after all
   std::atomic<std::uint32_t> end_declared;       // the FIN or reset that follows is deliberate, and tells all
+  std::atomic<std::uint32_t> page_requests;      // grows when a holder that lost the peer's page in an exec listens
   alignas(128) std::array<std::byte, ring_size> ring;
 };
 

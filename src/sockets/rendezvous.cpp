@@ -103,6 +103,11 @@ Reason Rendezvous::take_page(Rings& rings) {
   return Reason::unanswered;
 }
 
+void Rendezvous::give_again(const tcp::Ends& ends, const Rings& rings) const {
+  const PlainFd dialled = local::dial(name_of(ends.mirrored()).data());
+  if (dialled && peer_user_ && local::peer_user(dialled.get()) == peer_user_) rings.give_page(dialled.get());
+}
+
 void Rendezvous::close() {
   if (socket_) --sockets_;
   socket_.close();

@@ -25,6 +25,8 @@ class Rendezvous {
   Reason seek(const tcp::Ends& ends, bool given);
   // `none` once the rings are linked.
   Reason exchange(Rings& rings);
+  // After the meeting, for a program that has taken over the peer's socket.
+  void give_again(const tcp::Ends& ends, const Rings& rings) const;
   void close();
 
  private:

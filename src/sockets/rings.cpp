@@ -19,10 +19,10 @@ bool is_due(std::uint32_t misses) { return std::has_single_bit(misses) || (misse
 }  // namespace
 
 bool Rings::adopt(PlainFd ledger, PlainFd page) {
-  counted_ = ledger_file_.keep(std::move(ledger)) && page_file_.keep(std::move(page)) &&
-             ledger_.map(ledger_file_.get()) && page_.map(page_file_.get());
-  if (counted_) ++count_;
-  return counted_;
+  if (!ledger_file_.keep(std::move(ledger)) || !page_file_.keep(std::move(page))) return false;
+  if (!ledger_.map(ledger_file_.get()) || !page_.map(page_file_.get())) return false;
+  ++count_;
+  return true;
 }
 
 bool Rings::create(int socket) {
@@ -36,7 +36,9 @@ bool Rings::create(int socket) {
   return true;
 }
 
-bool Rings::give_page(int local_socket) { return ledger_->given = local::give(local_socket, page_file_.get()); }
+bool Rings::give_page(int local_socket) const {
+  return local::give(local_socket, page_file_.get()) && (ledger_->given = true);
+}
 
 bool Rings::open_relay(const HiddenFd& socket) { return ledger_->given = relay_.open(socket, page_file_); }
 
@@ -57,7 +59,6 @@ void Rings::close(int socket) {
   relay_.close();
   ledger_file_.close();
   page_file_.close();
-  if (std::exchange(counted_, false)) --count_;
 }
 
 Rings::Totals Rings::totals() const {

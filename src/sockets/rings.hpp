@@ -1,7 +1,8 @@
 // The shared memory of one end of a connection, and the rules for when its two rings may be used.
 //
 // Every holder that has the library has the ledger and this end's page, so each can read what the ring holds. Only the
-// one that met the peer, and its children, have the peer's page; the others write to TCP and never open the gate.
+// one that met the peer, and its children, have the peer's page; the others write to TCP and never open the gate. After
+// an exec, a holder asks the peer for it again.
 //
 // Any thread may call anything, except where a comment asks for the process's lock.
 #pragma once
@@ -20,14 +21,20 @@ class Rings {
 
   // ---- These need the process's lock.
 
-  // How many the process has.
+  Rings() = default;
+  Rings(const Rings&) = delete;
+  Rings& operator=(const Rings&) = delete;
+  ~Rings() { count_ -= page_ ? 1 : 0; }
+
+  // How many the process has mapped. That includes those of a closed socket whose last call never returned.
   static std::size_t count() { return count_; }
   // Each direction begins with one hold, which settle_read() and settle_written() release.
   bool create(int socket);
   // Takes over those that an exec has passed on.
   bool adopt(PlainFd ledger, PlainFd page);
-  bool give_page(int local_socket);
+  bool give_page(int local_socket) const;
   bool take_peer_page(int file) { return peer_.map(file); }
+  void request_peer_page() const { ++page_->page_requests; }
   bool open_relay(const HiddenFd& socket);
   // Whether the two files stay open through an exec.
   void let_inherit(bool inherit) const;
@@ -41,6 +48,7 @@ class Rings {
   Inbound in() const { return {*page_, ledger_->in}; }
   bool is_linked() const { return peer_ || is_relayed(); }
   bool is_relayed() const { return relay_.page() != nullptr; }
+  std::uint32_t peer_requests() const { return peer_ ? peer_->page_requests.load(std::memory_order_relaxed) : 0; }
   Totals totals() const;
 
   void settle_read(std::uint64_t bytes) const;
@@ -96,7 +104,6 @@ class Rings {
   RelayClient relay_;
   HiddenFd ledger_file_;
   HiddenFd page_file_;
-  bool counted_ = false;
 };
 
 }  // namespace weft::sockets

@@ -78,6 +78,12 @@ bool is_tcp(int fd) { return option_value(fd, SOL_SOCKET, SO_PROTOCOL, 0) == IPP
 
 bool is_nonblocking(int fd) { return (std::max(0L, sys(SYS_fcntl, fd, F_GETFL)) & O_NONBLOCK) != 0; }
 
+bool is_at_urgent_mark(int fd) {
+  int at_mark = 0;
+  sys(SYS_ioctl, fd, SIOCATMARK, &at_mark);
+  return at_mark != 0;
+}
+
 ino_t inode(int fd) {
   struct stat status{};
   sys(SYS_fstat, fd, &status);

@@ -35,6 +35,7 @@ struct Ends {
 
 bool is_tcp(int fd);
 bool is_nonblocking(int fd);
+bool is_at_urgent_mark(int fd);
 // Of any descriptor; 0 if it is closed.
 ino_t inode(int fd);
 // Nothing unless it is connected.

@@ -84,12 +84,12 @@ class Reading {
     return error != 0 ? fail_with(error) : 0;
   }
 
-  // Programs take a short read to mean that nothing is left, so it must go on into TCP.
+  // Programs take a short read to mean that nothing is left, so it must go on into TCP, but never past an urgent mark.
   ssize_t go_on() {
     const KeepErrno keep;
     // A sandbox may allow no other call than the program's own.
     const bool is_plain_read = process::is_passive() && flags_ == 0;
-    if (is_plain_read && may_block()) return done();
+    if (is_plain_read ? may_block() : tcp::is_at_urgent_mark(fd_)) return done();
     const auto call = [&](msghdr* message, int flags) {
       return is_plain_read ? real::read(fd_, message->msg_iov->iov_base, message->msg_iov->iov_len)
                            : real::recvmsg(fd_, message, flags);
@@ -121,6 +121,7 @@ ssize_t finish_write(Rings& rings, int fd, Cursor& from, int flags) {
 
 void after_read(Connection& connection, int fd, bool used_ring) {
   const Rings& rings = connection.its_rings();
+  if (!used_ring) connection.mind_requests();
   // A set may have to silence its bell, but would only warm a watch to cool it again.
   if (!used_ring && !process::is_passive() && is_crowded()) return;
   EpollSet::notice_read(connection);
@@ -185,6 +186,7 @@ ssize_t transmit_by_kernel(Connection& connection, std::size_t most, OwnCall own
     connection.leave_early_write(bytes_of(result));
     return result;
   }
+  connection.mind_requests();
   const Rings& rings = connection.its_rings();
   if (const int kept = rings.take_kept_failure()) return fail_with(kept);
   most = std::min(most, Cursor::longest_call);

@@ -7,7 +7,8 @@ namespace weft::sockets::wrap {
 namespace {
 
 void leave_to_stdio(int fd, Directions directions) {
-  if (const Ref<Connection> connection = table.find<Connection>(fd)) connection->pin(directions, Reason::stdio);
+  const Reason reason = fd <= STDERR_FILENO ? Reason::standard : Reason::stdio;
+  if (const Ref<Connection> connection = table.find<Connection>(fd)) connection->pin(directions, reason);
 }
 
 // The stream's last bytes are written, and its descriptor is closed, inside libc.
