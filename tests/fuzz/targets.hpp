@@ -19,6 +19,7 @@ void frames(ConstSpan bytes);
 void tcp_records(ConstSpan bytes);
 void ring(ConstSpan bytes);
 void packets(ConstSpan bytes);
+void socket_page(ConstSpan bytes);
 
 struct Target {
   std::string_view name;
@@ -33,6 +34,7 @@ inline constexpr Target targets[] = {
     {"tcp_records", tcp_records},
     {"ring", ring},
     {"packets", packets},
+    {"socket_page", socket_page},
 #if WEFT_HAVE_VERBS
     {"device_address", device_address},
 #endif

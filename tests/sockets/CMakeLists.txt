@@ -1,16 +1,32 @@
 # The socket library: against plain TCP, call by call, and under other people's programs.
 find_package(Python3 3.11 REQUIRED COMPONENTS Interpreter)
 
+function(add_sockets_suite suite label)
+  add_test(NAME sockets.${suite} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
+  set_tests_properties(sockets.${suite} PROPERTIES LABELS ${label} TIMEOUT 600)
+  set_property(TEST sockets.${suite} PROPERTY ENVIRONMENT BUILD_DIRECTORY=${PROJECT_BINARY_DIR}
+    SANITIZE=${WEFT_SANITIZE} PYTHONPATH=${PROJECT_SOURCE_DIR} ${WEFT_SOCKETS_TSAN_OPTIONS})
+endfunction()
+
+file(GLOB script_sources CONFIGURE_DEPENDS script/*.cpp)
+add_executable(sockets_script ${script_sources})
+target_include_directories(sockets_script PRIVATE ..)
+target_link_libraries(sockets_script PRIVATE Threads::Threads)
+add_sockets_suite(differential sockets)
+
+weft_add_test(sockets_test LABEL sockets SOURCES
+  handovers.cpp hostile.cpp interruptions.cpp rig.cpp transfers.cpp waits.cpp)
+target_include_directories(sockets_test PRIVATE ${PROJECT_SOURCE_DIR}/src)
+target_compile_definitions(sockets_test PRIVATE SOCKETS_LIBRARY="$<TARGET_FILE:weft-sockets>"
+  SOCKETS_TSAN_OPTIONS="${WEFT_SOCKETS_TSAN_OPTIONS}")
+add_dependencies(sockets_test weft-sockets)
+
 # A sanitized library cannot be preloaded into programs that are not.
 if(WEFT_SANITIZE)
   return()
 endif()
-# Those of the label `servers` need the packages of `make test-sockets`.
-foreach(suite_and_label run:sockets relay:sockets servers:servers python:servers)
-  string(REPLACE ":" ";" pair ${suite_and_label})
-  list(GET pair 0 suite)
-  list(GET pair 1 label)
-  add_test(NAME sockets.${suite} COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_${suite}.py)
-  set_tests_properties(sockets.${suite} PROPERTIES LABELS ${label} TIMEOUT 600
-    ENVIRONMENT "BUILD_DIRECTORY=${PROJECT_BINARY_DIR};PYTHONPATH=${PROJECT_SOURCE_DIR}")
-endforeach()
+add_sockets_suite(run sockets)
+add_sockets_suite(relay sockets)
+# These need the packages of `make test-sockets`.
+add_sockets_suite(servers servers)
+add_sockets_suite(python servers)
