@@ -14,6 +14,7 @@ from support import ADDRESS, BIN, BUILD, SOURCE, ProgramTest, main
 HELLO = SOURCE / "examples/hello.cpp"
 PROVIDER = "lib/libfabric/libweft-fi.so"
 UCP = "lib/weft/libucp.so.0"
+SOCKETS = "lib/weft/libweft-sockets.so"
 PUBLIC = re.compile(r"weft::(version|make_error_code|on_log)\("
                     r"|weft::(Address|Claim|Context|Error|Message|Peer|Region|Request|Worker)::[^:(]+(\[abi:\w+])?\("
                     r"|(typeinfo|typeinfo name|vtable) for weft::Error$")
@@ -95,6 +96,12 @@ class Installed(ProgramTest):
     def test_the_ucp_library_works_and_is_outside_the_loaders_path(self) -> None:
         self.check_ucp(self.prefix)
         self.assertEqual(list(self.prefix.rglob("libucp*")), [self.prefix / UCP])
+
+    @unittest.skipUnless((BUILD / SOCKETS).exists(), "this build has no socket library")
+    def test_the_socket_library_works(self) -> None:
+        process = self.start(self.prefix / "bin/weft", "run", "--sockets", "--", BUILD / "bin/tcp_ping_pong",
+                             WEFT_LOG="info", WEFT_SOCKETS_AFTER="0")
+        self.assertRegex(process.communicate(timeout=60)[1], r"by ring \(sent [1-9]")
 
     def test_only_public_symbols_are_exported(self) -> None:
         symbols = self.output("nm", "-DCj", "--defined-only", self.prefix / "lib/libweft.so").splitlines()

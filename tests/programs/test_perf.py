@@ -78,6 +78,8 @@ class OneHost(ProgramTest):
         self.assertIn("over tcp, 1 in flight", shown)
         self.assertIn("over tcp, 32 in flight", shown)
         self.assertNotIn("over shm", shown)
+        if (BIN / "../lib/weft/libweft-sockets.so").exists():
+            self.assertRegex(shown, r"Under weft run --sockets: a round trip takes .*\nweft\[\d+\]: socket ")
 
 
 class TwoSides(ProgramTest):
