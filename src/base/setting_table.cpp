@@ -81,8 +81,9 @@ constexpr Setting all_settings[] = {
     {"sockets_subnets", list, "",
      "The subnets (`10.1.0.0/16`) to whose hosts upgraded connections may use RDMA. It needs a secret. Empty: none."},
     {"sockets_timeout", duration, "2s",
-     "How long a write over RDMA waits for the other host's answer before its connection is reset.", 10 * millisecond,
-     3'600'000 * millisecond},
+     "How long a write over RDMA waits for the other host's answer before its connection is reset, and how long two "
+     "hosts' relays get to meet.",
+     10 * millisecond, 3'600'000 * millisecond},
 
     // Which RDMA port is used, and how packets are addressed.
     {"rdma_devices", list, "",

@@ -14,9 +14,6 @@ if(NOT WEFT_HAVE_EPOLL_PWAIT2 OR NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
   return()
 endif()
 
-# ThreadSanitizer installs its own handlers through this library's sigaction() before it is ready to follow that.
-set(WEFT_SOCKETS_TSAN_OPTIONS "TSAN_OPTIONS=handle_segv=0:handle_sigbus=0:handle_sigfpe=0" PARENT_SCOPE)
-
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp calls/*.cpp)
 list(REMOVE_ITEM sources ${common})
 add_library(weft-sockets MODULE ${sources} ../base/setting_table.cpp)

@@ -13,18 +13,14 @@ class Mutex {
   void lock() {
     defer_signals();
     pthread_mutex_lock(&mutex_);
-    order_.load(std::memory_order_acquire);
   }
   void unlock() {
-    order_.store(true, std::memory_order_release);
     pthread_mutex_unlock(&mutex_);
     allow_signals();
   }
 
  private:
   pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
-  // ThreadSanitizer ignores a mutex inside a blocking call such as epoll_wait(), but not this.
-  std::atomic<bool> order_ = false;
 };
 
 }  // namespace weft::sockets

@@ -166,6 +166,10 @@ ssize_t transmit(Connection& connection, int fd, Cursor from, int flags, OwnCall
     // If another thread has closed the socket meanwhile, the descriptor may be another file's.
     if (from.left() == 0 || connection.is_closed())
       return from.done() != 0 ? static_cast<ssize_t>(from.done()) : fail_with(EBADF);
+    // Nobody knows whether the last piece has arrived, so it must not go again, even if the kernel refused the reset.
+    if (rings->in().health() == Inbound::Health::discarded && rings->is_relayed()) {
+      return from.done() != 0 ? static_cast<ssize_t>(from.done()) : fail_with(ECONNRESET);
+    }
     // A handler that has run ends the write where the kernel would have slept.
     const bool is_interrupted = interruption.happened() && !process::is_passive();
     if (from.done() != 0 || is_interrupted) {

@@ -10,7 +10,6 @@ foreach(suite ${suites})
   set_tests_properties(programs.${suite} PROPERTIES LABELS programs TIMEOUT 400
     ENVIRONMENT "BUILD_DIRECTORY=${PROJECT_BINARY_DIR};SANITIZE=${WEFT_SANITIZE};CXX=${CMAKE_CXX_COMPILER}")
 endforeach()
-set_property(TEST programs.perf APPEND PROPERTY ENVIRONMENT ${WEFT_SOCKETS_TSAN_OPTIONS})  # for the demo
 # Where they cannot have a network of their own, these share the host's port 7400.
 list(REMOVE_ITEM suites command)
 list(TRANSFORM suites PREPEND programs.)

@@ -20,7 +20,7 @@ namespace {
 }  // namespace
 
 std::vector<std::string> preload_environment() {
-  return {"LD_PRELOAD=" SOCKETS_LIBRARY, SOCKETS_TSAN_OPTIONS, "WEFT_SOCKETS_AFTER=0", "WEFT_SOCKETS_SPIN=100ms"};
+  return {"LD_PRELOAD=" SOCKETS_LIBRARY, "WEFT_SOCKETS_AFTER=0", "WEFT_SOCKETS_SPIN=100ms"};
 }
 
 Upgraded::Upgraded() {

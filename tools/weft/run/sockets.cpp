@@ -55,19 +55,19 @@ std::string start_relay(const Settings& settings, const Selection& subnets) {
   _exit(0);
 }
 
-std::string relay_value(const Settings& settings) {
+Selection checked_subnets(const Settings& settings) {
   const std::vector<std::string> words = settings.list("sockets_subnets");
   for (const std::string& word : words) {
     if (word.find('/') != std::string::npos) continue;
     fail(Errc::invalid_argument, "WEFT_SOCKETS_SUBNETS: \"{}\" is not a subnet, such as 10.1.0.0/16", printable(word));
   }
-  const Selection subnets("WEFT_SOCKETS_SUBNETS", words);
+  if (std::ranges::all_of(words, [](const std::string& word) { return word.starts_with('^'); })) {
+    fail(Errc::invalid_argument, "WEFT_SOCKETS_SUBNETS must name the subnets to use, not only those to leave out");
+  }
   if (settings.text("secret").empty()) {
     fail(Errc::invalid_argument, "WEFT_SOCKETS_SUBNETS needs a secret that all hosts share: set WEFT_SECRET_FILE");
   }
-  const Selection::Item shm{"shm"};
-  const bool has_shm = !Selection("WEFT_LINKS", settings.list("links")).pick({&shm, 1}).empty();
-  return fmt::format("{} {:d} {}", geteuid(), has_shm, start_relay(settings, subnets));
+  return {"WEFT_SOCKETS_SUBNETS", words};
 }
 
 }  // namespace
@@ -86,9 +86,12 @@ void offer_sockets(Variables& variables, bool may_start_relay) {
     if (is_read && !environment(setting.variable()).empty())
       variables.set(setting.variable(), settings.text(setting.name));
   }
-  if (may_start_relay && !settings.text("sockets_subnets").empty()) {
-    variables.set(sockets::relay_variable, relay_value(settings));
-  }
+  if (settings.text("sockets_subnets").empty()) return;
+  const Selection subnets = checked_subnets(settings);
+  if (!may_start_relay) return;
+  const Selection::Item shm{"shm"};
+  const bool has_shm = !Selection("WEFT_LINKS", settings.list("links")).pick({&shm, 1}).empty();
+  variables.set(sockets::relay_variable, fmt::format("{} {:d} {}", geteuid(), has_shm, start_relay(settings, subnets)));
 }
 
 }  // namespace weft::tool
