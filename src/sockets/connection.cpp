@@ -217,7 +217,7 @@ void Connection::before_fork(int fd) {
   }
   if (rings() == nullptr) return;
   rings_.ledger().shared = true;
-  // The parent may end its hold before the child has taken one.
+  // The child's stdio may use it at once, before the child can take a hold of its own.
   if (unseen_) rings_.pin(both_ways, Reason::standard);
 }
 

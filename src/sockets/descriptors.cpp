@@ -23,11 +23,8 @@ void take_over_table() {
 
 void add_epoll_set(int fd, Ref<EpollSet> set) {
   if (!set) return;
-  if (table.set(fd, {Kind::epoll_set, set.slot()})) {
-    set.detach();
-  } else {
-    set->expose();
-  }
+  if (!table.set(fd, {Kind::epoll_set, set.slot()})) return EpollSet::expose(set, fd);
+  set.detach();
 }
 
 // The kernel has given out a number that the table still has, so that was closed unseen.
@@ -74,8 +71,17 @@ int track_epoll_set(int fd) {
   if (fd < 0 || !may_change_table()) return fd;
   const process::Lock lock;
   forget_stale(fd);
-  add_epoll_set(fd, Ref<EpollSet>::make());
+  add_epoll_set(fd, Ref<EpollSet>::make(false));
   return fd;
+}
+
+Ref<EpollSet> find_epoll_set(int fd) {
+  if (table.at(fd).kind() == Kind::other && !process::is_passive() && sys(SYS_fcntl, fd, F_GETFD) >= 0 &&
+      may_change_table()) {
+    const process::Lock lock;
+    if (table.at(fd).kind() == Kind::other) add_epoll_set(fd, Ref<EpollSet>::make(true));
+  }
+  return table.find<EpollSet>(fd);
 }
 
 int track_copy(int original, int copy) {
@@ -97,7 +103,7 @@ void forget_descriptor(int fd) {
     const Ref<Connection> connection = Ref<Connection>::adopt(entry.as<Slot<Connection>>());
     table.set(fd, {});
     connection->remove_descriptor(fd);
-    EpollSet::before_close(*connection);
+    EpollSet::tidy(*connection);
   }
 }
 
@@ -144,9 +150,15 @@ void before_fork() {
   table.for_each<EpollSet>([](int /*fd*/, EpollSet& set) { set.share(); });
 }
 
-void after_fork() {
+void after_fork_in_child() {
   if (process::forks_here == 0) return;
-  may_change_table();
+  process::owner = -1;  // in a new namespace, the child may have its parent's number
+  take_over_table();
+  after_fork_in_parent();
+}
+
+void after_fork_in_parent() {
+  if (process::forks_here == 0) return;
   --process::forks_here;
   --process::forks;
 }

@@ -13,6 +13,9 @@ int track_connection(int fd, bool accepted);
 int track_epoll_set(int fd);
 int track_copy(int original, int copy);
 
+// For a descriptor that the program uses as an epoll set. One that the table lacks is entered as foreign.
+Ref<EpollSet> find_epoll_set(int fd);
+
 // Just before `fd` is closed.
 void forget_descriptor(int fd);
 
@@ -27,9 +30,10 @@ void add_descriptor(int fd, Ref<Connection> connection);
 
 inline bool is_hidden(int fd) { return table.at(fd).kind() == Kind::hidden; }
 
-// These bracket every fork, in the parent and in the child.
+// These bracket every fork.
 void before_fork();
-void after_fork();
+void after_fork_in_parent();
+void after_fork_in_child();
 
 // For a `call` that forks without running the handlers of pthread_atfork().
 template <class Call>
@@ -37,7 +41,7 @@ auto fork_by(Call call) {
   before_fork();
   const auto child = call();
   const KeepErrno keep;
-  after_fork();
+  child == 0 ? after_fork_in_child() : after_fork_in_parent();
   return child;
 }
 

@@ -2,6 +2,8 @@
 
 #include <sys/eventfd.h>
 
+#include "sockets/registrations.hpp"
+
 namespace weft::sockets {
 namespace {
 
@@ -119,22 +121,27 @@ void EpollSet::for_each_watch(Visit visit) {
 
 EpollSet::~EpollSet() {
   for_each_watch([&](Watch& watch) { detach(watch); });
+  note_ringing(false);
 }
 
-int EpollSet::wait(int fd, std::span<epoll_event> events, Limit limit, const sigset_t* mask, Call call) {
+int EpollSet::wait(const Ref<EpollSet>& set, int fd, std::span<epoll_event> events, Limit limit, const sigset_t* mask,
+                   Call call) {
   const Interruption interruption;
-  claim_if_inherited();
-  Waiter waiter(*this, fd, events, call);
+  claim(set, fd);
+  check_bells();
+  Waiter waiter(*set, fd, events, call);
   return wait_on(waiter, Deadline(limit), mask, interruption);
 }
 
 int EpollSet::control(const Ref<EpollSet>& set, int set_fd, int operation, int fd, epoll_event* event,
                       Connection& connection) {
+  claim(set, set_fd);
   if (operation != EPOLL_CTL_DEL) {
-    set->claim_if_inherited();
     connection.note_wait();
     // Threads that share a set rely on its firing once, which two sources of events could not always ensure.
     if (event != nullptr && (event->events & EPOLLONESHOT) != 0) connection.pin(incoming, Reason::oneshot);
+    const auto is_taken = [](const Watch& watch) { return watch.set != nullptr; };
+    if (std::ranges::all_of(connection.watches(), is_taken)) tidy(connection);
   }
   {
     const Change change(*set);
@@ -194,7 +201,7 @@ bool EpollSet::record(Watch* watch, Slot<EpollSet>* self, Connection& connection
   if (watch == nullptr) return event == nullptr;
   watch->connection = &connection;
   watch->fd = fd;
-  // If another thread has closed the socket meanwhile, its before_close() may have come too early.
+  // If another thread has closed the socket meanwhile, its tidy() may have come too early.
   if (event == nullptr || connection.is_closed()) {
     detach(*watch);
     return true;
@@ -207,13 +214,14 @@ bool EpollSet::record(Watch* watch, Slot<EpollSet>* self, Connection& connection
   return true;
 }
 
-void EpollSet::expose() {
-  claim_if_inherited();
-  if (exposed_) return;
-  share();
-  const Change change(*this);
-  for (Watch& watch : listed_) shut(watch);
-  exposed_ = true;
+void EpollSet::expose(const Ref<EpollSet>& set, int fd) {
+  claim(set, fd);
+  check_bells();
+  if (set->exposed_) return;
+  set->share();
+  const Change change(*set);
+  for (Watch& watch : set->listed_) set->shut(watch);
+  set->exposed_ = true;
 }
 
 void EpollSet::reconsider(Watch& watch) {
@@ -224,7 +232,7 @@ void EpollSet::reconsider(Watch& watch) {
   if (watch.set == slot && !watch.removed && !is_oneshot(watch)) set->place(watch);
 }
 
-void EpollSet::before_close(Connection& connection) {
+void EpollSet::tidy(Connection& connection) {
   // No set is destroyed under this lock.
   const process::Lock process_lock;
   for (Watch& watch : connection.watches()) {
@@ -297,7 +305,8 @@ std::size_t EpollSet::merge(std::span<epoll_event> room, std::size_t count) {
     std::move(event + 1, room.begin() + static_cast<std::ptrdiff_t>(count--), event);
     kernels = kernels.first(kernels.size() - 1);
   };
-  if (has_rung_ && find(bell_data) != kernels.end()) drop(find(bell_data));
+  // Each process that has the set may ring.
+  while (find(bell_data) != kernels.end()) drop(find(bell_data));
   if (listed_.empty()) return count;
 
   ++turn_;
@@ -349,6 +358,12 @@ bool EpollSet::bell_is_wrong() const {
   return ringing_ != ((sleepers_ != 0 || exposed_) && outlook(ready) == Outlook::ready);
 }
 
+// Another process may have read the bytes for which a bell rings, and a wait on an outer set would report that.
+void EpollSet::check_bells() {
+  if (bells_.load(std::memory_order_relaxed) == 0) return;
+  table.for_each<EpollSet>([](int /*fd*/, EpollSet& set) { const Change change(set); });
+}
+
 void EpollSet::update_bell() {
   const process::Lock process_lock;
   int fd = -1;
@@ -356,24 +371,27 @@ void EpollSet::update_bell() {
   const std::lock_guard lock(mutex_);
   if (!bell_is_wrong()) return;
   epoll_event event{EPOLLIN, {.u64 = bell_data}};
-  has_rung_ = true;
   if (ringing_) {
     sys(SYS_epoll_ctl, fd, EPOLL_CTL_DEL, bell_.get(), &event);
     bell_.close();
   } else if (bell_.keep(PlainFd(sys(SYS_eventfd2, 1, EFD_CLOEXEC)))) {
     sys(SYS_epoll_ctl, fd, EPOLL_CTL_ADD, bell_.get(), &event);
   }
-  ringing_ = static_cast<bool>(bell_);
+  note_ringing(static_cast<bool>(bell_));
 }
 
-// ---- Fork
+void EpollSet::note_ringing(bool ringing) { bells_ += (ringing ? 1 : 0) - (std::exchange(ringing_, ringing) ? 1 : 0); }
+
+// ---- Sets that other processes have
 
 void EpollSet::in_forked_child() {
   std::construct_at(&mutex_);
   std::construct_at(&listed_);
   sleepers_ = 0;
-  inherited_ = has_rung_ = true;
+  unclaimed_ = true;
+  renewed_in_ = process::owner;
   ringing_ = false;
+  bells_ = 0;
   bell_.close();
 }
 
@@ -381,22 +399,35 @@ void EpollSet::in_forked_child(Connection& connection) {
   for (Watch& watch : connection.watches()) {
     std::construct_at<Hook<>>(&watch);
     watch.hold = Hold::none;
+    watch.removed = false;
+    // A set that had been closed, but not yet destroyed, is no longer this process's.
+    const Slot<EpollSet>* const slot = watch.set;
+    if (slot != nullptr && (!slot->object || slot->object->renewed_in_ != process::owner)) watch.set = nullptr;
   }
 }
 
-void EpollSet::pin_inherited_connections() {
+// Processes do not see each other's changes to a set, nor each other's sleeps. So any socket that another has too is
+// left to the kernel, and the watches are made anew for what the rings still hold. Most children never touch a set.
+void EpollSet::claim(const Ref<EpollSet>& set, int fd) {
+  if (!set->unclaimed_) return;
+  const process::Lock lock;
+  if (!set->unclaimed_) return;
   table.for_each<Connection>([](int /*fd*/, Connection& connection) {
     if (connection.is_inherited()) connection.pin(incoming, Reason::unseen_set);
   });
-}
-
-// Parent and child do not see each other's changes to a set, nor each other's sleeps. Most children never touch it.
-void EpollSet::claim_if_inherited() {
-  if (!inherited_) return;
-  const process::Lock lock;
-  pin_inherited_connections();
-  for_each_watch([&](Watch& watch) { place(watch); });
-  inherited_ = false;
+  set->for_each_watch([&](Watch& watch) { watch.armed = false; });
+  const bool is_known = !process::is_passive() && for_each_registration(fd, [&](const Registration& each) {
+    const Ref<Connection> connection = table.find<Connection>(each.fd);
+    if (!connection || connection->is_dormant() || tcp::inode(each.fd) != each.inode) return;
+    const std::lock_guard set_lock(set->mutex_);
+    set->record(watch_of(*connection, set.slot(), each.fd), set.slot(), *connection, each.fd, &each.event);
+  });
+  set->for_each_watch([&](Watch& watch) {
+    if (is_known && !watch.armed) return set->detach(watch);
+    watch.armed = true;
+    set->place(watch);
+  });
+  set->unclaimed_ = false;
 }
 
 }  // namespace weft::sockets

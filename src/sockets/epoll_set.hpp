@@ -21,7 +21,9 @@ class EpollSet {
   // The program's call, with other arguments. It is a function and not a lambda, so that wait() need be no template.
   using Call = int (*)(int fd, std::span<epoll_event> events, Limit limit, const sigset_t* mask);
 
-  EpollSet() = default;
+  // A foreign one has come by exec or in a message, or was made unseen.
+  explicit EpollSet(bool foreign)
+      : is_shared_(foreign || process::forks != 0), exposed_(foreign), unclaimed_(foreign) {}
   EpollSet(const EpollSet&) = delete;
   EpollSet& operator=(const EpollSet&) = delete;
   ~EpollSet();
@@ -29,9 +31,10 @@ class EpollSet {
   // epoll_ctl(), where `fd` is `connection`.
   static int control(const Ref<EpollSet>& set, int set_fd, int operation, int fd, epoll_event* event,
                      Connection& connection);
-  int wait(int fd, std::span<epoll_event> events, Limit limit, const sigset_t* mask, Call call);
+  static int wait(const Ref<EpollSet>& set, int fd, std::span<epoll_event> events, Limit limit, const sigset_t* mask,
+                  Call call);
   // From now on others may sleep on it, by poll() or through another set.
-  void expose();
+  static void expose(const Ref<EpollSet>& set, int fd);
 
   // After each read. It is cheap while the connection's watches are hot.
   static void notice_read(Connection& connection) {
@@ -39,17 +42,17 @@ class EpollSet {
       if (watch.hold.load(std::memory_order_relaxed) != Hold::none) reconsider(watch);
     }
   }
-  // One of its descriptors has left the table, and is about to be closed.
-  static void before_close(Connection& connection);
+  // Finishes its removals, and if it is closed, ends its watches. That must precede the close() of any of its
+  // descriptors.
+  static void tidy(Connection& connection);
   // From now on the kernel learns of every change at once: another process may get the set, or a descriptor of it is
   // about to be closed.
   void share();
 
-  // The watches' holds are the parent's, and another thread may have been changing the list. These may be repeated.
+  // The watches' holds are the parent's, and another thread may have been changing the list. These may be repeated, and
+  // the sets come first.
   void in_forked_child();
   static void in_forked_child(Connection& connection);
-  // For a wait on a set whose members this process may not know.
-  static void pin_inherited_connections();
 
  private:
   class Change;
@@ -58,7 +61,8 @@ class EpollSet {
   static void reconsider(Watch& watch);
   template <class Visit>
   void for_each_watch(Visit visit);
-  void claim_if_inherited();
+  static void claim(const Ref<EpollSet>& set, int fd);
+  static void check_bells();
   void update_bell();
 
   // These need the mutex.
@@ -74,19 +78,21 @@ class EpollSet {
   Outlook outlook(std::size_t& ready) const;
   std::size_t merge(std::span<epoll_event> room, std::size_t count);
   bool bell_is_wrong() const;
+  void note_ringing(bool ringing);
 
+  static inline constinit std::atomic<int> bells_ = 0;  // that ring in the process
   Mutex mutex_;
   List<Watch> listed_;
   // The kernel hears of these at the next wait, or as a change if they are added again first.
   List<Watch> removed_;
   int removed_from_ = -1;
-  bool is_shared_ = process::forks != 0;
+  bool is_shared_;
   std::atomic<unsigned> waiters_ = 0;  // it grows only under the mutex
   unsigned sleepers_ = 0;
   unsigned turn_ = 0;
-  std::atomic<bool> exposed_ = false;
-  std::atomic<bool> inherited_ = false;
-  std::atomic<bool> has_rung_ = false;
+  std::atomic<bool> exposed_;
+  std::atomic<bool> unclaimed_;  // another process has it too, and this one has not used it yet
+  pid_t renewed_in_ = 0;
   bool ringing_ = false;
   HiddenFd bell_;  // needs the process's lock
 };

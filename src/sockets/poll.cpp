@@ -73,7 +73,7 @@ class PolledSet {
 bool must_mind(int fd) {
   const Table::Entry entry = table.at(fd);
   if (entry.kind() == Kind::epoll_set) {
-    if (const Ref<EpollSet> set = table.find<EpollSet>(fd)) set->expose();
+    if (const Ref<EpollSet> set = table.find<EpollSet>(fd)) EpollSet::expose(set, fd);
   }
   if (entry.kind() != Kind::connection) return false;
   if (__libc_single_threaded == 0 || options.upgrade_after == 0) return true;

@@ -47,7 +47,8 @@ class Lock {
 };
 
 // Once the program has a seccomp filter, any system call that it would not make itself may kill it; and an io_uring
-// reads and waits unseen. From then on the library only counts bytes, and hands out what the rings still hold.
+// reads and waits unseen. From then on the library counts bytes and hands out what the rings still hold, and makes
+// calls of its own only where that needs them.
 inline constinit std::atomic<bool> passive = false;
 
 inline bool is_passive() { return passive.load(std::memory_order_relaxed); }

@@ -37,10 +37,15 @@ bool Rings::create(int socket) {
 }
 
 bool Rings::give_page(int local_socket) const {
-  return local::give(local_socket, page_file_.get()) && (ledger_->given = true);
+  if (!local::give(local_socket, page_file_.get())) return false;
+  ledger_->given = true;
+  return true;
 }
 
-bool Rings::open_relay(const HiddenFd& socket) { return ledger_->given = relay_.open(socket, page_file_); }
+bool Rings::open_relay(const HiddenFd& socket) {
+  ledger_->given = relay_.open(socket, page_file_);
+  return ledger_->given;
+}
 
 void Rings::let_inherit(bool inherit) const {
   for (const HiddenFd* file : {&ledger_file_, &page_file_})

@@ -122,7 +122,7 @@ ssize_t finish_write(Rings& rings, int fd, Cursor& from, int flags) {
 void after_read(Connection& connection, int fd, bool used_ring) {
   const Rings& rings = connection.its_rings();
   if (!used_ring) connection.mind_requests();
-  // A set may have to silence its bell, but would only warm a watch to cool it again.
+  // On a crowded host, watches stay cold. But a read from the ring may have to silence a bell.
   if (!used_ring && !process::is_passive() && is_crowded()) return;
   EpollSet::notice_read(connection);
   if (!rings.in().gate().is_open() && !connection.is_closed() && !rings.expects_tcp(fd)) connection.invite(fd);

@@ -123,6 +123,22 @@ TEST_F(Interruptions, ACancelledReaderLosesNothing) {
   EXPECT_EQ(read_text(far, 0), "a");
 }
 
+TEST_F(Interruptions, AHandlerMayUseTheSetThatItInterrupts) {
+  static int set = make_set();
+  static std::atomic<int> handled = 0;
+  ASSERT_EQ(watch(set, EPOLL_CTL_ADD, far), 0);
+  put_in_ring("a");
+  install(0, [](int /*signal*/) {
+    epoll_event event{};
+    handled += epoll_wait(set, &event, 1, 0);
+  });
+  const std::jthread signaller([self = pthread_self()](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); usleep(20)) send_signal(self);
+  });
+  for (std::uint32_t turn = 0; handled < 300; turn ^= EPOLLRDHUP)
+    ASSERT_EQ(watch(set, EPOLL_CTL_MOD, far, EPOLLIN | turn), 0);
+}
+
 // fork() waits for the locks of malloc(), and the handler, which may have interrupted malloc(), for the library's.
 TEST_F(Interruptions, AForkDoesNotDeadlockWithAHandler) {
   if (sanitized) GTEST_SKIP() << "the sanitizers replace malloc()";

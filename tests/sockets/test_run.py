@@ -151,6 +151,9 @@ class Settings(RunTest):
     def test_subnets_need_a_secret(self) -> None:
         self.assertIn("WEFT_SOCKETS_SUBNETS needs a secret", self.refusal(WEFT_SOCKETS_SUBNETS="127.0.0.0/8"))
 
+    def test_subnets_must_be_named(self) -> None:
+        self.assertIn("must name the subnets", self.refusal(WEFT_SOCKETS_SUBNETS="^10.0.0.0/8", WEFT_SECRET=SECRET))
+
     def test_a_word_that_is_no_subnet_is_refused(self) -> None:
         for word in ("lo", "127.0.0.1", "127.0.0.0/33", "127.0.0/8", "local/8"):
             with self.subTest(word):

@@ -3,11 +3,13 @@
 #include <sys/mman.h>
 #include <sys/select.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include <set>
 #include <thread>
 
 #include "sockets/rig.hpp"
+#include "support/pace.hpp"
 #include "support/process.hpp"
 
 namespace weft::test {
@@ -86,6 +88,15 @@ TEST_F(Waits, ANestedSetIsReadableUntilTheRingIsRead) {
   EXPECT_EQ(ready_in(outer, -1), Fds{inner});
 }
 
+TEST_F(Waits, ANestedSetIsQuietOnceAnotherProcessHasReadTheRing) {
+  const int inner = make_set();
+  const int outer = make_set();
+  put_in_ring("a");
+  ASSERT_EQ(watch(inner, EPOLL_CTL_ADD, far) | watch(outer, EPOLL_CTL_ADD, inner), 0);
+  in_forked_child([&] { EXPECT_EQ(read_text(far), "a"); });
+  EXPECT_EQ(ready_in(outer), Fds{});
+}
+
 TEST_F(Waits, ARemovalIsCompleteThoughTheKernelHearsOfItLater) {
   const int set = make_set();
   const int copy = dup(far);
@@ -126,6 +137,61 @@ TEST_F(Waits, AFifthSetLeavesTheSocketToTheKernel) {
   for (int& set : sets) ASSERT_EQ(watch(set = make_set(), EPOLL_CTL_ADD, far), 0);
   ASSERT_EQ(write(near, "a", 1), 1);
   for (const int set : sets) EXPECT_EQ(ready_in(set, -1), Fds{far});
+}
+
+TEST_F(Waits, SetsThatItHasLeftDoNotCount) {
+  for (int turn = 0; turn < 6; ++turn) {
+    const int set = make_set();
+    put_in_ring("a");
+    ASSERT_EQ(watch(set, EPOLL_CTL_ADD, far), 0);
+    EXPECT_EQ(ready_in(set), Fds{far});
+    EXPECT_EQ(read_text(far), "a");
+    ASSERT_EQ(watch(set, EPOLL_CTL_DEL, far), 0);
+  }
+}
+
+TEST_F(Waits, ASetThatCameInAMessageReportsTheRing) {
+  const int set = make_set();
+  ASSERT_EQ(watch(set, EPOLL_CTL_ADD, far), 0);
+  put_in_ring("a");
+  EXPECT_EQ(ready_in(pass_in_message(set)), Fds{far});
+}
+
+TEST_F(Waits, AChildSeesWhatItsParentHasAddedSince) {
+  const int set = make_set();
+  put_in_ring("a");
+  Process child([&](Pipe& pipe) {
+    pipe.sync();
+    EXPECT_TRUE(is_readable(set));
+    EXPECT_EQ(ready_in(set), Fds{far});
+    pipe.sync();
+    pipe.sync();
+  });
+  ASSERT_EQ(watch(set, EPOLL_CTL_ADD, far), 0);
+  child.pipe.sync();
+  child.pipe.sync();
+  EXPECT_EQ(ready_in(set), Fds{far});  // and not the child's bell
+  child.pipe.sync();
+}
+
+TEST_F(Waits, AChildsRemovalHoldsForItsParent) {
+  const int set = make_set();
+  ASSERT_EQ(watch(set, EPOLL_CTL_ADD, far), 0);
+  in_forked_child([&] { EXPECT_EQ(watch(set, EPOLL_CTL_DEL, far), 0); });
+  ASSERT_EQ(write(near, "a", 1), 1);
+  EXPECT_EQ(ready_in(set), Fds{});
+}
+
+TEST_F(Waits, AForkMayComeWhileASetIsDestroyed) {
+  if (sanitized) GTEST_SKIP() << "the sanitizers' own locks do not survive such a fork";
+  const std::jthread churner([&](const std::stop_token& stop) {
+    for (int set = -1; !stop.stop_requested(); close(set)) watch(set = make_set(), EPOLL_CTL_ADD, far);
+  });
+  for (int round = 0; round < 1000; ++round) {
+    const pid_t child = fork();
+    if (child == 0) _exit(close(far));
+    ASSERT_EQ(waitpid(child, nullptr, 0), child);
+  }
 }
 
 TEST_F(Waits, SelectTakesACountBeyondItsSets) {

@@ -24,7 +24,7 @@ constinit Lifeline lifeline;
   real::find_all();
   read_options();
   process::owner = getpid();
-  pthread_atfork(before_fork, after_fork, after_fork);
+  pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
   adopt_inherited_connections();
   if (options.relay_name[0] == '\0') return;
   const process::Lock lock;
@@ -80,7 +80,7 @@ WEFT_WRAPPER(int, clone, (int (*function)(void*), void* stack, int flags, void* 
   }
   CloneStart start{function, argument};
   int (*const begin)(void*) = [](void* copy) {
-    after_fork();
+    after_fork_in_child();
     return static_cast<CloneStart*>(copy)->function(static_cast<CloneStart*>(copy)->argument);
   };
   return fork_by([&] { return real::clone(begin, stack, flags, &start, parent_thread, storage, child_thread); });

@@ -12,14 +12,8 @@ bool may_have_rings(const pollfd* fds, nfds_t count) { return table.end() != 0 &
 int wait_on_set(int fd, epoll_event* events, int count, Limit limit, const sigset_t* mask, EpollSet::Call call) {
   const std::span room(events, count);
   if (table.at(fd).kind() == Kind::epoll_set) pthread_testcancel();
-  if (const Ref<EpollSet> set = table.find<EpollSet>(fd)) return set->wait(fd, room, limit, mask, call);
-  // It has come through an exec, or a message. The sockets that the program adds itself are pinned as it does.
-  static constinit std::atomic<pid_t> pinned_in = 0;
-  if (const pid_t owner = process::owner; pinned_in != owner) {
-    EpollSet::pin_inherited_connections();
-    pinned_in = owner;
-  }
-  return call(fd, room, limit, mask);
+  const Ref<EpollSet> set = find_epoll_set(fd);
+  return set ? EpollSet::wait(set, fd, room, limit, mask, call) : call(fd, room, limit, mask);
 }
 
 bool is_usable(const epoll_event* events, int count) {
@@ -99,13 +93,14 @@ WEFT_WRAPPER(int, epoll_create1, (int flags)) { return track_epoll_set(real::epo
 
 WEFT_WRAPPER(int, epoll_ctl, (int set_fd, int operation, int fd, epoll_event* event)) {
   if (const Ref<Connection> connection = table.find<Connection>(fd); connection && !connection->is_dormant()) {
-    const Ref<EpollSet> set = table.find<EpollSet>(set_fd);
+    const Ref<EpollSet> set = find_epoll_set(set_fd);
     if (set) return EpollSet::control(set, set_fd, operation, fd, event, *connection);
     const int result = real::epoll_ctl(set_fd, operation, fd, event);
     if (result == 0 && operation != EPOLL_CTL_DEL) connection->abandon(fd, Reason::unseen_set);
     return result;
   }
-  if (const Ref<EpollSet> inner = table.find<EpollSet>(fd); inner && operation != EPOLL_CTL_DEL) inner->expose();
+  if (const Ref<EpollSet> inner = table.find<EpollSet>(fd); inner && operation != EPOLL_CTL_DEL)
+    EpollSet::expose(inner, fd);
   return real::epoll_ctl(set_fd, operation, fd, event);
 }
 

@@ -31,7 +31,7 @@ void give_up_passed_descriptors(const msghdr& message) {
       int fd = -1;
       std::memcpy(&fd, CMSG_DATA(header) + at, sizeof fd);
       if (const Ref<Connection> connection = table.find<Connection>(fd)) connection->abandon(fd, Reason::passed);
-      if (const Ref<EpollSet> set = table.find<EpollSet>(fd)) set->expose();
+      if (const Ref<EpollSet> set = table.find<EpollSet>(fd)) EpollSet::expose(set, fd);
     }
   }
 }

@@ -28,7 +28,7 @@ Finder::Finder(Reactor& reactor, const sockets::Introduction& introduction, std:
 void Finder::send_beacon() {
   sendto(socket_.get(), &beacon_, sizeof beacon_, 0, peer_.raw(), peer_.raw_size());
   interval_ += interval_ / 2;
-  if (interval_ < 1h) timer_.set(after(interval_));
+  timer_.set(after(interval_));
 }
 
 void Finder::receive_beacon() {

@@ -68,6 +68,12 @@ void Relay::consider_ending() {
   if (command_ended_ && routes_.empty()) end_.set(after(grace));
 }
 
+bool Relay::is_in_subnets(Peer peer) const {
+  if (peer.ip().empty()) return true;  // it is on this host
+  const Selection::Item item{"", resolve(peer.ip(), 0, true).front()};
+  return !site_.subnets.pick({&item, 1}).empty();
+}
+
 void Relay::dispatch(const Message& message) {
   if (message.header().size() != sizeof(RelayMessage)) return message.peer().abort();
   const auto header = load<RelayMessage>(message.header().data());
@@ -79,6 +85,7 @@ void Relay::dispatch(const Message& message) {
     return;
   }
   if (payload.size() != sizeof(sockets::tcp::Ends) || header.from == 0) return message.peer().abort();
+  if (!is_in_subnets(message.peer())) return message.peer().abort();
   for (Route& route : routes_ | std::views::values) {
     if (route.awaits_claim(load<sockets::tcp::Ends>(payload.data()))) return route.welcome(message.peer(), header.from);
   }

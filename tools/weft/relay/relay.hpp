@@ -21,6 +21,7 @@ class Relay {
   void accept();
   void erase(std::uint64_t id);
   void consider_ending();
+  bool is_in_subnets(Peer peer) const;
   void dispatch(const Message& message);
   // These two return whether they found work.
   bool poll();

@@ -14,6 +14,9 @@ using MessageKind = RelayMessage::Kind;
 
 namespace {
 
+// A search holds a UDP port that the program may want.
+constexpr Duration longest_search = 30s;
+
 void wake_all(std::atomic<std::uint32_t>& futex) { sockets::sys(SYS_futex, &futex, FUTEX_WAKE, INT_MAX); }
 
 }  // namespace
@@ -23,7 +26,10 @@ Route::Route(const Site& site, std::uint64_t id, sockets::PlainFd socket)
       id_(id),
       socket_(std::move(socket)),
       watch_(site.reactor, socket_.get(), EPOLLIN, [this](std::uint32_t /*events*/) { read_socket(); }),
-      timer_(site.reactor, [this] { on_hang_up(); }) {}
+      timer_(site.reactor, [this] { on_hang_up(); }),
+      finder_limit_(site.reactor, [this] {
+        if (finder_) answer_program(Reason::unreachable);
+      }) {}
 
 // ---- The program
 
@@ -50,6 +56,7 @@ void Route::introduce(const sockets::Introduction& introduction) {
   if (sockets::local::peer_user(socket_.get()) != owner.user) return answer_program(Reason::stranger);
   try {
     finder_.emplace(site_.reactor, introduction, site_.worker.port(), [this](const SocketAddress& far) { claim(far); });
+    finder_limit_.set(after(longest_search));
   } catch (const Error& error) {
     site_.log.info("relay: no ring to {}: {}", peer.address.str(), error.what());
     answer_program(Reason::resources);
@@ -61,8 +68,8 @@ void Route::answer_program(Reason reason) {
   sockets::local::give(socket_.get(), -1, bytes_of(reason));
 }
 
-// The socket may live on, in a process that has come by exec. The far end's last word on what was read must wait for
-// it.
+// The socket may live on, in a process that has come by exec. That may yet read the ring, so `close`, which says how
+// much was read, waits for it.
 void Route::on_hang_up() {
   program_gone_ = true;
   watch_.set(0);

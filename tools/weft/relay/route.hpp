@@ -51,6 +51,7 @@ class Route {
   sockets::PlainFd socket_;
   Watch watch_;
   Timer timer_;
+  Timer finder_limit_;
   Duration lingering_ = 1ms;
   std::optional<sockets::Introduction> introduction_;
   std::optional<Finder> finder_;
