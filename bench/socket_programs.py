@@ -74,7 +74,10 @@ def cases(folder: str) -> dict[str, Case]:
     nginx = Case(["nginx", "-e", "stderr", "-c", f"{folder}/nginx.conf"], 8080,
                  words("wrk -t1 -c50 -d1 http://127.0.0.1:8080/"), r"Requests/sec: +([\d.]+)", 1e6)
     postgres = Case(postgres_server, 5432, [*pgbench, *words("-S -M prepared -T1 -n")], r"tps = ([\d.]+)", 1e6)
-    overloaded = partial(replace, pinned=False, beside="hogs")
+
+    def overloaded(case: Case) -> Case:
+        return replace(case, pinned=False, beside="hogs")
+
     return {
         "latency_sockperf": sockperf, "bandwidth_iperf3": iperf3, "rate_redis": redis, "rate_nginx": nginx,
         "rate_postgres": postgres,

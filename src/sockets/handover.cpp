@@ -68,7 +68,7 @@ Handover::Handover(Connection::Heir heir, char* const* environment) : heir_(heir
       if (sys(SYS_fcntl, fd, F_GETFD) == 0) set.share();
     });
   }
-  const bool has_library = preloads_library(environment) && !(heir_ == Connection::Heir::child && spawn_closes_all);
+  const bool has_library = preloads_library(environment) && (heir_ != Connection::Heir::child || !spawn_closes_all);
   table.for_each<Connection>([&](int fd, Connection& connection) {
     if (connection.is_dormant()) return;
     const int escaped_as = connection.escape();

@@ -37,6 +37,7 @@ namespace weft::sockets {
 // clang-format on
 
 namespace real {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declarator
 #define WEFT_DECLARE(name) inline constinit Next<decltype(::name)> name{#name};
 WEFT_LIBC_FUNCTIONS(WEFT_DECLARE)
 #undef WEFT_DECLARE

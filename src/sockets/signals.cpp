@@ -27,6 +27,13 @@ bool is_fault(int signal) {
   return std::ranges::count(std::array{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGABRT}, signal) != 0;
 }
 
+// The caller takes over their unblocking.
+template <class Visit>
+void for_each_deferred(Visit visit) {
+  for (std::uint64_t bits = signal_marks.deferred.exchange(0); bits != 0; bits &= bits - 1)
+    visit(std::countr_zero(bits) + 1);
+}
+
 // Queues the signal again for this thread, blocked, also after this handler has returned.
 void defer(int signal, siginfo_t* info, ucontext_t* context) {
   const KeepErrno keep;
@@ -46,6 +53,9 @@ void defer(int signal, siginfo_t* info, ucontext_t* context) {
 
 void trampoline(int signal, siginfo_t* info, void* context) {
   if (signal_marks.locks != 0 && !is_fault(signal)) return defer(signal, info, static_cast<ucontext_t*>(context));
+  // This has come between a lock's end and its unblocking. If a call of the handler's did that instead, the return from
+  // the handler would block those signals again, for good. So that return unblocks them.
+  for_each_deferred([&](int deferred) { sigdelset(&static_cast<ucontext_t*>(context)->uc_sigmask, deferred); });
   signal_marks.last = signal;
   ++signal_marks.handled;
   const ProgramAction& action = program_actions[signal];
@@ -69,9 +79,7 @@ bool Interruption::ends_transfer(int fd, int timeout) const {
 void unblock_deferred_signals() {
   const KeepErrno keep;
   sigset_t signals{};
-  for (std::uint64_t bits = signal_marks.deferred.exchange(0); bits != 0; bits &= bits - 1) {
-    sigaddset(&signals, std::countr_zero(bits) + 1);
-  }
+  for_each_deferred([&](int deferred) { sigaddset(&signals, deferred); });
   pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
 }
 

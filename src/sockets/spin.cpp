@@ -72,8 +72,9 @@ bool Spin::may_begin() const {
 
 bool Spin::again() {
   if (over_) return false;
+  ++rounds_;
   over_ =
-      (rounds_++ == 0 && !may_begin()) || interruption_.happened() || (rounds_ % rounds_per_clock == 0 && !keep_time());
+      (rounds_ == 1 && !may_begin()) || interruption_.happened() || (rounds_ % rounds_per_clock == 0 && !keep_time());
   relax();
   return !over_;
 }

@@ -14,7 +14,7 @@ std::size_t bytes_of(ssize_t result) { return static_cast<std::size_t>(std::max<
 template <class Call>
 ssize_t continue_in_kernel(Cursor& rest, int flags, Call call) {
   for (;;) {
-    std::array<iovec, 64> room;  // NOLINT(cppcoreguidelines-pro-type-member-init): describe() fills it
+    std::array<iovec, 64> room;
     const std::span<iovec> pieces = rest.describe(room);
     msghdr message{.msg_iov = pieces.data(), .msg_iovlen = pieces.size()};
     const std::size_t asked = Cursor(pieces.data(), pieces.size()).left();

@@ -10,7 +10,7 @@ namespace weft::sockets {
 class OwnCall {
  public:
   template <class Call>
-  OwnCall(const Call& call)  // NOLINT(google-explicit-constructor)
+  OwnCall(const Call& call)
       : call_(&call), invoke_([](const void* erased) -> ssize_t { return (*static_cast<const Call*>(erased))(); }) {}
   ssize_t operator()() const { return invoke_(call_); }
 

@@ -11,7 +11,8 @@ from tests.sockets.shares import FORCED, RUN, Share, share_in
 FIRST, COUNT = map(int, os.environ.get("SOCKETS_SEEDS", "0:60" if os.environ.get("SANITIZE") else "0:240").split(":"))
 BATCH = 20
 # Upgrades at the first call or in mid-script; and sleepers that spin briefly, for long, or never.
-SETTINGS = [{"WEFT_SOCKETS_SPIN": "50us"}, {"WEFT_SOCKETS_AFTER": "20"}, {"WEFT_SOCKETS_SPIN": "0"}, {}]
+SETTINGS = [FORCED | {"WEFT_SOCKETS_SPIN": "50us"}, FORCED | {"WEFT_SOCKETS_AFTER": "20"},
+            FORCED | {"WEFT_SOCKETS_SPIN": "0"}, FORCED]
 
 
 class Differential(ProgramTest):
@@ -19,7 +20,7 @@ class Differential(ProgramTest):
         share = Share()
         for first in range(FIRST, FIRST + COUNT, BATCH):
             script = [BIN / "sockets_script", first, min(BATCH, FIRST + COUNT - first)]
-            settings = FORCED | SETTINGS[first // BATCH % len(SETTINGS)]
+            settings = SETTINGS[first // BATCH % len(SETTINGS)]
             plain = self.output(*script).splitlines()
             process = self.start(*RUN, *script, **settings)
             output, log = process.communicate(timeout=600)

@@ -9,6 +9,7 @@
   result name parameters
 
 // A second symbol for a wrapper of the same file.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it is a declarator
 #define WEFT_TWIN(twin, name) [[gnu::visibility("default"), gnu::alias(#name)]] decltype(name) twin asm(#twin)
 
 extern "C" [[noreturn]] void __chk_fail();

@@ -49,6 +49,9 @@ class SignalStorm {
   ~SignalStorm() {
     timer_delete(timer_);
     std::signal(SIGUSR2, SIG_IGN);
+    sigset_t blocked{};
+    pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+    observe("no signal is left blocked", sigisemptyset(&blocked));
   }
 
  private:
@@ -228,7 +231,7 @@ void act_in_new_program(Script& script) {
     observe("posix_spawn", posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ));
     posix_spawn_file_actions_destroy(&actions);
   } else {
-    child = how == 1 ? vfork() : fork();  // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+    child = how == 1 ? vfork() : fork();  // NOLINT(bugprone-unsafe-functions)
   }
   if (child == 0) {
     dup2(fd, inherited);
