@@ -198,6 +198,7 @@ void act_in_child(Script& script, const std::function<void()>& steps) {
   const unsigned seed = script.random();
   const pid_t child = must(script.below(4) == 0 ? _Fork() : fork(), "fork");
   if (child != 0) return await(child);
+  alarm(60);
   script.random.seed(seed);
   script.is_child = true;
   steps();

@@ -72,12 +72,19 @@ void Script::settle() {
   constexpr std::uint8_t closed = 7;
   for (const End& end : ends) {
     if (end.fds.empty() || other(end).fds.empty()) return;
-    for (;; usleep(20)) {
+    for (int naps = 0;; ++naps, usleep(20)) {
       const tcp_info sender = kernel_info(end.fds[0]);
       const tcp_info receiver = kernel_info(other(end).fds[0]);
       const std::uint64_t sent = sender.tcpi_bytes_sent - sender.tcpi_bytes_retrans + (end.out->ended ? 1 : 0);
       if (receiver.tcpi_state == closed || (sender.tcpi_notsent_bytes == 0 && receiver.tcpi_bytes_received >= sent))
         break;
+      if (naps < 200'000) continue;
+      std::fprintf(
+          stderr,
+          "the kernel does not deliver: %u bytes unsent, %u segments unacknowledged, %u timeouts, %lld missing\n",
+          sender.tcpi_notsent_bytes, sender.tcpi_unacked, sender.tcpi_backoff,
+          static_cast<long long>(sent - receiver.tcpi_bytes_received));
+      std::abort();
     }
   }
 }

@@ -114,6 +114,8 @@ void look_for_events(Script& script) {
   const Script::Set& set = script.sets[script.below(script.sets.size())];
   // A socket that is closing has further edges. Parent and child each see an edge of the ring's.
   const bool is_closing = script.ends[0].out->ended || script.ends[1].out->ended;
+  // A nested set may stay readable for bytes that a child has read, until the parent's next call.
+  if (script.is_child && &set > &script.sets[1]) return;
   if (!set.has_edges || (!is_closing && !script.is_child)) observe("epoll", events_of(set.fd, timeout, how == 2));
 }
 
