@@ -27,14 +27,14 @@ bool is_fault(int signal) {
   return std::ranges::count(std::array{SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGABRT}, signal) != 0;
 }
 
-// The caller takes over their unblocking.
-template <class Visit>
-void for_each_deferred(Visit visit) {
-  for (std::uint64_t bits = signal_marks.deferred.exchange(0); bits != 0; bits &= bits - 1)
-    visit(std::countr_zero(bits) + 1);
-}
+// The first signal that a lock defers is queued again only at the lock's end. A runtime that calls handlers with a copy
+// of the context, as ThreadSanitizer does, would not keep it blocked, and so would deliver it over and over.
+constinit thread_local std::atomic<int> kept_signal = 0;
+constinit thread_local siginfo_t kept_info{};
 
-// Queues the signal again for this thread, blocked, also after this handler has returned.
+void queue_again(int signal, siginfo_t* info) { sys(SYS_rt_tgsigqueueinfo, getpid(), gettid(), signal, info); }
+
+// Keeps the signal for later, and blocked, also after this handler has returned.
 void defer(int signal, siginfo_t* info, ucontext_t* context) {
   const KeepErrno keep;
   sigset_t only{};
@@ -48,20 +48,29 @@ void defer(int signal, siginfo_t* info, ucontext_t* context) {
     action.sa_sigaction = trampoline;
     real::sigaction(signal, &action, nullptr);
   }
-  sys(SYS_rt_tgsigqueueinfo, getpid(), gettid(), signal, info);
+  int kept = 0;
+  if (kept_signal.compare_exchange_strong(kept, signal)) {
+    kept_info = *info;
+  } else if (kept != signal || signal >= SIGRTMIN) {
+    queue_again(signal, info);
+  }
 }
 
 void trampoline(int signal, siginfo_t* info, void* context) {
   if (signal_marks.locks != 0 && !is_fault(signal)) return defer(signal, info, static_cast<ucontext_t*>(context));
-  // This has come between a lock's end and its unblocking. If a call of the handler's did that instead, the return from
-  // the handler would block those signals again, for good. So that return unblocks them.
-  for_each_deferred([&](int deferred) { sigdelset(&static_cast<ucontext_t*>(context)->uc_sigmask, deferred); });
+  // This may have come between a lock's end and its unblocking of signals. A call of the handler's must not do that
+  // instead, since the return from the handler would block them again, for good.
+  const std::uint64_t deferred = signal_marks.deferred.exchange(0);
   signal_marks.last = signal;
   ++signal_marks.handled;
   const ProgramAction& action = program_actions[signal];
   const sighandler_t handler = action.handler;
-  if ((action.flags & SA_SIGINFO) == 0) return handler(signal);
-  std::bit_cast<InfoHandler>(handler)(signal, info, context);
+  if ((action.flags & SA_SIGINFO) != 0) {
+    std::bit_cast<InfoHandler>(handler)(signal, info, context);
+  } else {
+    handler(signal);
+  }
+  signal_marks.deferred |= deferred;
 }
 
 }  // namespace
@@ -78,9 +87,16 @@ bool Interruption::ends_transfer(int fd, int timeout) const {
 
 void unblock_deferred_signals() {
   const KeepErrno keep;
+  // No handler may take the slot, or free it, between these steps.
   sigset_t signals{};
-  for_each_deferred([&](int deferred) { sigaddset(&signals, deferred); });
-  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
+  sigfillset(&signals);
+  sigset_t mask{};
+  pthread_sigmask(SIG_BLOCK, &signals, &mask);
+  if (const int kept = kept_signal.exchange(0)) queue_again(kept, &kept_info);
+  for (std::uint64_t bits = signal_marks.deferred.exchange(0); bits != 0; bits &= bits - 1) {
+    sigdelset(&mask, std::countr_zero(bits) + 1);
+  }
+  pthread_sigmask(SIG_SETMASK, &mask, nullptr);
 }
 
 int change_action(int signal, const struct sigaction* action, struct sigaction* before, bool wrap) {
