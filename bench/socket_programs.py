@@ -9,10 +9,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 
-from contenders import Contender, Figures, Words, against_server, env, run
+from contenders import WEFT_PROOF, Figures, Words, against_server, env, run
 
 PACKAGES = ["sockperf", "iperf3", "redis-server", "nginx-light", "wrk", "postgresql-15"]
 POSTGRES = Path("/usr/lib/postgresql/15/bin")
@@ -113,26 +112,25 @@ def neighbours(kind: str, launcher: Words) -> Iterator[None]:
         yield
 
 
-def measure(names: list[str], every: dict[str, Case], launcher: Words) -> Figures:
-    figures = {}
-    for name in names:
-        case = every[name]
-        server, client = ([*([] if case.plain == end else launcher), *(["taskset", "-c", core] if case.pinned else []),
-                           *getattr(case, end)] for core, end in enumerate(("server", "client")))
-        proof = RING_PROOF if launcher and not case.plain and not name.endswith("short") else ""
-        output = against_server(server, case.port, client, [], proof, neighbours(case.beside, launcher))
-        if found := re.search(case.pattern, output):
-            figures[name] = case.per / float(found[1]) if case.per else float(found[1])
-    return figures
+def measure(name: str, case: Case, launcher: Words) -> Figures:
+    server, client = ([*([] if case.plain == end else launcher), *(["taskset", "-c", core] if case.pinned else []),
+                       *getattr(case, end)] for core, end in enumerate(("server", "client")))
+    # Where the library is meant to stand aside, any line shows that it was there.
+    proof = "" if not launcher or case.plain == "client" else WEFT_PROOF if name in HARD_CASES else RING_PROOF
+    output = against_server(server, case.port, client, [], proof, neighbours(case.beside, launcher))
+    found = re.search(case.pattern, output)
+    return {name: case.per / float(found[1]) if case.per else float(found[1])} if found else {}
 
 
-def contenders(group: str, prefix: Path | None) -> dict[str, Contender]:
-    folder = tempfile.TemporaryDirectory()  # lives as long as the contenders
-    every = cases(folder.name)
-    names = [name for name in every if (name in HARD_CASES) == (group == "sockets-hard")]
-
-    def contender(launcher: Words, _: object = folder) -> Figures:
-        return measure(names, every, launcher)
-
+def rounds(names: list[str], prefix: Path | None, count: int) -> list[dict[str, Figures]]:
+    """A few percent are at stake, so each case runs both ways back to back, and they take turns to go first."""
     weft = [*env({"WEFT_LOG": "info"}), f"{prefix}/bin/weft", "run", "--sockets", "--"]
-    return ({"weft": partial(contender, weft)} if prefix else {}) | {"kernel": partial(contender, [])}
+    launchers: dict[str, Words] = ({"weft": weft} if prefix else {}) | {"kernel": []}
+    results: list[dict[str, Figures]] = [{who: {} for who in launchers} for _ in range(count)]
+    with tempfile.TemporaryDirectory() as folder:
+        every = cases(folder)
+        for number, figures in enumerate(results):
+            for name in names:
+                for who in sorted(launchers, reverse=number % 2 == 0):
+                    figures[who] |= measure(name, every[name], launchers[who])
+    return results
