@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import subprocess
 import sys
 import time
@@ -54,19 +55,24 @@ class ProgramTest(unittest.TestCase):
         self.assertIn(record["error"], errors)
         return record
 
-    def line(self, process: Process) -> str:
+    def line(self, process: Process, of_errors: bool = False) -> str:
         """Its next line. It reads no further, so that finish() gets the rest."""
-        assert process.stdout
+        pipe = process.stderr if of_errors else process.stdout
+        assert pipe
         text = b""
         while not text.endswith(b"\n"):
-            byte = os.read(process.stdout.fileno(), 1)
+            if not select.select([pipe], [], [], PATIENCE)[0]:
+                self.fail(f"{process.args!r} wrote no line")
+            byte = os.read(pipe.fileno(), 1)
             if not byte:
                 self.fail(f"{process.args!r} ended early: {process.communicate()[1]}")
             text += byte
         return text.decode().rstrip()
 
     def await_listener(self, process: Process) -> None:
+        deadline = time.monotonic() + PATIENCE
         while f":{PORT:04X} 00000000:0000 0A" not in Path("/proc/net/tcp").read_text():
+            self.assertLess(time.monotonic(), deadline, f"{process.args!r} does not listen")
             if process.poll() is not None:
                 self.fail(f"{process.args!r} ended before it listened: {process.communicate()[1]}")
             time.sleep(0.01)

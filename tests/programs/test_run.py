@@ -2,10 +2,8 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import tempfile
-import time
 import unittest
 from pathlib import Path
 
@@ -318,17 +316,17 @@ class Libfabric(ProgramTest):
         self.assertEqual(self.output(WEFT, "run", program, library), "weft\n")
 
     def test_a_rank_that_dies_is_logged_at_once(self) -> None:
-        command = [WEFT, "run", "fi_pingpong", "-e", "rdm", "-I", 10**9, "-S", 1 << 20]
-        server = self.start(*command, "-B", PORT, PMI_RANK="0", WEFT_LOG="info")
+        # Only a death that fails an operation is a warning. The server waits for a tagged message and the client sends
+        # a large untagged one, so that send is unfinished whenever the server dies.
+        command = [WEFT, "run", "fi_pingpong", "-e", "rdm", "-S", 1 << 20]
+        server = self.start(*command, "-m", "tagged", "-B", PORT, PMI_RANK="0", WEFT_LOG="info")
         self.await_listener(server)
         client = self.start(*command, "-P", PORT, ADDRESS.partition(":")[0], PMI_RANK="1")
-        assert server.stderr and client.stderr
-        while "connected over" not in server.stderr.readline():
-            self.assertIsNone(server.poll())
-        server.send_signal(signal.SIGSTOP)
-        time.sleep(0.2)
+        while "connected over" not in self.line(server, of_errors=True):
+            pass
         server.kill()
-        self.assertRegex(client.stderr.readline(), rf"^weft.*operations with .*pid {server.pid}.* its process ended")
+        self.assertRegex(self.line(client, of_errors=True),
+                         rf"^weft.*operations with .*pid {server.pid}.* its process ended")
 
 
 if __name__ == "__main__":
