@@ -2,8 +2,6 @@
 // form. This reads that form, in any case and with blanks.
 #include "sockets/options.hpp"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <cctype>
 #include <cstdio>
@@ -19,28 +17,38 @@ namespace {
 
 using Word = std::array<char, 16>;
 
+// The only word of `text`, in lower case; empty if it has none.
+std::optional<Word> read_word(const char* text) {
+  Word word{};
+  char more = 0;
+  if (std::sscanf(text, "%15s %c", word.data(), &more) == 2) return std::nullopt;
+  for (char& letter : word) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return word;
+}
+
 // The word's position among the setting's choices.
 std::optional<std::uint64_t> read_choice(const Setting& setting, const char* text) {
-  Word word{};
-  if (std::sscanf(text, " %15[a-zA-Z]", word.data()) != 1) return std::nullopt;
-  for (char& letter : word) letter = static_cast<char>(std::tolower(letter));
-  const std::size_t at = setting.words.find(word.data());
-  if (at == std::string_view::npos) return std::nullopt;
-  return std::count(setting.words.begin(), setting.words.begin() + at, ' ');
+  const std::optional<Word> word = read_word(text);
+  std::string_view rest = setting.words;
+  for (std::uint64_t position = 0; word && !rest.empty(); ++position) {
+    const std::string_view choice(rest.data(), std::min(rest.find(' '), rest.size()));
+    if (choice == word->data()) return position;
+    rest.remove_prefix(std::min(choice.size() + 1, rest.size()));
+  }
+  return std::nullopt;
 }
 
 std::optional<std::uint64_t> read_number(const Setting& setting, const char* text) {
-  constexpr std::pair<const char*, Nanoseconds> units[] = {{"", 1s},  {"ns", 1ns},   {"us", 1us}, {"ms", 1ms},
-                                                           {"s", 1s}, {"min", 1min}, {"h", 1h}};
+  constexpr std::pair<std::string_view, Nanoseconds> units[] = {{"", 1s},  {"ns", 1ns},   {"us", 1us}, {"ms", 1ms},
+                                                                {"s", 1s}, {"min", 1min}, {"h", 1h}};
   char* end = nullptr;
   std::uint64_t number = std::strtoull(text, &end, 10);
-  Word word{};
-  const bool has_unit = std::sscanf(end, "%15s", word.data()) == 1;
-  if (end == text || number > setting.max) return std::nullopt;
+  const std::optional<Word> word = read_word(end);
+  if (end == text || !word || number > setting.max) return std::nullopt;
   if (setting.type == Setting::Type::duration) {
-    const auto unit = std::ranges::find_if(units, [&](auto& each) { return strcasecmp(each.first, word.data()) == 0; });
+    const auto unit = std::ranges::find_if(units, [&](auto& each) { return each.first == word->data(); });
     if (unit == std::end(units) || __builtin_mul_overflow(number, unit->second.count(), &number)) return std::nullopt;
-  } else if (has_unit) {
+  } else if (word->front() != '\0') {
     return std::nullopt;
   }
   return number >= setting.min && number <= setting.max ? std::optional(number) : std::nullopt;

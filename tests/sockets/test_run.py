@@ -143,10 +143,13 @@ class Settings(RunTest):
         self.assertIn("did you mean WEFT_SOCKETS_AFTER?", errors)
 
     def test_the_library_alone_warns_of_a_bad_value_and_goes_on(self) -> None:
-        process = self.start("echo", "it ran", LD_PRELOAD=str(LIBRARY), WEFT_SOCKETS_SPIN="fast")
-        output, errors = process.communicate(timeout=PATIENCE)
-        self.assertEqual(output, "it ran\n")
-        self.assertIn("WEFT_SOCKETS_SPIN is not understood", errors)
+        for name, value in (("WEFT_SOCKETS_SPIN", "fast"), ("WEFT_SOCKETS_SPIN", "5 us x"), ("WEFT_LOG", "in"),
+                            ("WEFT_LOG", "bug"), ("WEFT_LOG", "info2"), ("WEFT_LOG", "info debug")):
+            with self.subTest(name=name, value=value):
+                process = self.start("echo", "it ran", LD_PRELOAD=str(LIBRARY), **{name: value})
+                output, errors = process.communicate(timeout=PATIENCE)
+                self.assertEqual(output, "it ran\n")
+                self.assertIn(f"{name} is not understood", errors)
 
     def test_subnets_need_a_secret(self) -> None:
         self.assertIn("WEFT_SOCKETS_SUBNETS needs a secret", self.refusal(WEFT_SOCKETS_SUBNETS="127.0.0.0/8"))
