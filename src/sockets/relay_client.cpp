@@ -75,11 +75,28 @@ Verdict RelayClient::await_verdict() {
 }
 
 void RelayClient::await_final() {
-  const Nanoseconds deadline = now() + options.timeout;
   page_->saw_fin = 1;
+  if (process::is_passive()) return spin_until_final();
+  const Nanoseconds deadline = now() + options.timeout;
   for (int late_naps = 0; page_->is_final == 0 && late_naps <= most_late_naps && wake();) {
     nap_while(page_->is_final, 0);
     late_naps += now() > deadline ? 1 : 0;
+  }
+}
+
+void RelayClient::fall_mute() {
+  if (!page_) return;
+  page_->is_mute = 1;
+  wake();
+}
+
+// The coarse clock needs neither a system call nor the time-stamp counter, which strict seccomp forbids. A stop of this
+// process counts as one nap.
+void RelayClient::spin_until_final() const {
+  Nanoseconds last = now(CLOCK_MONOTONIC_COARSE);
+  for (Nanoseconds waited{}; page_->is_final == 0 && waited < options.timeout + most_late_naps * longest_nap;) {
+    const Nanoseconds time = now(CLOCK_MONOTONIC_COARSE);
+    waited += std::min(time - std::exchange(last, time), longest_nap);
   }
 }
 

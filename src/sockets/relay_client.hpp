@@ -22,11 +22,14 @@ class RelayClient {
   Verdict push(Cursor& from, std::size_t size, const std::atomic<std::uint64_t>& tcp_written);
   // After a FIN: waits as long for the page to become final.
   void await_final();
+  // The process is about to become passive. From then on await_final() makes no system call.
+  void fall_mute();
 
  private:
   // Returns false if the relay has ended.
   bool wake();
   Verdict await_verdict();
+  void spin_until_final() const;
 
   HiddenFd socket_;
   Shared<RelayPage> page_;

@@ -30,6 +30,7 @@ struct RelayPage {
   std::atomic<std::uint32_t> program_sleeps;
   std::atomic<std::uint32_t> relay_sleeps;
   std::atomic<std::uint32_t> saw_fin;  // so the program waits for is_final
+  std::atomic<std::uint32_t> is_mute;  // the program may not wake the relay, which must look at saw_fin unasked
 
   // Copies of the far page's fields, as last heard.
   alignas(128) std::atomic<std::uint64_t> consumed;

@@ -160,7 +160,7 @@ int Rings::explain_end() {
   pin(incoming, Reason::none);
   const std::uint64_t sent = ledger_->out.tail;
   const RelayPage* const relay = relay_.page();
-  if (relay != nullptr && (relay->consumed == sent || process::is_passive())) return 0;
+  if (relay != nullptr && relay->consumed == sent) return 0;
   // Without an answer, what was last heard must do: a needless reset is better than a clean end after lost bytes.
   if (relay != nullptr) relay_.await_final();
   if (relay != nullptr ? relay->end_declared != 0 : peer_->end_declared != 0) return 0;

@@ -9,6 +9,7 @@ import random
 import select
 import signal
 import socket
+import struct
 import sys
 import threading
 import time
@@ -96,8 +97,7 @@ class End:
             word = self.tcp.recv(1)
             assert word, "the peer left before the meeting"
             received += 1
-            info = self.tcp.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 136)
-            before, by_ring = by_ring, received - int.from_bytes(info[128:], sys.byteorder)  # tcpi_bytes_received
+            before, by_ring = by_ring, received - int(self.received_by_tcp())
             return word, by_ring > before if goal == "ring" else goal == "none" or not is_seeking()
 
         word, content = b"n", False
@@ -110,6 +110,10 @@ class End:
                 word, content = hear()
                 word = word if content else b"n"
                 self.tcp.send(word)
+
+    def received_by_tcp(self) -> str:
+        info = self.tcp.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 136)
+        return str(int.from_bytes(info[128:], sys.byteorder))  # tcpi_bytes_received
 
     def use_edges(self) -> None:
         self.tcp.setblocking(False)
@@ -230,6 +234,19 @@ class End:
         signal.alarm(LIFETIME)
         os.close(closing)
         os.read(closed, 1)
+
+    def confine(self) -> None:
+        """Adds a seccomp filter that kills it for sendto() or futex(), the calls with which a relay is asked."""
+        import ctypes
+        load_number, jump_if_equal, answer, kill, allow = 0x20, 0x15, 0x06, 0x80000000, 0x7FFF0000
+        steps = [(load_number, 0, 0, 0)]
+        for call in {"x86_64": (44, 202), "aarch64": (206, 98)}[os.uname().machine]:
+            steps += [(jump_if_equal, 0, 1, call), (answer, 0, 0, kill)]
+        steps.append((answer, 0, 0, allow))
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+        set_seccomp, mode_filter = 22, 2
+        program = struct.pack("HP", len(steps), ctypes.addressof(code))
+        assert ctypes.CDLL(None).prctl(set_seccomp, mode_filter, program) == 0
 
     def become(self, *command: str) -> None:
         """That program goes on, with the same relay."""

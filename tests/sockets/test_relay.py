@@ -349,6 +349,30 @@ class Faults(Namespaces):
         writer.do("receive", answer="0 end")
         self.check_shares(writer)
 
+    def confined_writer(self, read: int) -> tuple[Peer, Peer]:
+        """A writer that has put 100,000 bytes in the ring and then added a seccomp filter, and its reader."""
+        writer, reader = self.linked()
+        reader.tell("received_by_tcp")
+        before = reader.line()
+        writer.do("send", 100_000, answer="100000 ok")
+        writer.do("confine")
+        reader.do("received_by_tcp", answer=before)
+        reader.do("receive", read, answer=f"{read} ok")
+        return writer, reader
+
+    def test_killed_reader_of_a_confined_writer(self) -> None:
+        for read, ending in (1000, "ECONNRESET"), (100_000, "end"):
+            with self.subTest(read=read):
+                writer, reader = self.confined_writer(read)
+                reader.kill()
+                writer.do("receive", answer=f"0 {ending}")
+
+    def test_half_close_towards_a_confined_writer(self) -> None:
+        # The far relay sends nothing unasked here, and what it last said would mean a reset.
+        writer, reader = self.confined_writer(read=1000)
+        reader.do("shutdown")
+        writer.do("receive", answer="0 end")
+
     def test_stopped_reader(self) -> None:
         writer, reader = self.linked(WEFT_SOCKETS_TIMEOUT="1s")
         reader.process.send_signal(signal.SIGSTOP)

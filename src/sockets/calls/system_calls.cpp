@@ -27,8 +27,11 @@ long call_as(Result (*function)(Args...), const Words& words) {
 
 void become_passive(bool for_good) {
   if (!may_change_table()) return;
+  const process::Lock lock;  // so that no other thread upgrades a connection between the walk and the flag
   table.for_each<Connection>([&](int /*fd*/, Connection& connection) {
-    if (for_good || connection.rings() == nullptr) connection.pin(both_ways, Reason::sandbox);
+    Rings* const rings = connection.rings();
+    if (for_good || rings == nullptr) connection.pin(both_ways, Reason::sandbox);
+    if (rings != nullptr && !process::is_passive()) rings->before_becoming_passive();
   });
   process::passive = true;
 }

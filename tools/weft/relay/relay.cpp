@@ -69,9 +69,8 @@ void Relay::consider_ending() {
 }
 
 bool Relay::is_in_subnets(Peer peer) const {
-  if (peer.ip().empty()) return true;  // it is on this host
-  const Selection::Item item{"", resolve(peer.ip(), 0, true).front()};
-  return !site_.subnets.pick({&item, 1}).empty();
+  const bool is_on_this_host = peer.ip().empty();
+  return is_on_this_host || site_.is_in_subnets(resolve(peer.ip(), 0, true).front());
 }
 
 void Relay::dispatch(const Message& message) {

@@ -16,10 +16,17 @@ namespace {
 
 // A search holds a UDP port that the program may want.
 constexpr Duration longest_search = 30s;
+// How often the page of a mute program is looked at. That program spins for up to this long at the end of its stream.
+constexpr Duration mute_interval = 20ms;
 
 void wake_all(std::atomic<std::uint32_t>& futex) { sockets::sys(SYS_futex, &futex, FUTEX_WAKE, INT_MAX); }
 
 }  // namespace
+
+bool Route::Site::is_in_subnets(const SocketAddress& address) const {
+  const Selection::Item item{"", address};
+  return !subnets.pick({&item, 1}).empty();
+}
 
 Route::Route(const Site& site, std::uint64_t id, sockets::PlainFd socket)
     : site_(site),
@@ -27,9 +34,11 @@ Route::Route(const Site& site, std::uint64_t id, sockets::PlainFd socket)
       socket_(std::move(socket)),
       watch_(site.reactor, socket_.get(), EPOLLIN, [this](std::uint32_t /*events*/) { read_socket(); }),
       timer_(site.reactor, [this] { on_hang_up(); }),
-      finder_limit_(site.reactor, [this] {
-        if (finder_) answer_program(Reason::unreachable);
-      }) {}
+      finder_limit_(site.reactor,
+                    [this] {
+                      if (finder_) answer_program(Reason::unreachable);
+                    }),
+      next_look_(site.reactor, [this] { look_for_fin(); }) {}
 
 // ---- The program
 
@@ -44,13 +53,20 @@ void Route::read_socket() {
     if (!(page_ ? offers_.map(received.fd.get()) : page_.map(received.fd.get()))) return on_hang_up();
     if (offers_ && far_end_gone_) make_final();
   }
-  if (offers_ && offers_->saw_fin != 0 && !std::exchange(has_inquired_, true)) send({.kind = MessageKind::inquiry});
+  look_for_fin();
+}
+
+void Route::look_for_fin() {
+  if (!offers_ || has_inquired_ || far_end_gone_) return;
+  has_inquired_ = offers_->saw_fin != 0;
+  if (has_inquired_) return send({.kind = MessageKind::inquiry});
+  if (offers_->is_mute != 0) next_look_.set(after(mute_interval));
 }
 
 void Route::introduce(const sockets::Introduction& introduction) {
   introduction_ = introduction;
-  const Selection::Item peer{"", to_socket_address(introduction.ends.peer, introduction.ends.scope)};
-  if (site_.subnets.pick({&peer, 1}).empty()) return answer_program(Reason::outside_subnets);
+  const SocketAddress peer = to_socket_address(introduction.ends.peer, introduction.ends.scope);
+  if (!site_.is_in_subnets(peer)) return answer_program(Reason::outside_subnets);
   const sockets::Owner owner = sockets::owner_of(introduction.ends);
   if (owner.unknown_because != Reason::none) return answer_program(Reason::no_diagnosis);
   if (sockets::local::peer_user(socket_.get()) != owner.user) return answer_program(Reason::stranger);
@@ -58,7 +74,7 @@ void Route::introduce(const sockets::Introduction& introduction) {
     finder_.emplace(site_.reactor, introduction, site_.worker.port(), [this](const SocketAddress& far) { claim(far); });
     finder_limit_.set(after(longest_search));
   } catch (const Error& error) {
-    site_.log.info("relay: no ring to {}: {}", peer.address.str(), error.what());
+    site_.log.info("relay: no ring to {}: {}", peer.str(), error.what());
     answer_program(Reason::resources);
   }
 }

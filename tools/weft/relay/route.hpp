@@ -15,6 +15,8 @@ class Route {
  public:
   // What all routes share.
   struct Site {
+    bool is_in_subnets(const SocketAddress& address) const;
+
     Reactor& reactor;
     Worker& worker;
     const Selection& subnets;
@@ -37,6 +39,7 @@ class Route {
 
  private:
   void read_socket();
+  void look_for_fin();
   void introduce(const sockets::Introduction& introduction);
   void claim(const SocketAddress& far_worker);
   void answer_program(sockets::Reason reason);
@@ -52,6 +55,7 @@ class Route {
   Watch watch_;
   Timer timer_;
   Timer finder_limit_;
+  Timer next_look_;
   Duration lingering_ = 1ms;
   std::optional<sockets::Introduction> introduction_;
   std::optional<Finder> finder_;
