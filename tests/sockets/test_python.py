@@ -5,12 +5,12 @@ import os
 import subprocess
 import tempfile
 import unittest
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from tests.programs.support import PATIENCE, main
-from tests.sockets.shares import FORCED, RUN, environment, share_in
+from tests.sockets.shares import FORCED, RUN, Share, environment, share_in
 
 PYTHON = "/usr/bin/python3"  # Debian's, for which libpython3.11-testsuite is made
 # Each run has its own ports, and its name lookups reach no server.
@@ -57,11 +57,16 @@ with open("outcomes.json", "w") as file:
 
 @dataclass
 class Least:
-    """What a suite must reach, even on a busy host. A connection's first message rarely finds the gate open."""
+    """What one run of a suite must reach. A connection's first message rarely finds the gate open."""
     passed: int
     upgraded: int = 0  # ends of connections
     by_ring: int = 0  # bytes, counted at both ends
 
+    def is_met_by(self, share: Share) -> bool:
+        return share.upgraded >= self.upgraded and share.by_ring >= self.by_ring
+
+
+MOST_RUNS = 5  # of a suite with upgrades
 
 # The slowest come first.
 SUITES = {
@@ -97,27 +102,37 @@ def run_suite(suite: str, upgraded: bool) -> Run:
         return Run(json.loads(Path(folder, "outcomes.json").read_text()), log.read())
 
 
+def run_until_covered(suite: str) -> list[Run]:
+    """Ends never wait to meet, so on a busy host a run's few large transfers can all end first. Such a run shows too
+    little of the ring, and is followed by another. The outcomes of all are compared."""
+    runs = [run_suite(suite, upgraded=True)]
+    while len(runs) < MOST_RUNS and not SUITES[suite].is_met_by(share_in(runs[-1].log)):
+        runs.append(run_suite(suite, upgraded=True))
+    return runs
+
+
 @unittest.skipUnless("PRIVATE_NETWORK" in os.environ, "these suites need network namespaces")
 class Suites(unittest.TestCase):
     def test_they_pass_what_they_pass_on_plain_tcp(self) -> None:
         # They sleep for most of their time.
         with ThreadPoolExecutor(4) as pool:
-            runs = {suite: [pool.submit(run_suite, suite, upgraded) for upgraded in (False, True)] for suite in SUITES}
+            runs = {suite: (pool.submit(run_suite, suite, upgraded=False), pool.submit(run_until_covered, suite))
+                    for suite in SUITES}
         for suite, (plain, upgraded) in runs.items():
             with self.subTest(suite):
-                self.compare(suite, plain, upgraded)
+                self.compare(suite, plain.result(), upgraded.result())
 
-    def compare(self, suite: str, plain_run: Future[Run], upgraded_run: Future[Run]) -> None:
-        plain, upgraded, least = plain_run.result(), upgraded_run.result(), SUITES[suite]
+    def compare(self, suite: str, plain: Run, upgraded_runs: list[Run]) -> None:
         passed = [test for test, outcome in plain.outcomes.items() if outcome == "passed"]
-        share = share_in(upgraded.log)
-        print(f"{suite}: {len(passed)} passed; {share}")
-        differences = sorted(set(plain.outcomes.items()) ^ set(upgraded.outcomes.items()))
-        self.assertFalse(differences, f"\nOn plain TCP:\n{plain.log}\nUpgraded:\n{upgraded.log}")
-        self.assertNotRegex(upgraded.log, r"weft\[\d+\]: warning")
+        shares = [share_in(upgraded.log) for upgraded in upgraded_runs]
+        print(f"{suite}: {len(passed)} passed;", *shares)
+        for upgraded in upgraded_runs:
+            differences = sorted(set(plain.outcomes.items()) ^ set(upgraded.outcomes.items()))
+            self.assertFalse(differences, f"\nOn plain TCP:\n{plain.log}\nUpgraded:\n{upgraded.log}")
+            self.assertNotRegex(upgraded.log, r"weft\[\d+\]: warning")
+        least = SUITES[suite]
         self.assertGreaterEqual(len(passed), least.passed)
-        self.assertGreaterEqual(share.upgraded, least.upgraded)
-        self.assertGreaterEqual(share.by_ring, least.by_ring)
+        self.assertTrue(least.is_met_by(shares[-1]), f"{shares} fall short of {least}")
 
 
 if __name__ == "__main__":
