@@ -50,6 +50,8 @@ class Lock {
 // reads and waits unseen. From then on the library counts bytes and hands out what the rings still hold, and makes
 // calls of its own only where that needs them.
 inline constinit std::atomic<bool> passive = false;
+// It is passive because of a seccomp filter, and not just of an io_uring.
+inline constinit std::atomic<bool> confined = false;
 
 inline bool is_passive() { return passive.load(std::memory_order_relaxed); }
 

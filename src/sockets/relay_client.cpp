@@ -76,18 +76,19 @@ Verdict RelayClient::await_verdict() {
 
 void RelayClient::await_final() {
   page_->saw_fin = 1;
-  if (process::is_passive()) return spin_until_final();
-  const Nanoseconds deadline = now() + options.timeout;
-  for (int late_naps = 0; page_->is_final == 0 && late_naps <= most_late_naps && wake();) {
+  const Nanoseconds deadline = now(CLOCK_MONOTONIC_COARSE) + options.timeout;
+  for (int late_naps = 0; page_->is_final == 0 && late_naps <= most_late_naps;) {
+    if (process::confined) return spin_until_final();
+    if (!wake()) return;
     nap_while(page_->is_final, 0);
-    late_naps += now() > deadline ? 1 : 0;
+    late_naps += now(CLOCK_MONOTONIC_COARSE) > deadline ? 1 : 0;
   }
 }
 
 void RelayClient::fall_mute() {
   if (!page_) return;
   page_->is_mute = 1;
-  wake();
+  if (!wake()) page_->is_final = 1;  // the relay has ended, so there is nothing to wait for
 }
 
 // The coarse clock needs neither a system call nor the time-stamp counter, which strict seccomp forbids. A stop of this

@@ -22,7 +22,8 @@ class RelayClient {
   Verdict push(Cursor& from, std::size_t size, const std::atomic<std::uint64_t>& tcp_written);
   // After a FIN: waits as long for the page to become final.
   void await_final();
-  // The process is about to become passive. From then on await_final() makes no system call.
+  // The process is about to be confined. An await_final() that begins later makes no system call, and one that is
+  // under way stops making them after its present nap.
   void fall_mute();
 
  private:

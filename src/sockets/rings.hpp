@@ -36,7 +36,7 @@ class Rings {
   bool take_peer_page(int file) { return peer_.map(file); }
   void request_peer_page() const { ++page_->page_requests; }
   bool open_relay(const HiddenFd& socket);
-  void before_becoming_passive() { relay_.fall_mute(); }
+  void before_confinement() { relay_.fall_mute(); }
   // Whether the two files stay open through an exec.
   void let_inherit(bool inherit) const;
   // `socket`, the process's last descriptor of it, is about to be closed. The mappings stay, for calls that are under

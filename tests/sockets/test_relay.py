@@ -373,6 +373,14 @@ class Faults(Namespaces):
         reader.do("shutdown")
         writer.do("receive", answer="0 end")
 
+    def test_confined_writer_does_not_wait_for_a_relay_that_had_ended(self) -> None:
+        writer, reader = self.linked(WEFT_SOCKETS_TIMEOUT="60min")
+        writer.do("send", 100_000, answer="100000 ok")
+        writer.kill_relay()
+        writer.do("confine")
+        reader.kill()
+        writer.do("receive", answer="0 ECONNRESET")
+
     def test_stopped_reader(self) -> None:
         writer, reader = self.linked(WEFT_SOCKETS_TIMEOUT="1s")
         reader.process.send_signal(signal.SIGSTOP)

@@ -25,15 +25,18 @@ long call_as(Result (*function)(Args...), const Words& words) {
   }(std::index_sequence_for<Args...>());
 }
 
-void become_passive(bool for_good) {
+enum class Cause : std::uint8_t { seccomp, io_uring };
+
+void become_passive(Cause cause) {
   if (!may_change_table()) return;
-  const process::Lock lock;  // so that no other thread upgrades a connection between the walk and the flag
+  const process::Lock lock;  // so that no other thread upgrades a connection between the walk and the flags
   table.for_each<Connection>([&](int /*fd*/, Connection& connection) {
     Rings* const rings = connection.rings();
-    if (for_good || rings == nullptr) connection.pin(both_ways, Reason::sandbox);
-    if (rings != nullptr && !process::is_passive()) rings->before_becoming_passive();
+    if (cause == Cause::io_uring || rings == nullptr) connection.pin(both_ways, Reason::sandbox);
+    if (cause == Cause::seccomp && rings != nullptr && !process::confined) rings->before_confinement();
   });
   process::passive = true;
+  if (cause == Cause::seccomp) process::confined = true;
 }
 
 // A probe for seccomp has no filter.
@@ -116,10 +119,10 @@ WEFT_WRAPPER(long, syscall, (long number, ...)) {
   if (number == SYS_futex || process::owner == 0) return own();
 
   if (is_plain_fork(number, words)) return fork_by(own);
-  if (number == SYS_seccomp && adds_filter(words[0], words[2])) become_passive(false);
+  if (number == SYS_seccomp && adds_filter(words[0], words[2])) become_passive(Cause::seccomp);
   if (number == SYS_io_uring_setup) {
     const long ring = own();
-    if (ring >= 0) become_passive(true);
+    if (ring >= 0) become_passive(Cause::io_uring);
     return ring;
   }
   const bool is_known = table.at(static_cast<int>(words[0])).kind() != Kind::other;
@@ -133,7 +136,7 @@ WEFT_WRAPPER(int, prctl, (int option, ...)) {
   va_start(list, option);
   const Words words = words_from(list);
   va_end(list);
-  if (option == PR_SET_SECCOMP && adds_filter(words[0] - SECCOMP_MODE_STRICT, words[1])) become_passive(false);
+  if (option == PR_SET_SECCOMP && adds_filter(words[0] - SECCOMP_MODE_STRICT, words[1])) become_passive(Cause::seccomp);
   return real::prctl(option, words[0], words[1], words[2], words[3]);
 }
 
