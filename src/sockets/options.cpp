@@ -31,7 +31,7 @@ std::optional<std::uint64_t> read_choice(const Setting& setting, const char* tex
   const std::optional<Word> word = read_word(text);
   std::string_view rest = setting.words;
   for (std::uint64_t position = 0; word && !rest.empty(); ++position) {
-    const std::string_view choice(rest.data(), std::min(rest.find(' '), rest.size()));
+    const std::string_view choice(rest.begin(), std::ranges::find(rest, ' '));
     if (choice == word->data()) return position;
     rest.remove_prefix(std::min(choice.size() + 1, rest.size()));
   }
