@@ -166,6 +166,9 @@ class Channel {
   // Sink::on_quiesced() follows, unless the link is destroyed first.
   virtual bool revoke() noexcept { return true; }
 
+  // Optional: the last frame or bulk bytes were no message of this end's. A link that cannot tell a stopped peer from a
+  // dead one must not fail it for leaving only such bytes unacknowledged.
+  virtual void excuse_last() {}
   // Optional. It may make a system call, and is asked only a few times in each `peer_timeout`.
   virtual Headway headway() const noexcept { return {}; }
   // Optional: what the link knows of why the peer has been silent, as a clause for people. It may be empty.

@@ -151,6 +151,46 @@ void send_a_byte(Duo& duo) {
   duo.a.busy = true;
 }
 
+void send_an_excused_byte(Duo& duo) {
+  send_a_byte(duo);
+  duo.near.channel->excuse_last();
+}
+
+TEST(Reliability, APeerThatLacksOnlyExcusedBytesIsKeptAndSeldomTried) {
+  for (const bool sends_more : {false, true}) {
+    Duo duo(1, {}, {}, {});
+    duo.a.mute = true;
+    send_an_excused_byte(duo);
+    duo.run(3 * peer_timeout / 2);
+    duo.a.mute = false;
+    std::size_t packets = 0;
+    duo.tap = [&](std::size_t, const Buffer&) { return ++packets == 0; };
+    duo.run(10 * peer_timeout);
+    EXPECT_EQ(packets, 10U);
+    if (sends_more) send_an_excused_byte(duo);
+    duo.run(1ms);
+    duo.tap = {};
+    const std::size_t sent = sends_more ? 2 : 1;
+    EXPECT_TRUE(duo.run(sends_more ? peer_timeout / 16 : peer_timeout, [&] { return duo.far.heard == sent; }));
+    EXPECT_FALSE(duo.near.closed);
+  }
+}
+
+TEST(Reliability, AByteAmongExcusedOnesGetsOneWholeTimeout) {
+  for (const Duration earlier : {Duration(), 9 * peer_timeout / 10, 7 * peer_timeout / 2}) {
+    Duo duo(1, {}, {}, {});
+    duo.a.mute = true;
+    send_an_excused_byte(duo);
+    duo.run(earlier);
+    send_a_byte(duo);
+    send_an_excused_byte(duo);
+    duo.run(9 * peer_timeout / 10);
+    EXPECT_FALSE(duo.near.closed);
+    duo.run(2 * peer_timeout / 10);
+    EXPECT_TRUE(duo.near.closed);
+  }
+}
+
 TEST(Reliability, ALostResetIsRepeatedToASilentPeerUntilItAnswers) {
   for (const bool encrypt : {false, true}) {
     Duo duo(1, {}, {1, 5}, {2, 5}, encrypt);

@@ -390,6 +390,34 @@ TEST_P(StoppedPeer, IsSilentAndSoFailsAfterTheTimeout) {
       wait_to_be_killed, {.timeout = short_timeout()});
 }
 
+// It stops between its questions and their answers, so on a datagram link it acknowledges none of those.
+TEST_P(StoppedPeer, SurvivesIfItIsOnlyOwedAnswers) {
+  static constexpr std::size_t size = 12 * kib;
+  run(
+      [](Side& near) {
+        const Target target(*near.worker, Kind::exposed, size);
+        near.worker->receive(tag, {}).get();
+        drive_for(*near.worker, 100ms);
+        near.tell(target.key());
+        near.other->await_stop();
+        drive_for(*near.worker, 3 * short_timeout());
+        EXPECT_EQ(near.peer.error(), no_error) << near.peer.explain();
+        near.other->resume();
+        near.sync();
+      },
+      [](Side& far) {
+        far.peer.send(tag, {}, {.until = Until::delivered}).get();
+        const auto key = far.hear<RemoteKey>();
+        Data word(8), bytes(size);
+        Request requests[] = {far.peer.get(key, 0, word), far.peer.get(key, 0, bytes), far.peer.flush()};
+        far.worker->progress();
+        raise(SIGSTOP);
+        for (Request& request : requests) EXPECT_EQ(request.wait().error, no_error) << far.peer.explain();
+        far.sync();
+      },
+      {.timeout = short_timeout()});
+}
+
 TEST_P(Forking, ForkAndSystemDuringTrafficLeaveTheParentAlone) {
   static constexpr std::uint64_t rounds = 6;
   run(

@@ -140,6 +140,10 @@ void Process::await_kill() {
 void Process::stop() {
   ASSERT_TRUE(running());
   checked(::kill(pid_, SIGSTOP), "kill");
+  await_stop();
+}
+
+void Process::await_stop() const {
   siginfo_t info{};
   checked(TEMP_FAILURE_RETRY(waitid(P_PID, pid_, &info, WSTOPPED | WEXITED | WNOWAIT)), "waitid");
   EXPECT_EQ(info.si_code, CLD_STOPPED);

@@ -61,11 +61,12 @@ class Process {
   Process& operator=(const Process&) = delete;
   ~Process();  // join(), or kill() if the test has failed already
 
-  void join();        // waits for `body` to return
-  void kill();        // returns once it is dead
-  void await_kill();  // waits for it to be killed by itself
-  void stop();        // returns once it has stopped
-  void resume();      //
+  void join();              // waits for `body` to return
+  void kill();              // returns once it is dead
+  void await_kill();        // waits for it to be killed by itself
+  void stop();              // returns once it has stopped
+  void await_stop() const;  // waits for it to stop by itself
+  void resume();            //
   bool running() const { return pid_ > 0; }
   pid_t pid() const { return pid_; }
 

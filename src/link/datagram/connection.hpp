@@ -35,6 +35,7 @@ class Connection final : public Channel, public Hook<>, public Hook<Swept>, publ
   void flush() override;
   bool merges_stream(std::size_t size, Push push) override;
   BulkResult write_bulk(StreamId stream, Cursor& source) override;
+  void excuse_last() override { sender_.excuse_last(); }
   Headway headway() const noexcept override;
   std::string explain_silence() const noexcept override;
 

@@ -28,7 +28,14 @@ void Sender::commit(std::size_t size) {
   // The block may have been used for another peer, whose data must not leak through the padding.
   if (padded != size) std::memset(record + sizeof(Record) + size, 0, padded - size);
   ring_.wrap(end_, sizeof(Record) + padded);
-  end_ += sizeof(Record) + padded;
+  append_up_to(end_ + sizeof(Record) + padded);
+}
+
+// Moves the end of the stream. Silence while all was excused does not count against the peer.
+void Sender::append_up_to(std::uint64_t end) {
+  if (all_excused() && std::exchange(waited_, {}) >= peer_timeout_) deadline_ = never;
+  awaited_before_last_ = std::exchange(awaited_, end);
+  end_ = end;
 }
 
 bool Sender::write_bulk(StreamId stream, Cursor& source) {
@@ -42,7 +49,7 @@ bool Sender::write_bulk(StreamId stream, Cursor& source) {
   }
   store(ring_.at(end_), Record{.size = static_cast<std::uint32_t>(size), .bulk = 1, .stream = stream});
   const std::uint64_t begin = end_ + sizeof(Record);
-  end_ = begin + round_up(size, alignment);
+  append_up_to(begin + round_up(size, alignment));
   if (size % alignment != 0) store(ring_.at(end_ - alignment), std::uint64_t{0});
   for (const Span piece : ring_.pieces(begin, size)) {
     if (!piece.empty()) source.copy_out(piece.data(), piece.size());
@@ -182,12 +189,19 @@ void Sender::start_timer(Time now) {
   if (deadline_ == never && acked_ != end_) deadline_ = now + timeout();
 }
 
+void Sender::demand_ack(Time now) {
+  append_up_to(end_);
+  deadline_ = std::min(deadline_, now + timeout());
+}
+
 Sender::TimeoutAction Sender::on_timeout(Time now, std::uint64_t next_number, std::size_t overhead) {
   const Duration passed = timeout();
   waited_ += passed;
-  if (waited_ >= peer_timeout_) return TimeoutAction::give_up;
+  const bool overdue = waited_ >= peer_timeout_;
+  if (overdue && !all_excused()) return TimeoutAction::give_up;
   backoff_ = std::min(backoff_ + 1, max_backoff);
-  deadline_ = now + timeout();
+  // An overdue peer may be dead and stay for ever, so it gets few packets.
+  deadline_ = now + (overdue ? peer_timeout_ : timeout());
   if (segments_.empty()) return TimeoutAction::ping;  // a window update from the peer may have been lost
   // The peer may only be slow, so resend just one packet. Its ack will show what else is missing.
   set_state(segments_.front(), State::lost);

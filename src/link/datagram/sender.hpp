@@ -22,7 +22,7 @@ class Sender {
     bool urgent;
   };
 
-  // It gives up on a peer that has acknowledged nothing for `peer_timeout`.
+  // It gives up on a peer that has acknowledged nothing for `peer_timeout`, unless all that it lacks is excused.
   Sender(BlockPool& pool, Duration peer_timeout) : ring_(pool), peer_timeout_(peer_timeout) {}
   // `window` is the peer's receive window, and `body` the largest payload of a packet.
   void open(std::size_t window, std::size_t body);
@@ -34,6 +34,7 @@ class Sender {
   }
   void commit(std::size_t size);
   bool write_bulk(StreamId stream, Cursor& source);
+  void excuse_last() { awaited_ = awaited_before_last_; }
 
   std::size_t unsent() const { return end_ - sent_; }
   // Whether all that was committed has been acknowledged.
@@ -54,7 +55,7 @@ class Sender {
   void start_timer(Time now);
   Time deadline() const { return deadline_; }
   // Starts it even with no data, so that the peer must answer a ping within the peer timeout.
-  void demand_ack(Time now) { deadline_ = std::min(deadline_, now + timeout()); }
+  void demand_ack(Time now);
   // A ping follows the retransmission, if there is one.
   enum class TimeoutAction : std::uint8_t { resend, ping, give_up };
   // Call it when the deadline has come. `overhead` is what a packet adds to its body.
@@ -78,6 +79,8 @@ class Sender {
   };
 
   std::size_t room() const { return unsent() >= max_unsent_ ? 0 : window_ - (end_ - acked_); }
+  bool all_excused() const { return !empty() && acked_ >= awaited_; }
+  void append_up_to(std::uint64_t end);
   Duration timeout() const;
   void make_room_for_segment();
   void set_state(Segment& segment, State state);
@@ -91,6 +94,8 @@ class Sender {
   std::uint64_t sent_ = 0;
   std::uint64_t end_ = 0;
   std::uint64_t limit_ = 0;
+  std::uint64_t awaited_ = 0;  // the end of the last record that is not excused
+  std::uint64_t awaited_before_last_ = 0;
   std::size_t window_ = 0;
   std::size_t max_unsent_ = 0;
   Ring ring_;

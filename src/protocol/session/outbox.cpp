@@ -26,7 +26,8 @@ void Outbox::control(ConversationNumber number, const FrameHeader& header, Const
   const std::size_t size = sizeof header + body.size();
   if (std::byte* const frame = backlog_.empty() ? reserve(number, size) : nullptr) {
     write_frame(frame, header, body);
-    return hurry ? commit(number, size) : commit(number, size, Push::later);
+    hurry ? commit(number, size) : commit(number, size, Push::later);
+    return paths_.excuse_last();
   }
   const std::size_t at = backlog_.size();
   const auto whole = static_cast<std::uint32_t>(prefix_size(number) + size);
@@ -50,6 +51,7 @@ std::size_t Outbox::drain_backlog() {
     if (frame == nullptr) break;
     std::memcpy(frame, &backlog_[backlog_sent_ + sizeof size], size);
     commit(0, size);
+    paths_.excuse_last();
     backlog_sent_ += sizeof size + size;
   }
   if (backlog_.size() - backlog_sent_ > backlog_limit) protocol_error("it asks for more answers than it reads");
@@ -94,6 +96,7 @@ std::size_t Outbox::pump_streams(const std::function<void(Operation&)>& on_end, 
     if (total >= stream_budget + (operation.cursor.left() < least_bulk_stream ? least_bulk_stream : 0)) break;
     const std::size_t moved = write_fragment(operation, &operation == merging);
     if (moved == 0) break;
+    if (operation.kind == Operation::Kind::reply) paths_.excuse_last();
     total += moved;
     streamed_ += moved;
     sent_in_turn_ += moved;

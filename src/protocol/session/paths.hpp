@@ -103,6 +103,7 @@ class Paths {
   bool share_file(int fd) { return channel_->share_file(fd); }
   Fd take_file() { return channel_->take_file(); }
   const std::atomic<bool>* revoked() const { return channel_->revoked(); }
+  void excuse_last() { channel_->excuse_last(); }
   Headway headway() const { return channel_->headway(); }
   std::string explain_silence() const { return channel_->explain_silence(); }
   // Null on a link with no adapter, and once the paths are closed.
