@@ -90,7 +90,9 @@ def enter_private_network(install: Callable[[], None] = prepare) -> None:
     if "COMPARE_INSIDE" in os.environ:
         return
     install()
-    script = ("ip link set lo up && ip link add v0 type veth peer name v1 && ip addr add 10.77.0.1/24 dev v0"
+    # Sockets that one run leaves in TIME_WAIT would make the next one search for free ports.
+    script = ("echo 0 > /proc/sys/net/ipv4/tcp_max_tw_buckets"
+              " && ip link set lo up && ip link add v0 type veth peer name v1 && ip addr add 10.77.0.1/24 dev v0"
               ' && ip link set v0 up && ip link set v1 up && exec "$@"')
     variables = {"COMPARE_INSIDE": "1", "OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"}
     os.execvpe("unshare", ["unshare", "-n", "sh", "-c", script, "sh", sys.executable, *sys.argv],
