@@ -3,7 +3,7 @@ include(GoogleTest)
 
 add_library(weft_test_support STATIC
   support/data.cpp support/links.cpp support/main.cpp support/network.cpp support/pair.cpp support/process.cpp
-  support/system.cpp)
+  support/saboteur.cpp support/system.cpp)
 target_include_directories(weft_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(weft_test_support PUBLIC GTest::gtest Threads::Threads)
 target_compile_options(weft_test_support PUBLIC -O0)

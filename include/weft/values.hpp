@@ -12,6 +12,7 @@
 #include <string>
 #include <type_traits>
 #include <variant>
+#include <vector>
 
 namespace weft {
 
@@ -206,6 +207,29 @@ struct Statistics {
   std::uint64_t copied_bytes = 0;        // their share of `copy_limit`
   std::uint64_t held_messages = 0;       // arrived or announced, and not yet taken
   std::uint64_t posted_receives = 0;     // a worker only
+  // Of peers that have several paths, or failover. The last is as of now, and the others are totals.
+  std::uint64_t paths_lost = 0;
+  std::uint64_t paths_regained = 0;
+  std::uint64_t bytes_replayed = 0;  // sent again over another path, since the first was lost or slow
+  std::uint64_t replay_bytes = 0;    // kept until the peer has them; at most `replay_limit` for each peer
+};
+
+enum class PathState {
+  unused,   // nothing has needed it yet
+  up,       //
+  stalled,  // connected, but it has not answered lately: it is cut, or the peer is stopped
+  down,     // it was lost or has never worked, or the peer has gone
+};
+
+// One way to a peer.
+struct PathStatus {
+  std::string link;  // as Peer::link()
+  std::string name;  // "10.0.0.1 to 10.0.0.2", or the RDMA port at this end
+  PathState state = PathState::unused;
+  std::uint64_t bytes_sent = 0;  // with headers and replays. An RDMA transfer counts only at the end that starts it
+  std::uint64_t bytes_received = 0;
+  std::uint64_t losses = 0;
+  std::string problem{};  // why it was last lost, or could not be dialled
 };
 
 }  // namespace weft

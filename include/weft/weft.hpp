@@ -196,6 +196,7 @@ class WEFT_EXPORT Peer {
   std::string explain() const;             // who it is, each link tried, and why it was or was not taken
   Counters counters() const;               // its traffic so far
   Statistics statistics() const;           // and what it costs this end
+  std::vector<PathStatus> paths() const;   // empty unless it has several, or failover
   std::string ip() const;                  // as seen from here; "" until known, and if it came over a Unix socket
   // A pointer of the program's, null at first. It is kept until on_peer() has reported the departure.
   void set_user_data(void* data) const;

@@ -68,9 +68,13 @@ std::vector<std::string> default_interfaces() {
   return names;
 }
 
-void add_if_up(std::vector<Interface>& all, std::string name, const SocketAddress& address, unsigned flags) {
+void add_if_up(std::vector<Interface>& all, std::string name, const SocketAddress& address, unsigned flags,
+               const sockaddr* netmask = nullptr) {
   if ((flags & IFF_UP) == 0 || address.family() == AF_UNSPEC) return;
   all.push_back({.name = std::move(name), .address = address, .running = (flags & IFF_RUNNING) != 0});
+  if (netmask == nullptr) return;
+  const SocketAddress mask(netmask);
+  for (const std::byte part : mask.ip()) all.back().prefix += std::popcount(static_cast<unsigned char>(part));
 }
 
 // For a service that may not open a netlink socket, as getifaddrs() does.
@@ -106,7 +110,8 @@ std::vector<Interface> list_addresses(int socket) {
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
   std::vector<Interface> all;
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    if (each->ifa_addr != nullptr) add_if_up(all, each->ifa_name, SocketAddress(each->ifa_addr), each->ifa_flags);
+    if (each->ifa_addr == nullptr) continue;
+    add_if_up(all, each->ifa_name, SocketAddress(each->ifa_addr), each->ifa_flags, each->ifa_netmask);
   }
   return all;
 }

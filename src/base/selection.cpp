@@ -31,14 +31,6 @@ std::optional<SocketAddress> read_ip(const std::string& text) {
   return std::nullopt;
 }
 
-bool share_prefix(const SocketAddress& one, const SocketAddress& other, std::size_t bits) {
-  if (one.family() != other.family()) return false;
-  for (std::size_t bit = 0; bit < bits; ++bit) {
-    if (((one.ip()[bit / 8] ^ other.ip()[bit / 8]) & (std::byte{0x80} >> (bit % 8))) != std::byte{0}) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 Selection::Selection(std::string_view variable, std::span<const std::string> words, Names names) : names_(names) {
@@ -75,7 +67,7 @@ Selection::Term Selection::read_term(std::string_view variable, std::string_view
 }
 
 bool Selection::Term::matches(const Item& item) const {
-  if (kind == Kind::subnet) return share_prefix(network, item.address, prefix_bits);
+  if (kind == Kind::subnet) return network.shares_prefix(item.address, prefix_bits);
   if (kind != Kind::pattern) return iequals(text, item.name) || (excluded && iequals(text, whole_of(item.name)));
   const auto fits = [&](const std::string& subject) {
     return fnmatch(text.c_str(), subject.c_str(), FNM_CASEFOLD) == 0;

@@ -39,6 +39,18 @@ constexpr Setting all_settings[] = {
      "How long a connection may be idle before it is probed, so that firewalls remember it. Auto: `peer_timeout`, "
      "but at most 30s.",
      10 * millisecond, day, "auto inf"},
+    {"rails", count, "16",
+     "The most paths to one peer over which large transfers are striped. The lower of the two ends' values is used.", 1,
+     16},
+    {"rails_per_path", count, "1",
+     "The connections that a dialler opens on each path for that. Several help `tcp` to fill a long, fast path.", 1,
+     16},
+    {"failover", flag, "no",
+     "Go on over another path or link when a connection is lost, or over the same after an outage. Both ends need it."},
+    {"replay_limit", size, "16MiB",
+     "For each peer with rails or failover, the memory for what may have to be sent again. It bounds the bytes in "
+     "flight.",
+     256 * kib, gib},
     {"log", choice, "warn", "What to write to standard error.", 0, 0, "off warn info debug"},
     {"eager_limit", size, "256KiB", "The largest tagged message that is sent without waiting for its receive.", 0,
      4 * mib},

@@ -110,6 +110,14 @@ bool SocketAddress::loopback() const {
 
 bool SocketAddress::link_local() const { return family() == AF_INET6 && IN6_IS_ADDR_LINKLOCAL(&v6_.sin6_addr); }
 
+bool SocketAddress::shares_prefix(const SocketAddress& other, std::size_t bits) const {
+  if (family() != other.family()) return false;
+  for (std::size_t bit = 0; bit < bits; ++bit) {
+    if (((ip()[bit / 8] ^ other.ip()[bit / 8]) & (std::byte{0x80} >> (bit % 8))) != std::byte{0}) return false;
+  }
+  return true;
+}
+
 bool SocketAddress::wildcard() const {
   return std::ranges::all_of(ip(), [](std::byte part) { return part == std::byte{0}; });
 }
@@ -163,9 +171,19 @@ void set_option(int socket, int level, int option, int value) {
   if (setsockopt(socket, level, option, &value, sizeof value) != 0) fail_errno("setsockopt");
 }
 
-Fd dial_tcp(const SocketAddress& remote) {
+SocketAddress source_for(const SocketAddress& remote) {
+  const Fd socket = open_socket(remote.family(), SOCK_DGRAM);
+  if (connect(socket.get(), remote.raw(), remote.raw_size()) != 0) return {};
+  return SocketAddress::local_end(socket.get()).with_port(0);
+}
+
+Fd dial_tcp(const SocketAddress& remote, const SocketAddress& source) {
   Fd socket = open_socket(remote.family(), SOCK_STREAM);
   set_option(socket.get(), IPPROTO_TCP, TCP_NODELAY, 1);
+  if (source.family() != AF_UNSPEC) {
+    set_option(socket.get(), IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);  // or each dial would use a port up for all peers
+    if (bind(socket.get(), source.raw(), source.raw_size()) != 0) fail(Errc::unreachable, "{}", errno_text(errno));
+  }
   if (connect(socket.get(), remote.raw(), remote.raw_size()) != 0 && errno != EINPROGRESS) {
     const int error = errno;
     if ((error == ENETUNREACH || error == EADDRNOTAVAIL) && lacks_source_for(remote)) {

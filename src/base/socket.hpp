@@ -34,6 +34,7 @@ class SocketAddress {
   bool link_local() const;  // IPv6 only: it means nothing without a scope
   bool routable() const { return !loopback() && !link_local(); }
   bool wildcard() const;
+  bool shares_prefix(const SocketAddress& other, std::size_t bits) const;  // of at most its own length
 
   const sockaddr* raw() const { return reinterpret_cast<const sockaddr*>(&v6_); }
   socklen_t raw_size() const { return family() == AF_INET ? sizeof(sockaddr_in) : sizeof(sockaddr_in6); }
@@ -56,6 +57,7 @@ struct Interface {
   bool running = true;     // has a carrier
   bool bridge = false;     // one with no default route, which usually reaches only this host's containers
   bool asked_for = false;  // the user chose it, and did not merely leave it in
+  std::size_t prefix = 0;  // the bits of its subnet; 0 if that is not known
 };
 
 // One entry for each address of an interface that is up, best first. With `names`, only those that they pick (see
@@ -67,11 +69,14 @@ Fd open_socket(int family, int type);
 void set_option(int socket, int level, int option, int value);
 
 // These begin a connection or start to listen, and throw Error. `name` lies in the abstract Unix namespace.
-Fd dial_tcp(const SocketAddress& remote);
-Fd dial_unix(std::string_view name);                      // would_block while the backlog is full
-Fd bind_tcp(const SocketAddress& local, bool also_ipv4);  // what listen_tcp() does first
+Fd dial_tcp(const SocketAddress& remote, const SocketAddress& source = {});  // AF_UNSPEC: the kernel chooses
+Fd dial_unix(std::string_view name);                                         // would_block while the backlog is full
+Fd bind_tcp(const SocketAddress& local, bool also_ipv4);                     // what listen_tcp() does first
 Fd listen_tcp(const SocketAddress& local, bool also_ipv4);
 Fd listen_unix(std::string_view name);
+
+// The address from which this host would reach `remote`, or AF_UNSPEC if it has no route. Nothing is sent.
+SocketAddress source_for(const SocketAddress& remote);
 
 // Whether the other end of a Unix socket runs as this user.
 bool same_user(int socket);

@@ -16,6 +16,7 @@ namespace weft {
 struct ProvedDialler {
   std::unique_ptr<Handshake> handshake;  // not watched
   std::string origin;                    // for people
+  bool joins = false;                    // it has shown only the token for joining a session
 };
 
 class AcceptQueue {

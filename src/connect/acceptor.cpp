@@ -29,6 +29,7 @@ Acceptor::Acceptor(Connector& connector, ProvedDialler dialler)
     : connector_(connector),
       origin_(std::move(dialler.origin)),
       handshake_(std::move(dialler.handshake)),
+      joins_(dialler.joins),
       time_to_choose_(std::max(connector.settings().duration("peer_timeout"), least_time_to_choose)),
       time_to_confirm_(time_to_confirm(connector.settings().duration("peer_timeout"))),
       tick_(connector.reactor(), [this] { tick(); }) {
@@ -68,7 +69,8 @@ void Acceptor::advance() noexcept {
   try {
     std::optional<Handshake::Message> message = handshake_->next();
     if (const std::optional<Hello>& theirs = handshake_->theirs(); theirs && !caller_) {
-      caller_ = connector_.callers().join(theirs->worker, theirs->process, handshake_->info(false).remote);
+      caller_ = joins_ ? std::make_shared<Caller>()
+                       : connector_.callers().join(theirs->worker, theirs->process, handshake_->info(false).remote);
       silence_ = {};
     }
     if (message) handle(std::move(*message));
@@ -104,7 +106,20 @@ bool Acceptor::outstays() const {
 void Acceptor::consider(Handshake::Message message) {
   drop_channel();
   Proposal proposal = Proposal::decode(message.body);
-  if (may_go_on(proposal)) answer(std::move(proposal), std::move(message.fds));
+  if (joins_ ? may_join(proposal) : may_go_on(proposal)) answer(std::move(proposal), std::move(message.fds));
+}
+
+// If not, it has told the dialler why. It gets one try, so the comparison need not hide its time.
+bool Acceptor::may_join(const Proposal& proposal) {
+  if (!proposal.join || messages_ != 1) fail(Errc::access_denied, "it may only join a session, and ask once");
+  const Tls::Key* const key = connector_.bonds().key_for(handshake_->theirs()->worker);
+  if (key == nullptr || proposal.join->proof != join_proof(*key, *handshake_->info(false).tls, true)) {
+    decline(Decline::Kind::no_session, "it has no such session");
+    return false;
+  }
+  session_key_ = *key;
+  rail_ = proposal.join->rail;
+  return true;
 }
 
 // If not, it has told the dialler why.
@@ -148,6 +163,8 @@ void Acceptor::answer(Proposal proposal, std::vector<Fd> fds) {
   const LinkType* link = nullptr;
   std::unique_ptr<Channel> channel;
   Offer ours;
+  const Hello& peer = *handshake_->theirs();
+  HandshakeInfo info = handshake_->info(false);
   try {
     const auto found = std::ranges::find(connector_.allowed_links(), proposal.link, &LinkType::name);
     if (found == connector_.allowed_links().end()) fail(Errc::unsupported, "not among its links (WEFT_LINKS)");
@@ -156,12 +173,18 @@ void Acceptor::answer(Proposal proposal, std::vector<Fd> fds) {
         (connector_.hello().encrypt && !link->confidential)) {
       fail(Errc::unsupported, "it cannot be used after such a handshake");
     }
+    if (proposal.bonded && (link->path == Path::local || !Bonds::possible(connector_.hello(), peer))) {
+      fail(Errc::unsupported, "it has neither rails nor failover there");
+    }
     // The first release names no last resort, but gets the link when it dials again.
-    if (!proposal.last_resort && !caller_->datagram_failed) {
-      std::string excess = connector_.over_limit(*link, *handshake_->theirs());
+    if (!joins_ && !proposal.last_resort && !caller_->datagram_failed) {
+      std::string excess = connector_.over_limit(*link, peer);
       if (!excess.empty()) return decline(Decline::Kind::over_limit, std::move(excess));
     }
-    channel = connector_.link(*link).open(handshake_->info(false));
+    const std::vector<std::string> in_use =
+        joins_ ? connector_.bonds().admit(peer.worker, *link) : std::vector<std::string>();
+    info.ports_in_use = in_use;
+    channel = connector_.link(*link).open(info);
     Offer theirs{std::move(proposal.offer), std::move(fds)};
     channel->preview(theirs);
     ours = channel->offer();
@@ -170,10 +193,18 @@ void Acceptor::answer(Proposal proposal, std::vector<Fd> fds) {
     const bool lacks = error.code() == Errc::out_of_resources;
     return decline(lacks ? Decline::Kind::no_resources : Decline::Kind::unusable, cause(error));
   }
-  connector_.note_answer(handshake_->theirs()->worker, *this, *link);
+  Writer body;
+  body.blob(ours.bytes);
+  if (joins_) {
+    body.put(join_proof(session_key_.value(), *info.tls, false));
+  } else {
+    session_key_ = proposal.bonded ? std::optional(session_key(*info.tls)) : std::nullopt;
+    connector_.note_answer(peer.worker, *this, *link);
+  }
   channel_ = std::move(channel);
   link_ = link;
-  handshake_->send(Handshake::Type::answer, Writer().blob(ours.bytes).take(), ours.fds);
+  if (proposal.bonded && !joins_) connector_.bonds().promise(describe(*link));
+  handshake_->send(Handshake::Type::answer, body.take(), ours.fds);
 }
 
 void Acceptor::decline(Decline::Kind kind, std::string reason) {
@@ -181,22 +212,31 @@ void Acceptor::decline(Decline::Kind kind, std::string reason) {
   handshake_->send(Handshake::Type::decline, Decline{std::move(reason), kind}.encode());
 }
 
-void Acceptor::open(ConstSpan confirmation) {
+// All but the channel and its socket.
+NewConnection Acceptor::describe(const LinkType& link) const {
+  const HandshakeInfo info = handshake_->info(false);
   NewConnection connection{.theirs = *handshake_->theirs(),
-                           .link = link_,
-                           .history = fmt::format("it dialled from {}, and reports:", origin_),
-                           .remote = handshake_->info(false).remote,
-                           .places = std::move(places_)};
-  if (handshake_->path() == Path::local) connection.remote = caller_->applicant.remote;
+                           .link = &link,
+                           .rail = {rail_, &link, {false, info.local, info.remote}},
+                           .history = fmt::format("it dialled from {}", origin_),
+                           .remote = handshake_->path() == Path::local ? caller_->applicant.remote : info.remote,
+                           .places = places_};
+  if (session_key_) connection.bonding = {*session_key_, connection.rail.ends};
+  return connection;
+}
+
+void Acceptor::open(ConstSpan confirmation) {
+  NewConnection connection = describe(*link_);
+  connection.history += ", and reports:";
   for (Reader reader(confirmation); !reader.rest().empty();) connection.history += "\n" + reader.text();
-  connection.channel = std::move(channel_);
-  connection.control = handshake_->release();
-  connector_.open(std::move(connection));
+  connection.rail.channel = std::move(channel_);
+  connection.rail.control = handshake_->release();
+  joins_ ? connector_.join(std::move(connection)) : connector_.open(std::move(connection));
   connector_.dismiss(*this);
 }
 
 void Acceptor::drop_channel() noexcept {
-  if (const LinkType* const link = std::exchange(link_, nullptr)) {
+  if (const LinkType* const link = std::exchange(link_, nullptr); link != nullptr && !joins_) {
     connector_.forget_answer(handshake_->theirs()->worker, *link);
   }
   channel_.reset();

@@ -1,12 +1,13 @@
 // The listening side of one connection, once its dialler has proved itself: it answers proposals until one link is
-// confirmed. It owns that handshake and the channel that it has offered; the connector opens the session. It runs in
-// its worker's progress, under that worker's guard.
+// confirmed. It owns that handshake and the channel that it has offered; the connector opens the session, or gives the
+// channel to the one that it joins. It runs in its worker's progress, under that worker's guard.
 #pragma once
 
 #include <memory>
 
 #include "connect/accept_queue.hpp"
 #include "connect/callers.hpp"
+#include "connect/connection.hpp"
 #include "connect/proposal.hpp"
 
 namespace weft {
@@ -35,6 +36,8 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
   bool outstays() const;
   void consider(Handshake::Message message);
   bool may_go_on(const Proposal& proposal);
+  bool may_join(const Proposal& proposal);
+  NewConnection describe(const LinkType& link) const;
   void answer(Proposal proposal, std::vector<Fd> fds);
   void decline(Decline::Kind kind, std::string reason);
   void open(ConstSpan confirmation);
@@ -44,8 +47,11 @@ class Acceptor : public std::enable_shared_from_this<Acceptor> {
   Connector& connector_;
   std::string origin_;
   std::unique_ptr<Handshake> handshake_;
-  std::shared_ptr<Caller> caller_;  // once it has greeted
-  const LinkType* link_ = nullptr;  // the one that this end has answered for
+  const bool joins_;
+  RailId rail_ = 0;
+  std::optional<Tls::Key> session_key_;  // if the channel is for a bond
+  std::shared_ptr<Caller> caller_;       // once it has greeted
+  const LinkType* link_ = nullptr;       // the one that this end has answered for
   std::unique_ptr<Channel> channel_;
   std::vector<std::string> places_;  // that certainly lead to the dialler
   std::uint64_t messages_ = 0;

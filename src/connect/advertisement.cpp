@@ -140,6 +140,7 @@ void Advertisement::fill(SharedPort& port, std::span<const Interface> own) const
   if (names_hosts()) named = worth_naming(own);
   for (const Interface& each : std::span(named).first(std::min(named.size(), max_candidates))) {
     port.own.push_back(each.address.with_port(port.bound));
+    port.own_interfaces.push_back(each);
   }
 }
 

@@ -31,10 +31,14 @@ std::string this_process() {
   return fmt::format("pid {} on {}", getpid(), host.data());
 }
 
+std::uint64_t connection_limit(const Settings& settings) {
+  return settings.text("connection_limit") == "auto" ? descriptor_limit() / 2 : settings.number("connection_limit");
+}
+
 // Changes while anything arrives from the peer.
 std::uint64_t input_of(const Directory::Entry& entry) {
   const Counters counters = entry.session->counters();
-  return entry.channel->headway().received + counters.messages_received + counters.accesses_served;
+  return entry.session->paths().headway().received + counters.messages_received + counters.accesses_served;
 }
 
 }  // namespace
@@ -50,7 +54,8 @@ Connector::Connector(const Settings& settings, Resources& resources, PeerTable& 
                .token = identity != nullptr ? identity->token : random_value<Token>(),
                .port = port.number,
                .candidates = port.candidates},
-      accept_queue_(resources.reactor.sleep()) {
+      accept_queue_(resources.reactor.sleep()),
+      bonds_(*this, resources, port.own_interfaces) {
   hello_.worker = contact_.worker;
   hello_.process = this_process();
   hello_.encrypt = settings.flag("encrypt");
@@ -59,6 +64,7 @@ Connector::Connector(const Settings& settings, Resources& resources, PeerTable& 
   hello_.port = port.bound;
   hello_.candidates = port.own;
   hello_.features = features;
+  bonds_.announce(hello_);
   peers_.set_connector(this);
 }
 
@@ -151,6 +157,7 @@ void Connector::forget(Session& session) noexcept {
   if (entry == nullptr) return;
   stop_dialler(*entry);
   if (entry->link != nullptr) {
+    bonds_.forget(entry->worker);
     if (!entry->link->datagram) --descriptors_held_;
     accept_queue_.remove_peer();
     wake_diallers(entry->worker, time_for_one_dial);
@@ -280,15 +287,19 @@ bool Connector::shows_no_life(Caller& caller, const void* obstacle, std::uint64_
   return seen.proposals >= remove_at_proposal && Clock::now() - seen.asked_at >= limit;
 }
 
+std::size_t Connector::descriptors_left() const {
+  const std::uint64_t limit = connection_limit(settings_);
+  return limit - std::min(limit, descriptors_held_);
+}
+
 std::string Connector::over_limit(const LinkType& link, const Hello& theirs) const {
   const auto in_common = [&](const LinkType* other) {
     return other->datagram && std::ranges::find(theirs.links, other->name) != theirs.links.end();
   };
   if (link.datagram || std::ranges::none_of(allowed_links_, in_common)) return {};
   const bool automatic = settings_.text("connection_limit") == "auto";
-  const std::uint64_t limit = automatic ? descriptor_limit() / 2 : settings_.number("connection_limit");
-  if (descriptors_held_ >= limit) {
-    return fmt::format("{} peers hold a descriptor each already (WEFT_CONNECTION_LIMIT)", limit);
+  if (descriptors_left() == 0) {
+    return fmt::format("{} peers hold a descriptor each already (WEFT_CONNECTION_LIMIT)", connection_limit(settings_));
   }
   return !automatic || has_spare_descriptors(descriptors_to_keep) ? "" : errno_text(EMFILE);
 }
@@ -308,11 +319,24 @@ void Connector::open(NewConnection connection) {
   Entry& entry = waiting != nullptr ? *waiting : add({.worker = worker}, {});
   Session& session = *entry.session;
   callers_.forget(worker);
+  bonds_.take_promise(worker);
   try {
     start_session(entry, std::move(connection));
   } catch (const std::exception& error) {
     session.end(Errc::out_of_resources, try_format("{}", error.what()));
   }
+}
+
+// The dialler takes a session for open once it has sent its confirmation. If that was lost, this opens it here.
+void Connector::join(NewConnection connection) {
+  const std::uint64_t worker = connection.theirs.worker;
+  const Tls::Key* const key = bonds_.key_for(worker);
+  if (key == nullptr || *key != connection.bonding.value().key) fail(Errc::peer_failed, "its session has ended");
+  if (Pathfinder* const pathfinder = bonds_.find(worker)) return pathfinder->add(std::move(connection.rail));
+  NewConnection first = bonds_.take_promise(worker).value();
+  first.rail = std::move(connection.rail);
+  if (const auto answer = answered_.find(worker); answer != answered_.end()) dismiss(*answer->second);
+  open(std::move(first));
 }
 
 void Connector::start_session(Entry& entry, NewConnection connection) {
@@ -335,11 +359,18 @@ void Connector::start_session(Entry& entry, NewConnection connection) {
   stop_dialler(entry);
   entry.contact.reset();
   entry.link = connection.link;
-  entry.channel = connection.channel.get();
   if (!entry.link->datagram) ++descriptors_held_;
   accept_queue_.add_peer();
   wake_diallers(entry.worker);
-  entry.session->open(std::move(connection.channel), std::move(connection.control));
+  ControlSocket control;
+  std::unique_ptr<Channel> channel;
+  if (connection.bonding) {
+    channel = bonds_.make(*entry.session, connection);
+  } else {
+    channel = std::move(connection.rail.channel);
+    control = std::move(connection.rail.control);
+  }
+  entry.session->open(std::move(channel), std::move(control));
 }
 
 // ---- Acceptors
@@ -361,6 +392,7 @@ std::size_t Connector::accept_proved() noexcept {
 void Connector::stop_accepting() noexcept {
   accept_queue_.end_handshakes(accept_queue_.take_all().size() + acceptors_.size());
   acceptors_.clear();
+  bonds_.on_stopped_listening();
 }
 
 Caller::Verdict Connector::screen(const std::shared_ptr<Caller>& caller) {

@@ -1,9 +1,10 @@
 // Decides which of a worker's sessions gets which connection, and owns the acceptors and, through its directory, the
 // diallers that make them. Every call needs the worker's guard, except where it says otherwise.
 //
-// Two workers have at most one connection. A listener answers `busy` to a proposal while it has one, or is about to;
-// when both propose at once, the lower id's proposal wins. So no data flows before both ends agree. Whichever end has
-// dialled, and for whichever session, a connection goes to the session whose turn it is.
+// Two workers have at most one connection, apart from those that join its bond. A listener answers `busy` to a proposal
+// while it has one, or is about to; when both propose at once, the lower id's proposal wins. So no data flows before
+// both ends agree. Whichever end has dialled, and for whichever session, a connection goes to the session whose turn it
+// is.
 #pragma once
 
 #include <list>
@@ -12,6 +13,7 @@
 #include <unordered_map>
 
 #include "connect/accept_queue.hpp"
+#include "connect/bonds.hpp"
 #include "connect/callers.hpp"
 #include "connect/connection.hpp"
 #include "connect/directory.hpp"
@@ -73,6 +75,9 @@ class Connector final : public PeerTable::Connector {
   const Hello& hello() const { return hello_; }
   const std::vector<const LinkType*>& allowed_links() const { return allowed_links_; }
   Link& link(const LinkType& type) { return links_.get(type); }
+  Bonds& bonds() { return bonds_; }
+  // The descriptors that further channels may take, by `connection_limit`.
+  std::size_t descriptors_left() const;
   // Why that peer should rather take a datagram link, which both ends allow. Empty if it need not.
   std::string over_limit(const LinkType& link, const Hello& theirs) const;
   // Throws Error if the two have a connection already.
@@ -95,6 +100,8 @@ class Connector final : public PeerTable::Connector {
   // ---- For acceptors
 
   Callers& callers() { return callers_; }
+  // Gives its rail to the session that has its key. Throws Error if there is none.
+  void join(NewConnection connection);
   // Finds the sessions that were made for the dialler by host and port. `places` seem to lead to it; unless that is
   // `certain`, they are dialled to find out. False while that is going on.
   bool recognize(const Hello& theirs, const std::vector<std::string>& places, bool certain);
@@ -133,6 +140,7 @@ class Connector final : public PeerTable::Connector {
   std::uint64_t drops_ = 0;                                // handshakes that it has refused
   HookList<void> trying_;                                  // diallers
   Directory directory_;
+  Bonds bonds_;
   std::size_t descriptors_held_ = 0;  // by sessions, and promised by answers
 };
 

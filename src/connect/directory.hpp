@@ -29,9 +29,8 @@ class Directory {
     std::vector<std::string> places;
     Duration retry_for{};
     std::shared_ptr<Dialler> dialler;
-    const LinkType* link = nullptr;  // these two are set when it opens
-    const Channel* channel = nullptr;
-    bool asked_for = false;  // this end has connected to the peer
+    const LinkType* link = nullptr;  // set when it opens
+    bool asked_for = false;          // this end has connected to the peer
   };
 
   // The text by which a host and port is found.

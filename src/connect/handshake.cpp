@@ -18,6 +18,8 @@ constexpr int max_records = 16;
 
 std::string tls_identity(std::uint64_t worker) { return fmt::format("weft-{:016x}", worker); }
 
+std::string joining_identity(std::uint64_t worker) { return tls_identity(worker) + "-join"; }
+
 Handshake::Handshake(Fd socket, Path path, std::unique_ptr<Tls> tls)
     : socket_(std::move(socket)), path_(path), tls_(std::move(tls)) {
   if (path == Path::local && !same_user(socket_.get())) fail(Errc::unreachable, "it runs as another user");

@@ -18,6 +18,8 @@ namespace weft {
 
 // The identity in the dialler's TLS greeting: the worker that it wants, or 0 for whoever has the port.
 std::string tls_identity(std::uint64_t worker);
+// The same for a connection that joins a session with that worker.
+std::string joining_identity(std::uint64_t worker);
 
 class Handshake {
  public:

@@ -4,14 +4,25 @@
 #include <fmt/format.h>
 
 #include "base/text.hpp"
-#include "connect/address.hpp"
 
 namespace weft {
 namespace {
 
+constexpr Features features_of_bonds = feature_rails | feature_failover;
+constexpr std::uint64_t least_replay_limit = 256 * 1024;
+
 std::string versions(const Hello& hello) {
   if (hello.oldest_version == hello.newest_version) return fmt::format("wire version {}", hello.newest_version);
   return fmt::format("wire versions {} to {}", hello.oldest_version, hello.newest_version);
+}
+
+Multipath read_multipath(Reader& reader, std::size_t candidates) {
+  Multipath multipath{reader.get<Token>(), reader.get<std::uint64_t>(), reader.get<std::uint8_t>(), {}};
+  while (multipath.interfaces.size() < candidates) multipath.interfaces.push_back(reader.get<std::uint8_t>());
+  if (multipath.rails == 0 || multipath.replay_limit < least_replay_limit) {
+    fail(Errc::peer_failed, "its greeting allows no rail, or too little for replay");
+  }
+  return multipath;
 }
 
 }  // namespace
@@ -22,6 +33,10 @@ Buffer Hello::encode() const {
   writer.text(fmt::to_string(fmt::join(links, ","))).put<std::uint8_t>(listens_everywhere ? 1 : 0).put(port);
   write_candidates(writer, candidates);
   if (features != 0) writer.put(features);
+  if ((features & features_of_bonds) != 0) {
+    writer.put(multipath.token).put(multipath.replay_limit).put(multipath.rails);
+    writer.raw(std::as_bytes(std::span(multipath.interfaces)));
+  }
   return writer.take();
 }
 
@@ -41,6 +56,7 @@ Hello Hello::decode(ConstSpan bytes, const Hello& ours) {
   hello.port = reader.get<std::uint16_t>();
   hello.candidates = read_candidates(reader, hello.port);
   if (reader.rest().size() >= sizeof(Features)) hello.features = reader.get<Features>();
+  if ((hello.features & features_of_bonds) != 0) hello.multipath = read_multipath(reader, hello.candidates.size());
   if (hello.worker == 0) fail(Errc::peer_failed, "its greeting names no worker");
   if (hello.encrypt != ours.encrypt) {
     fail(Errc::access_denied, "{} requires encryption and {} does not; set WEFT_ENCRYPT alike on both",

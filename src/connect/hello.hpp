@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/socket.hpp"
+#include "connect/address.hpp"
 #include "protocol/frames.hpp"
 
 namespace weft {
@@ -13,6 +14,17 @@ namespace weft {
 // The wire versions that this release speaks.
 inline constexpr std::uint16_t oldest_wire_version = 1;
 inline constexpr std::uint16_t newest_wire_version = 1;
+
+// What a worker that names feature_rails or feature_failover adds to its hello.
+struct Multipath {
+  static constexpr std::uint8_t no_interface = 0xff;
+
+  Token token{};  // opens its listener, but only to connections that join a session
+  std::uint64_t replay_limit = 0;
+  std::uint8_t rails = 1;
+  // For each candidate, a number that it shares with the others of its interface; `no_interface` for a bridge.
+  std::vector<std::uint8_t> interfaces;
+};
 
 // A later release may append fields; what a reader does not know, it ignores.
 struct Hello {
@@ -26,6 +38,7 @@ struct Hello {
   std::uint16_t port = 0;  // this and the candidates are as bound, never as advertised
   std::vector<SocketAddress> candidates;
   Features features = 0;
+  Multipath multipath;
 
   Buffer encode() const;
   // Throws Error if it is malformed, or if the two ends cannot work together.

@@ -45,12 +45,20 @@ Listener::Listener(const Settings& settings, const Log& log, Reactor& reactor, s
       sockets_(settings, log, reactor, drops,
                [this](Fd socket, std::uint64_t worker, Path path) { admit(std::move(socket), worker, path); }) {}
 
-void Listener::add_worker(const Contact& contact, AcceptQueue& queue) {
-  std::list<Route> added{
-      {contact.worker, tls_identity(contact.worker), Tls::derive_key(contact.token, settings_.text("secret")), &queue}};
+void Listener::add_worker(const Contact& contact, const Token& joining_token, AcceptQueue& queue) {
+  const std::string& secret = settings_.text("secret");
+  std::list<Route> added{{contact.worker, tls_identity(contact.worker), Tls::derive_key(contact.token, secret),
+                          joining_identity(contact.worker), Tls::derive_key(joining_token, secret), &queue}};
   sockets_.add_worker(contact.worker);
   routes_.splice(routes_.end(), added);
   queue.set_crowded(paused_);
+}
+
+void Listener::admit_only_joiners(std::uint64_t worker) {
+  sockets_.remove_worker(worker);
+  if (const auto route = std::ranges::find(routes_, worker, &Route::worker); route != routes_.end()) {
+    route->only_joiners = true;
+  }
 }
 
 void Listener::remove_worker(std::uint64_t worker) {
@@ -92,13 +100,17 @@ void Listener::greet(Strangers::iterator stranger, Fd socket, Path path) {
 
 // Notes which worker it names. One that came to a worker's own socket gets no other.
 std::optional<Tls::Key> Listener::key_for(Stranger& stranger, std::string_view identity) const {
+  stranger.dialler.joins = false;  // TLS may ask about several identities, and the last counts
   if (identity == tls_identity(0)) {
     return port().admits_by_port || sockets_.has_port(stranger.worker) ? std::optional(port_key_) : std::nullopt;
   }
-  const auto route = std::ranges::find(routes_, identity, &Route::identity);
+  const auto route = std::ranges::find_if(routes_, [identity](const Route& each) {
+    return identity == each.joining_identity || (identity == each.identity && !each.only_joiners);
+  });
   if (route == routes_.end() || (stranger.worker != 0 && stranger.worker != route->worker)) return std::nullopt;
   stranger.worker = route->worker;
-  return route->key;
+  stranger.dialler.joins = identity == route->joining_identity;
+  return stranger.dialler.joins ? route->joining_key : route->key;
 }
 
 // False if it is a stranger no longer.
@@ -112,7 +124,7 @@ bool Listener::advance(Strangers::iterator stranger) noexcept {
       stranger->deadline->start(time_to_prove_);
       return true;
     }
-    AcceptQueue* const queue = choose(stranger->worker);
+    AcceptQueue* const queue = choose(*stranger);
     if (queue == nullptr) {
       const Decline decline{.reason = "no worker listens there"};
       handshake.send(Handshake::Type::decline, decline.encode());  // a dialler that is only hung up on comes back
@@ -129,13 +141,14 @@ bool Listener::advance(Strangers::iterator stranger) noexcept {
 }
 
 // Those who name no worker get the one with the fewest peers, and among equals the workers take turns.
-AcceptQueue* Listener::choose(std::uint64_t worker) {
-  if (worker != 0) {
-    const auto route = std::ranges::find(routes_, worker, &Route::worker);
-    return route != routes_.end() ? route->queue : nullptr;
+AcceptQueue* Listener::choose(const Stranger& stranger) {
+  if (stranger.worker != 0) {
+    const auto route = std::ranges::find(routes_, stranger.worker, &Route::worker);
+    return route != routes_.end() && (stranger.dialler.joins || !route->only_joiners) ? route->queue : nullptr;
   }
-  if (routes_.empty()) return nullptr;
-  const auto route = std::ranges::min_element(routes_, {}, [](const Route& each) { return each.queue->load(); });
+  const auto route = std::ranges::min_element(
+      routes_, {}, [](const Route& each) { return std::pair(each.only_joiners, each.queue->load()); });
+  if (route == routes_.end() || route->only_joiners) return nullptr;
   routes_.splice(routes_.end(), routes_, route);
   return route->queue;
 }

@@ -25,8 +25,10 @@ class Listener {
 
   const SharedPort& port() const { return sockets_.port(); }
 
-  // Throws Error.
-  void add_worker(const Contact& contact, AcceptQueue& queue);
+  // Throws Error. `joining_token` is that of its Multipath.
+  void add_worker(const Contact& contact, const Token& joining_token, AcceptQueue& queue);
+  // From now on, only connections that join one of its sessions come through.
+  void admit_only_joiners(std::uint64_t worker);
   // It may be repeated. On return the worker's queue is not touched again.
   void remove_worker(std::uint64_t worker);
   // As in ListeningSockets. While a worker has such a port, those who dial it need not know its token.
@@ -41,7 +43,10 @@ class Listener {
     std::uint64_t worker;
     std::string identity;
     Tls::Key key;  // made beforehand, since OpenSSL asks for it in the middle of a call that holds off fork()
+    std::string joining_identity;
+    Tls::Key joining_key;
     AcceptQueue* queue;
+    bool only_joiners = false;
   };
   // A connection that has yet to prove itself.
   struct Stranger {
@@ -56,7 +61,7 @@ class Listener {
   void greet(Strangers::iterator stranger, Fd socket, Path path);
   std::optional<Tls::Key> key_for(Stranger& stranger, std::string_view identity) const;
   bool advance(Strangers::iterator stranger) noexcept;
-  AcceptQueue* choose(std::uint64_t worker);
+  AcceptQueue* choose(const Stranger& stranger);
   void refuse(Strangers::iterator stranger, std::string_view why) noexcept;
   bool has_room() const noexcept;
   void regulate() noexcept;

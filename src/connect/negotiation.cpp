@@ -64,8 +64,9 @@ void Negotiation::propose(const std::shared_ptr<Attempt>& attempt) {
     const HandshakeInfo info = attempt->handshake->info(true);
     channel_ = connector_.link(link()).open(info);
     Offer offer = channel_->offer();
+    bonded_ = connector_.bonds().needed(link(), {true, info.local, info.remote}, *attempt->handshake->theirs());
     const Proposal proposal{std::string(link().name), std::move(offer.bytes), last_resort_,
-                            socket_ends(info.local, info.remote)};
+                            socket_ends(info.local, info.remote), bonded_};
     attempt->handshake->send(Handshake::Type::propose, proposal.encode(), offer.fds);
     attempt->expects_reply = true;
     proposed_on_ = attempt;
@@ -185,9 +186,11 @@ NewConnection Negotiation::confirm() {
     connection.remote = proposed_on_->address;
   }
   if (connection.remote.family() != AF_UNSPEC) connection.places.push_back(connection.remote.str());
+  const HandshakeInfo info = handshake.info(true);
+  const SocketEnds ends{true, info.local, info.remote};
+  if (bonded_) connection.bonding = {session_key(*info.tls), ends};
   handshake.send(Handshake::Type::confirm, writer.take());
-  connection.channel = std::move(channel_);
-  connection.control = handshake.release();
+  connection.rail = {0, &link(), ends, std::move(channel_), handshake.release()};
   return connection;
 }
 

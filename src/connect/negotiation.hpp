@@ -55,6 +55,7 @@ class Negotiation {
 
   std::shared_ptr<Attempt> proposed_on_;
   std::unique_ptr<Channel> channel_;
+  bool bonded_ = false;
   Time proposed_at_{};
   bool probing_ = false;
   Duration probe_time_{};

@@ -2,11 +2,30 @@
 #include "connect/proposal.hpp"
 
 namespace weft {
+namespace {
+
+namespace proposal_flag {
+constexpr std::uint8_t last_resort = 1;
+constexpr std::uint8_t bonded = 2;
+constexpr std::uint8_t join = 4;
+}  // namespace proposal_flag
+
+}  // namespace
+
+Tls::Key session_key(const Tls& first) { return first.export_key("EXPORTER-weft-session"); }
+
+Tls::Key join_proof(const Tls::Key& session_key, const Tls& handshake, bool of_dialler) {
+  const Tls::Key binding = handshake.export_key(of_dialler ? "EXPORTER-weft-join" : "EXPORTER-weft-joined");
+  return Tls::derive_key(session_key, {reinterpret_cast<const char*>(binding.data()), binding.size()});
+}
 
 Buffer Proposal::encode() const {
   Writer writer;
   writer.text(link).blob(offer);
-  if (last_resort || !ends.empty()) writer.put<std::uint8_t>(last_resort ? 1 : 0).blob(ends);
+  const std::uint8_t flags = (last_resort ? proposal_flag::last_resort : 0) | (bonded ? proposal_flag::bonded : 0) |
+                             (join ? proposal_flag::join : 0);
+  if (flags != 0 || !ends.empty()) writer.put(flags).blob(ends);
+  if (join) writer.put(join->rail).put(join->proof);
   return writer.take();
 }
 
@@ -20,8 +39,11 @@ Proposal Proposal::decode(ConstSpan bytes) {
   proposal.link = reader.text();
   proposal.offer = blob();
   if (reader.rest().empty()) return proposal;
-  proposal.last_resort = (reader.get<std::uint8_t>() & 1) != 0;
+  const auto flags = reader.get<std::uint8_t>();
+  proposal.last_resort = (flags & proposal_flag::last_resort) != 0;
+  proposal.bonded = (flags & proposal_flag::bonded) != 0;
   proposal.ends = blob();
+  if ((flags & proposal_flag::join) != 0) proposal.join = {reader.get<RailId>(), reader.get<Tls::Key>()};
   return proposal;
 }
 

@@ -16,9 +16,10 @@ struct SharedPort {
   std::uint16_t bound = 0;                // the port on this host; `number` differs if `advertise` names another
   std::vector<SocketAddress> candidates;  // best first
   std::vector<SocketAddress> own;  // those that are bound here, with `bound`. Advertised ones may be another's too
-  std::string rivals;              // other networks' addresses, if the first candidate is only a guess among them
-  bool everywhere = false;         // `bound` is on the wildcard address
-  bool admits_by_port = false;     // a dialler need not know a worker's token
+  std::vector<Interface> own_interfaces;  // one for each of `own`
+  std::string rivals;           // other networks' addresses, if the first candidate is only a guess among them
+  bool everywhere = false;      // `bound` is on the wildcard address
+  bool admits_by_port = false;  // a dialler need not know a worker's token
 };
 
 struct OpenPort {

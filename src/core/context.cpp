@@ -22,7 +22,7 @@ void Context::add(Worker& worker) {
   const auto lock = keeper_.lock();
   Connector& connector = worker.connector();
   if (!listener_) fail(Errc::invalid_argument, "the context's port has closed, so it takes no more workers");
-  listener_->add_worker(connector.contact(), connector.accept_queue());
+  listener_->add_worker(connector.contact(), connector.hello().multipath.token, connector.accept_queue());
   try {
     keeper_.add(worker);
   } catch (...) {
@@ -45,13 +45,17 @@ void Context::close_port(OwnPort port) {
 
 void Context::stop_listening(Worker& worker) {
   const auto lock = keeper_.lock();
-  if (listener_) listener_->remove_worker(worker.connector().contact().worker);
+  const std::uint64_t id = worker.connector().contact().worker;
+  // With failover, its peers must be able to come back, and would take a port that refuses for its death.
+  if (listener_) settings_.flag("failover") ? listener_->admit_only_joiners(id) : listener_->remove_worker(id);
   close_port_if_unused();
 }
 
 void Context::remove(Worker& worker) {
   const auto lock = keeper_.lock();
   keeper_.remove(worker);
+  if (listener_) listener_->remove_worker(worker.connector().contact().worker);
+  close_port_if_unused();
 }
 
 void Context::seal() {

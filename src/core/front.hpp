@@ -279,7 +279,8 @@ class Peer {
   std::string describe(Errc error) const;
   // Who it is, its state, and each link that was tried.
   std::string explain() const;
-  // These three are of all conversations with that worker.
+  // These four are of all conversations with that worker.
+  std::vector<PathStatus> paths() const;
   Counters counters() const;
   Statistics statistics() const;
   SocketAddress remote() const;  // AF_UNSPEC until it is known, and if it came over a Unix socket

@@ -51,9 +51,9 @@ class Sink {
     while (taken.more && taken.count < frames.size()) taken.more = on_frame(frames[taken.count++]);
     return taken;
   }
-  // The destination of the next bytes of `stream`. The link advances the cursor, discards what does not fit, and then
-  // calls on_bulk() with the total of stored and discarded bytes. It must not keep the cursor, since the receive may be
-  // cancelled.
+  // The destination of the next bytes of `stream`, for a link that can put them there itself. It stores no more than
+  // fit, advances the cursor, and calls on_bulk() with their count. If none fit, it calls deliver_bulk() instead. It
+  // must not keep the cursor, since the receive may be cancelled.
   virtual Cursor& bulk_target(StreamId stream) = 0;
   virtual bool on_bulk(StreamId stream, std::size_t size) = 0;
   // The peer is gone, and everything received from it has been delivered. This is the channel's last call.
@@ -65,8 +65,8 @@ class Sink {
   // After a Channel::revoke() that returned false: the peer has stopped using what it had mapped.
   virtual void on_quiesced() {}
 
-  // Copies bulk bytes from a buffer of the link to bulk_target(), and calls on_bulk().
-  bool deliver_bulk(StreamId stream, ConstSpan bytes) {
+  // Takes bulk bytes from a buffer of the link. Those that do not fit bulk_target() are discarded.
+  virtual bool deliver_bulk(StreamId stream, ConstSpan bytes) {
     Cursor& target = bulk_target(stream);
     target.copy_in(bytes.data(), std::min(bytes.size(), target.left()));
     return on_bulk(stream, bytes.size());
@@ -150,9 +150,9 @@ class Channel {
   // Optional, and asked once for each stream that is posted behind no other: whether it had better be copied into
   // frames, and so share a write with the rest of a burst. The caller then commits the last of them with `push`.
   virtual bool merges_stream(std::size_t /*size*/, Push /*push*/) { return false; }
-  // Whether the last write_bulk() announced more bytes to the peer than it consumed. Until the link has those bytes,
-  // the only bulk calls allowed are write_bulk() for the same stream, and settle_bulk(), which copies them.
-  virtual bool owes_bulk() const { return false; }
+  // How many more bytes write_bulk() has announced to the peer than it has consumed. Until the link has those, the
+  // only bulk calls allowed are write_bulk() for the same stream, and settle_bulk(), which copies them.
+  virtual std::size_t owed_bulk() const { return 0; }
   virtual void settle_bulk(Cursor& /*source*/) {}
 
   // Optional: passes descriptors, so that the peer can map a region. share_file() returns false if it could not send
@@ -176,6 +176,8 @@ class Channel {
 
   // Optional: reads and writes the peer's memory. Valid from start() for as long as the channel.
   virtual RemoteAccess* remote_access() { return nullptr; }
+  // Optional, from accept() on: the one of Link::ports() that it uses.
+  virtual std::string port() const { return {}; }
 };
 
 // What a worker lends to its links. All of it outlives them.
@@ -193,6 +195,10 @@ struct HandshakeInfo {
   SocketAddress local;   // the two ends of the handshake socket; AF_UNSPEC if that is a Unix socket
   SocketAddress remote;  //
   const Tls* tls;        // for Tls::export_key()
+  // For a session's further channels, on a link that has ports: the one that the dialling end must use, and those that
+  // the other end uses already, and should rather not take again.
+  std::string_view port{};
+  std::span<const std::string> ports_in_use{};
 };
 
 // A link, or all of a worker's.
@@ -222,6 +228,8 @@ class Link : public Pollable {
   // The owner is polling again; wake-ups are no longer needed.
   virtual void disarm() {}
 
+  // Optional: the names of its ports, if each is a path of its own, whichever way the handshake has gone.
+  virtual std::vector<std::string> ports() const { return {}; }
   // One line for `weft info`.
   virtual std::string describe() const = 0;
 

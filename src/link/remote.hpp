@@ -46,6 +46,7 @@ struct Transfer {
   std::span<const Extent> extents;
   std::uint64_t operand = 0;
   std::uint64_t compare = 0;
+  std::size_t part_of = 0;  // the size of the whole, if this is one piece of it
 };
 
 // RDMA to one peer. Transfers are not ordered with respect to frames or to each other.

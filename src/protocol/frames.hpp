@@ -12,6 +12,8 @@ namespace weft {
 // What a worker names in its hello. A feature is used only when both ends name it.
 using Features = std::uint64_t;
 inline constexpr Features feature_conversations = 1;
+inline constexpr Features feature_rails = 2;
+inline constexpr Features feature_failover = 4;
 
 enum class FrameType : std::uint8_t {
   message = 1,  // a whole message
@@ -32,11 +34,19 @@ enum class FrameType : std::uint8_t {
   mapped = 16,   // the answer
   unmap = 17,    // a region that was asked for has closed
   written = 18,  // an adapter has written the whole of a stream
-  // The rest need feature_conversations.
+  // These four need feature_conversations.
   numbered = 19,  // a NumberPrefix, and then a frame of that conversation
   request = 20,
   accept = 21,  // the answer to `request`, and also the requester's answer to that
   end = 22,     // each end's last frame in a numbered conversation
+  // The rest pass between two bonds, and no session sees them. See bond/bond.hpp.
+  drop = 23,        // a rail has been given up. Alone of these, it has a position
+  seek = 24,        // the position of the next frame on this rail
+  piece = 25,       // the position and stream of the next bulk bytes on this rail
+  piece_data = 26,  // such bytes, on a link with no bulk path
+  ack = 27,
+  probe = 28,  // asks for an ack
+  leave = 29,  // the session has ended
 };
 
 // Starts every frame. docs/wire.md has a table of what `flags`, `aux` and `value` hold for each type.

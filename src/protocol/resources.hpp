@@ -1,6 +1,7 @@
 // What all the sessions of one worker draw on. The worker owns it, and every use needs the worker's guard.
 #pragma once
 
+#include "base/byte_pool.hpp"
 #include "base/log.hpp"
 #include "base/reactor.hpp"
 #include "base/settings.hpp"
@@ -41,6 +42,7 @@ struct Resources {
   Arrivals arrivals;
   PeerSlots slots;
   RegionCache regions;
+  BytePool records;  // of bonds
 };
 
 }  // namespace weft

@@ -10,8 +10,8 @@
 namespace weft::test {
 namespace {
 
-LINK_SUITE(Active, every_link);
-LINK_SUITE(BackPressure, process_links);
+LINK_SUITE(Active, every_way);
+LINK_SUITE(BackPressure, process_ways);
 
 constexpr std::size_t inline_limit = 64 * kib;
 

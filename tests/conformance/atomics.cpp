@@ -8,8 +8,8 @@
 namespace weft::test {
 namespace {
 
-LINK_SUITE(Atomics, every_link);
-LINK_SUITE(SharedWord, process_links);
+LINK_SUITE(Atomics, every_way);
+LINK_SUITE(SharedWord, process_ways);
 
 template <class T>
 T apply(AtomicOp op, T word, T operand) {

@@ -7,7 +7,7 @@
 namespace weft::test {
 namespace {
 
-LINK_SUITE(Cancel, every_link);
+LINK_SUITE(Cancel, every_way);
 
 TEST_P(Cancel, AReceiveThatWasCancelledDroppedOrTimedOutTakesNothing) {
   run(

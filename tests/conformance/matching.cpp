@@ -8,7 +8,7 @@
 namespace weft::test {
 namespace {
 
-LINK_SUITE(Matching, every_link);
+LINK_SUITE(Matching, every_way);
 LINK_SUITE(DeepQueues, main_links);
 
 // No receive of the model ignores the top bit, so this message tells that those before it have arrived.

@@ -35,7 +35,7 @@ class Memory : public LinkTest {
         });
   }
 };
-ON_LINKS(Memory, every_link);
+ON_LINKS(Memory, every_way);
 
 TEST_P(Memory, PutAndGetMoveExactlyTheirBytes) {
   static constexpr std::size_t sizes[] = {0,    1,    7,    8,      9,      63,     255,     4096,

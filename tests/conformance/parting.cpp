@@ -5,8 +5,8 @@
 namespace weft::test {
 namespace {
 
-LINK_SUITE(Meeting, process_links);
-LINK_SUITE(Parting, process_links);
+LINK_SUITE(Meeting, process_ways);
+LINK_SUITE(Parting, process_ways);
 
 constexpr Tag unused_tag{2};
 

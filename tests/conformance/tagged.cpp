@@ -8,7 +8,7 @@
 namespace weft::test {
 namespace {
 
-LINK_SUITE(Tagged, every_link);
+LINK_SUITE(Tagged, every_way);
 
 // Every power of two and its neighbours, and the sizes just below where a header makes a frame overflow.
 std::vector<std::size_t> sizes() {

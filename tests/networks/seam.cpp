@@ -166,7 +166,7 @@ TEST_F(NoMemory, CancellingATcpRecordFailsOnlyItsConnection) {
   const Data payload(64 * mib);
   Cursor source(payload.data(), payload.size());
   Channel& channel = *ends.near.channel;
-  while (!channel.owes_bulk()) ASSERT_EQ(channel.write_bulk(1, source), BulkResult::moved);
+  while (channel.owed_bulk() == 0) ASSERT_EQ(channel.write_bulk(1, source), BulkResult::moved);
   shortage = {.counting = true, .lasting = true};
   channel.settle_bulk(source);
   while (!ends.at_near.closed || !ends.at_far.closed) ends.step();

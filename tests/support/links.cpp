@@ -12,6 +12,13 @@
 namespace weft::test {
 namespace {
 
+LinkCase under_sabotage(LinkCase link) {
+  link.both.emplace("failover", "yes");
+  link.both.emplace("log", "off");  // each loss is a warning
+  link.sabotaged = true;
+  return link;
+}
+
 // A new link needs one line here to be held to every test.
 std::vector<LinkCase> table() {
   using enum Network;
@@ -29,6 +36,9 @@ std::vector<LinkCase> table() {
        .both = {{"listen", "[::1]:0"}, {"encrypt", "yes"}},
        .variant = true},
       {.name = "udp_two_hosts", .link = "udp", .network = two_hosts, .variant = true},
+      over_paths("tcp_rails", "tcp", 3),
+      under_sabotage(over_paths("tcp_sabotaged", "tcp", 2)),
+      under_sabotage(over_paths("udp_sabotaged", "udp", 2, {{"encrypt", "yes"}, {"replay_limit", "1MiB"}})),
       {.name = "ugni", .link = "ugni", .variant = true, .prepare = use_ugni_stand_in},
       soft_roce("ud", "ud"),
       soft_roce("rc", "rc"),
@@ -67,6 +77,15 @@ LinkCase soft_roce(std::string name, std::string link, SettingMap both) {
           .on_request = true};
 }
 
+LinkCase over_paths(std::string name, std::string link, std::size_t paths, SettingMap both) {
+  return {.name = std::move(name),
+          .link = std::move(link),
+          .network = Network::two_hosts,
+          .both = std::move(both),
+          .variant = true,
+          .paths = paths};
+}
+
 void use_ugni_stand_in() {
   static const std::string fabric = "/proc/self/fd/" + std::to_string(memfd_create("ugni", 0));
   setenv(ugni_fabric_variable, fabric.c_str(), 1);
@@ -77,7 +96,7 @@ void use_ugni_stand_in() {
 
 std::ostream& operator<<(std::ostream& out, const LinkCase& link) { return out << link.name; }
 
-std::vector<LinkCase> every_link() {
+std::vector<LinkCase> every_way() {
   const std::vector<LinkCase> all = table();
   const char* const asked = std::getenv("TEST_LINKS");
   if (asked == nullptr) return without(all, [](const LinkCase& link) { return link.on_request; });
@@ -89,6 +108,15 @@ std::vector<LinkCase> every_link() {
     chosen.push_back(*found);
   }
   return chosen;
+}
+
+std::vector<LinkCase> process_ways() {
+  return without(every_way(), [](const LinkCase& link) { return link.link == "self"; });
+}
+
+std::vector<LinkCase> every_link() {
+  if (std::getenv("TEST_LINKS") != nullptr) return every_way();
+  return without(every_way(), [](const LinkCase& link) { return link.paths > 1; });
 }
 
 std::vector<LinkCase> process_links() {

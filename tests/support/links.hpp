@@ -31,6 +31,9 @@ struct LinkCase {
   // Runs before each test, and before any process is forked.
   void (*prepare)() = nullptr;
 
+  std::size_t paths = 1;   // between two hosts
+  bool sabotaged = false;  // a Saboteur is at work on them, from when the near side has a worker
+
   // Whether the kernel reports a peer's death. If not, noticing it takes peer_timeout.
   bool has_lifeline() const { return link != "udp" && link != "ud" && link != "ugni"; }
 };
@@ -43,9 +46,15 @@ void use_ugni_stand_in();
 // A case between the two devices of tools/rdma-lab.
 LinkCase soft_roce(std::string name, std::string link, SettingMap both = {});
 
+// A case between two hosts that have several paths.
+LinkCase over_paths(std::string name, std::string link, std::size_t paths, SettingMap both = {});
+
 std::vector<LinkCase> every_link();
 std::vector<LinkCase> process_links();  // all but self
 std::vector<LinkCase> main_links();     // all but self and the variants
+// For the conformance suite, which also runs over several paths.
+std::vector<LinkCase> every_way();
+std::vector<LinkCase> process_ways();  // all but self
 std::vector<LinkCase> host_links();     // those between two hosts
 
 }  // namespace weft::test

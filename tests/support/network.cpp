@@ -22,6 +22,11 @@ bool is_private = false;
 
 int current_namespace() { return checked(open("/proc/thread-self/ns/net", O_RDONLY | O_CLOEXEC), "open"); }
 
+std::string device_of(std::size_t path) { return "eth" + std::to_string(path); }
+std::string address_on(std::size_t path, int host) {
+  return "10.77." + std::to_string(path) + "." + std::to_string(host);
+}
+
 void prepare_new_namespace() {
   // Otherwise an IPv6 address is unusable for its first second.
   std::ofstream("/proc/sys/net/ipv6/conf/default/accept_dad") << 0;
@@ -80,12 +85,14 @@ const Host& Host::machine() {
   return first;
 }
 
-void Host::ip(const std::string& commands) const {
+void Host::ip(const std::string& commands) const { run("ip -batch -", commands + "\n"); }
+
+void Host::run(const std::string& command, const std::string& input) const {
   const Inside inside(*this);
-  FILE* const input = popen("PATH=$PATH:/usr/sbin:/sbin exec ip -batch -", "we");
-  if (input == nullptr) checked(-1, "popen");
-  std::fputs((commands + "\n").c_str(), input);
-  if (pclose(input) != 0) throw std::runtime_error("ip failed on: " + commands);
+  FILE* const pipe = popen(("PATH=$PATH:/usr/sbin:/sbin exec " + command).c_str(), "we");
+  if (pipe == nullptr) checked(-1, "popen");
+  std::fputs(input.c_str(), pipe);
+  if (pclose(pipe) != 0) throw std::runtime_error("this failed: " + command + "\n" + input);
 }
 
 void Host::set(const std::string& name, const std::string& value) const {
@@ -114,23 +121,47 @@ Inside::~Inside() {
   if (is_private) setns(before_.fd_, CLONE_NEWNET);
 }
 
-TwoHosts::TwoHosts() {
+TwoHosts::TwoHosts(std::size_t count) : paths(count) {
   for (const Host* host : {&near, &far}) {
     if (has_ipv6()) host->set("ipv6/conf/default/disable_ipv6", "1");
   }
-  near.plug(far, "eth0");
-  near.ip("address add 10.77.0.1/24 dev eth0");
-  far.ip("address add 10.77.0.2/24 dev eth0");
+  for (std::size_t path = 0; path < paths; ++path) {
+    near.plug(far, device_of(path));
+    near.ip("address add " + address_on(path, 1) + "/24 dev " + device_of(path));
+    far.ip("address add " + address_on(path, 2) + "/24 dev " + device_of(path));
+  }
 }
 
 void TwoHosts::partition() const {
-  near.drop_packets_to("10.77.0.2", "eth0");
-  far.drop_packets_to("10.77.0.1", "eth0");
+  for (std::size_t path = 0; path < paths; ++path) cut(path);
 }
 
 void TwoHosts::heal() const {
-  near.ip("neigh delete 10.77.0.2 dev eth0");
-  far.ip("neigh delete 10.77.0.1 dev eth0");
+  for (std::size_t path = 0; path < paths; ++path) restore(path);
+}
+
+void TwoHosts::cut(std::size_t path, Cut how) const {
+  if (how == Cut::link_down) return near.ip("link set " + device_of(path) + " down");
+  if (how != Cut::far_to_near) near.drop_packets_to(address_on(path, 2), device_of(path));
+  if (how != Cut::near_to_far) far.drop_packets_to(address_on(path, 1), device_of(path));
+}
+
+void TwoHosts::restore(std::size_t path, Cut how) const {
+  if (how == Cut::link_down) return near.ip("link set " + device_of(path) + " up");
+  if (how != Cut::far_to_near) near.ip("neigh delete " + address_on(path, 2) + " dev " + device_of(path));
+  if (how != Cut::near_to_far) far.ip("neigh delete " + address_on(path, 1) + " dev " + device_of(path));
+}
+
+// A socket that ends by itself meanwhile makes ss complain.
+void TwoHosts::reset(std::size_t path, const Host& host) const {
+  host.run("ss --kill --tcp --numeric state established dst " + address_on(path, 0) + "/24 >/dev/null 2>&1");
+}
+
+void TwoHosts::shape(std::size_t path, unsigned megabits) const {
+  for (const Host* host : {&near, &far}) {
+    host->run("tc qdisc replace dev " + device_of(path) + " root tbf rate " + std::to_string(megabits) +
+              "mbit burst 128kb latency 20ms");
+  }
 }
 
 }  // namespace weft::test

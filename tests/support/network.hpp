@@ -31,6 +31,8 @@ class Host {
 
   // Runs `ip -batch` there, with one command a line.
   void ip(const std::string& commands) const;
+  // Runs a shell command there.
+  void run(const std::string& command, const std::string& input = "") const;
   // Writes a file under /proc/sys/net there.
   void set(const std::string& name, const std::string& value) const;
   // Joins it to `other` by a veth pair that is up, has no addresses, and is called `name` at both ends.
@@ -57,14 +59,29 @@ class Inside {
   Host before_;
 };
 
-// Two hosts joined by eth0, whose only addresses are 10.77.0.1 and 10.77.0.2.
+// The ways in which a path fails.
+enum class Cut {
+  silent,      // its packets vanish
+  near_to_far,  // only those that go one way do
+  far_to_near,
+  link_down,  // the near host's interface is taken down
+};
+
+// Two hosts joined by paths. Path N is the veth pair ethN, whose only addresses are 10.77.N.1 and 10.77.N.2.
 struct TwoHosts {
-  TwoHosts();
+  explicit TwoHosts(std::size_t count = 1);
   // Drops every packet between them.
   void partition() const;
   void heal() const;
+  void cut(std::size_t path, Cut how = Cut::silent) const;
+  void restore(std::size_t path, Cut how = Cut::silent) const;
+  // Has that host's kernel abort its TCP connections over the path, and send resets.
+  void reset(std::size_t path, const Host& host) const;
+  // Limits its rate in both directions.
+  void shape(std::size_t path, unsigned megabits) const;
 
   Host near, far;
+  const std::size_t paths;
 };
 
 }  // namespace weft::test

@@ -41,6 +41,13 @@ void meet(Side& side, const std::string& link, bool cold) {
   side.sync();
 }
 
+// SABOTAGE_SEED gives every test other faults.
+std::uint64_t seed_of_test() {
+  const char* const salt = std::getenv("SABOTAGE_SEED");
+  const std::string name = testing::UnitTest::GetInstance()->current_test_info()->name();
+  return std::hash<std::string>()(name + (salt != nullptr ? salt : ""));
+}
+
 // Each worker stays until both bodies have returned.
 void play(const std::function<void(Side&)>& body, Side& side) {
   body(side);
@@ -118,11 +125,13 @@ void LinkTest::SetUp() {
 Stage::Stage(LinkCase link) : link_(std::move(link)) {
   shrink_loads_by(link_.link == "ugni" ? 32 : 1);  // it moves 88 bytes at a time
   if (link_.network == Network::machine) near_host_.emplace(Host::machine());
-  if (link_.network == Network::two_hosts) near_host_.emplace(hosts.emplace().near);
+  if (link_.network == Network::two_hosts) near_host_.emplace(hosts.emplace(link_.paths).near);
+  if (link_.sabotaged) saboteur_.emplace(hosts.value(), Saboteur::Plan{.seed = seed_of_test()});
   if (link_.prepare != nullptr) link_.prepare();
 }
 
 Worker Stage::near_worker(const Arrangement& arrangement) const {
+  if (saboteur_) saboteur_->begin();
   return Worker(options_of(link_, link_.near, arrangement));
 }
 

@@ -19,6 +19,7 @@
 #include "support/network.hpp"
 #include "support/pace.hpp"
 #include "support/process.hpp"
+#include "support/saboteur.hpp"
 
 namespace weft {
 
@@ -112,6 +113,7 @@ class Stage {
   void run_on_self(const Body& near, const Body& far, const Arrangement& arrangement) const;
 
   LinkCase link_;
+  std::optional<Saboteur> saboteur_;
   std::optional<Inside> near_host_, far_host_;
 };
 

@@ -297,7 +297,14 @@ std::string Peer::explain() const {
   } else {
     text += paths.state() == Paths::State::idle ? "not dialled yet; its first operation will" : "being dialled";
   }
+  if (const PathTable* const table = paths.table()) text += table->describe();
   return profile.history.empty() ? text : text + "\n" + profile.history;
+}
+
+std::vector<PathStatus> Peer::paths() const {
+  const PeerScope peer(ref_);
+  const PathTable* const table = peer.session().paths().table();
+  return table != nullptr ? table->statuses() : std::vector<PathStatus>();
 }
 
 Counters Peer::counters() const { return PeerScope(ref_).session().counters(); }

@@ -95,6 +95,8 @@ void Peer::read_statistics(Statistics* to, std::size_t size) const {
   copy_statistics(checked(ref_).statistics(), to, size);
 }
 
+std::vector<PathStatus> Peer::paths() const { return checked(ref_).paths(); }
+
 std::string Peer::ip() const { return ref_.slot != nullptr ? ip_text(front::Peer(ref_).remote()) : ""; }
 
 void Peer::set_user_data(void* data) const { checked(ref_).set_user_data(data); }

@@ -71,6 +71,7 @@ class RcChannel final : public Channel {
   void flush() override { connection_->flush(); }
   Headway headway() const noexcept override { return connection_->headway(); }
   RemoteAccess* remote_access() override { return &connection_->transfers(); }
+  std::string port() const override { return connection_->adapter.port->info().name(); }
 
  private:
   struct Candidate {
@@ -181,9 +182,14 @@ class RcLink final : public Link {
     }
     std::vector<Adapter*> usable;
     for (const auto& adapter : adapters_) {
-      if (adapter->usable()) usable.push_back(adapter.get());
+      const bool wanted = handshake.port.empty() || handshake.port == adapter->port->info().name();
+      if (wanted && adapter->usable()) usable.push_back(adapter.get());
     }
-    if (usable.empty()) fail(Errc::unreachable, "every RDMA port has gone down");
+    if (usable.empty()) fail(Errc::unreachable, "{} has gone down", handshake.port.empty() ? "every RDMA port" : "it");
+    // Among ports whose routes are as good, the first is taken.
+    std::ranges::stable_sort(usable, {}, [&](const Adapter* adapter) {
+      return std::ranges::count(handshake.ports_in_use, adapter->port->info().name());
+    });
     return std::make_unique<RcChannel>(std::move(usable), handshake.dialled, channels_);
   }
 
@@ -197,6 +203,13 @@ class RcLink final : public Link {
   }
   void disarm() override {
     for (const auto& adapter : adapters_) adapter->disarm();
+  }
+
+  std::vector<std::string> ports() const override {
+    std::vector<std::string> names;
+    names.reserve(adapters_.size());
+    for (const auto& adapter : adapters_) names.push_back(adapter->port->info().name());
+    return names;
   }
 
   std::string describe() const override {

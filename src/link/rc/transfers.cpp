@@ -262,7 +262,7 @@ bool Transfers::choose_buffer(const Job& job, const QueuePair& qp, ibv_send_wr& 
     const std::shared_ptr<Registration> registration = job.rest.local_registration.lock();
     const auto within =
         registration ? static_cast<MemoryRegion&>(*registration).piece(work.local, inbound) : std::nullopt;
-    if (!within && job.size >= worth_pinning() && piece.length > segment_size) {
+    if (!within && std::max(job.size, job.rest.part_of) >= worth_pinning() && piece.length > segment_size) {
       work.region.reset(ibv_reg_mr(adapter_.port->domain(), work.local.data(), work.local.size(),
                                    inbound ? IBV_ACCESS_LOCAL_WRITE : 0));
     }

@@ -56,7 +56,7 @@ class TcpChannel final : public Channel, public Hook<Hot>, public Hook<Unsent>, 
   void flush() override;
   BulkResult write_bulk(StreamId stream, Cursor& source) override;
   bool merges_stream(std::size_t size, Push push) override;
-  bool owes_bulk() const override { return bulk_unsent_ != 0; }
+  std::size_t owed_bulk() const override { return bulk_unsent_; }
   void settle_bulk(Cursor& source) override;
   Headway headway() const noexcept override;
   std::string explain_silence() const noexcept override { return try_format("{}", stream_.explain_silence()); }

@@ -130,8 +130,9 @@ Errc Initiator::prepare_atomic(Operation& operation, const Target& target, const
 Initiator::Issued Initiator::issue(Conversation& conversation, Operation& operation, std::size_t& budget) {
   if (regions_.cut_off()) return {};
   const std::uint64_t key = operation.access.key;
-  const bool has_adapter = outbox_.paths().adapter() != nullptr;
+  const bool has_adapter = outbox_.paths().offloads();
   const bool by_adapter = operation.access.may_offload && has_adapter;
+  if (by_adapter) regions_.keep_up_with(outbox_.paths());
   if (by_adapter || (operation.access.mappable && outbox_.paths().can_share_files())) {
     if (const Window* const window = regions_.mapped(key)) {
       const Issued issued = access_mapped(operation, *window, regions_, budget);

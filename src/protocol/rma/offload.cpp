@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "protocol/rma/rail_keys.hpp"
+
 namespace weft {
 namespace {
 
@@ -20,45 +22,50 @@ bool describe_atomic(const AtomicCall& call, Transfer& transfer) {
 }
 
 // Its address is that of offset 0, so that extents need no translation.
-AdapterKey key_from_zero(const RemoteRegion& region, AdapterKey key) {
-  key.address -= region.origin;
+AdapterKey key_from_zero(AdapterKey key, std::uint64_t origin) {
+  key.address -= origin;
   return key;
 }
 
 }  // namespace
 
-bool Offload::start(Conversation& conversation, Operation& operation, Transfer& transfer) {
-  RemoteAccess& adapter = *paths_.adapter();
+bool Offload::start(Conversation& conversation, Operation& operation, Transfer& transfer, const RailKeys& keys,
+                    std::uint64_t origin) {
+  CachedRegion* local = nullptr;
   if (operation.cursor.left() > max_inline) {
     Registry& registry = conversation.mailbox().registry();
     const std::optional<std::uint64_t> key = registry.key_at(operation.cursor.run().data());
-    if (CachedRegion* const region = key ? local_.find(registry, *key) : nullptr) {
-      transfer.local_registration = region->registration(adapter);
-    }
+    if (key) local = local_.find(registry, *key);
+  }
+  Legs legs;
+  for (const auto [rail, adapter] : paths_.adapters()) {
+    const auto theirs = std::ranges::find(keys, rail, &RailKey::rail);
+    if (theirs == keys.end()) continue;
+    legs.push_back({rail, key_from_zero(theirs->key, origin)});
+    if (local != nullptr) legs.back().local = local->registration(*adapter);
   }
   transfer.id = operation.id;
-  if (!adapter.start(transfer)) return false;
+  if (legs.empty() || !paths_.start_transfer(transfer, legs)) return false;
   conversation.await(operation, Operation::Stage::offloaded);
   return true;
 }
 
-bool Offload::start_message(Conversation& conversation, Operation& operation, ConstSpan adapter_key) {
-  if (paths_.adapter() == nullptr || adapter_key.size() != sizeof(AdapterKey)) return false;
+bool Offload::start_message(Conversation& conversation, Operation& operation, ConstSpan adapter_keys) {
+  if (!paths_.offloads()) return false;
+  const RailKeys keys = take_keys(paths_, adapter_keys);
+  if (keys.empty() || !adapter_keys.empty()) return false;
   operation.more().extents = {{0, operation.cursor.left()}};
-  Transfer transfer{.kind = Transfer::Kind::write,
-                    .local = operation.cursor,
-                    .remote = load<AdapterKey>(adapter_key.data()),
-                    .extents = operation.extents()};
-  return start(conversation, operation, transfer);
+  Transfer transfer{.kind = Transfer::Kind::write, .local = operation.cursor, .extents = operation.extents()};
+  return start(conversation, operation, transfer, keys, 0);
 }
 
 bool Offload::start_access(Conversation& conversation, Operation& operation, const RemoteRegion& region,
                            const AtomicCall* call) {
-  if (!region.adapter_key || operation.size == 0) return false;
+  if (region.adapter_keys.empty() || operation.size == 0) return false;
   const bool put = operation.kind == Operation::Kind::put;
   Transfer transfer{.kind = put ? Transfer::Kind::write : Transfer::Kind::read,
                     .local = operation.cursor,
-                    .remote = key_from_zero(region, *region.adapter_key),
+                    .remote = key_from_zero(region.adapter_keys.front().key, region.origin),
                     .extents = operation.extents()};
   for (Extent extent : transfer.extents) {
     extent.offset -= region.origin;
@@ -66,15 +73,16 @@ bool Offload::start_access(Conversation& conversation, Operation& operation, con
   }
   if (call != nullptr && !describe_atomic(*call, transfer)) return false;
   ids_.take(operation, 1);
-  if (start(conversation, operation, transfer)) return true;
+  if (start(conversation, operation, transfer, region.adapter_keys, region.origin)) return true;
   ids_.free(operation.id);
   return false;
 }
 
 bool Offload::would_overtake(Conversation& conversation, const Operation& operation, const RemoteRegion& region,
                              const AtomicCall& call) {
-  if (!region.adapter_key || region.adapter_key->atomics == 0) return false;
-  Transfer transfer{.remote = key_from_zero(region, *region.adapter_key), .extents = operation.extents()};
+  if (region.adapter_keys.empty() || region.adapter_keys.front().key.atomics == 0) return false;
+  Transfer transfer{.remote = key_from_zero(region.adapter_keys.front().key, region.origin),
+                    .extents = operation.extents()};
   const bool by_adapter = operation.access.may_offload && describe_atomic(call, transfer);
   const List<Operation>& unanswered = conversation.unanswered();
   const auto last = std::find_if(unanswered.rbegin(), unanswered.rend(), [&](const Operation& each) {

@@ -18,7 +18,7 @@ class Offload {
   Offload(Paths& paths, IdTable& ids, RegionCache& local) : paths_(paths), ids_(ids), local_(local) {}
 
   // These two return false if the adapter has not taken it.
-  bool start_message(Conversation& conversation, Operation& operation, ConstSpan adapter_key);
+  bool start_message(Conversation& conversation, Operation& operation, ConstSpan adapter_keys);
   // The caller has seen to a free id.
   bool start_access(Conversation& conversation, Operation& operation, const RemoteRegion& region,
                     const AtomicCall* call);
@@ -29,7 +29,8 @@ class Offload {
                              const AtomicCall& call);
 
  private:
-  bool start(Conversation& conversation, Operation& operation, Transfer& transfer);
+  bool start(Conversation& conversation, Operation& operation, Transfer& transfer, const RailKeys& keys,
+             std::uint64_t origin);
 
   Paths& paths_;
   IdTable& ids_;

@@ -2,6 +2,7 @@
 #include "protocol/rma/remote_regions.hpp"
 
 #include "base/thread.hpp"
+#include "protocol/rma/rail_keys.hpp"
 
 namespace weft {
 namespace {
@@ -48,11 +49,11 @@ std::optional<RegionName> RemoteRegions::on_mapped(Paths& paths, const Log& log,
   const auto size = load<std::uint64_t>(body.data());
   if (size > max_message) protocol_error("a region of an impossible size");
   RemoteRegion region;
-  constexpr std::size_t with_key = sizeof size + sizeof(AdapterKey);
-  if (body.size() == with_key || body.size() == with_key + sizeof region.origin) {
+  body = body.subspan(sizeof size);
+  region.adapter_keys = take_keys(paths, body);
+  if (!region.adapter_keys.empty()) {
     region.window = {0, size, header.flags};
-    region.adapter_key = load<AdapterKey>(body.data() + sizeof size);
-    if (body.size() > with_key) region.origin = load<std::uint64_t>(body.data() + with_key);
+    if (body.size() == sizeof region.origin) region.origin = load<std::uint64_t>(body.data());
   } else if (const Fd file = error == no_error ? paths.take_file() : Fd()) {
     try {
       region.mapping = Mapping(file.get(), region_preamble + size, (header.flags & may_write) != 0);
@@ -75,6 +76,13 @@ void RemoteRegions::forget(std::uint64_t key) {
   last_ = nullptr;
   regions_.erase(key);
   of_conversations_.erase(of_conversations_.lower_bound({key, 0}), of_conversations_.upper_bound({key, UINT64_MAX}));
+}
+
+void RemoteRegions::forget_all(std::uint32_t adapter_epoch) {
+  adapter_epoch_ = adapter_epoch;
+  last_ = nullptr;
+  regions_.clear();
+  of_conversations_.clear();
 }
 
 void RemoteRegions::forget_conversation(std::uint64_t id) {

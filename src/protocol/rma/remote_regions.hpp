@@ -34,7 +34,7 @@ struct RemoteRegion {
 
   Mapping mapping;
   Window window;
-  std::optional<AdapterKey> adapter_key;
+  RailKeys adapter_keys;
   std::uint64_t origin = 0;  // as in Exposure; only with an adapter key
 };
 
@@ -78,11 +78,16 @@ class RemoteRegions {
   // Returns the name if the peer knows no such key, for which nothing is kept. Throws ProtocolError.
   std::optional<RegionName> on_mapped(Paths& paths, const Log& log, const FrameHeader& header, ConstSpan body);
   void forget(std::uint64_t key);
+  // Forgets all if the adapters have changed since it last did, so that the peer is asked for the new one's keys.
+  void keep_up_with(const Paths& paths) {
+    if (paths.adapter_epoch() != adapter_epoch_ && !asked_for_) forget_all(paths.adapter_epoch());
+  }
   // For a conversation that has ended.
   void forget_conversation(std::uint64_t id);
 
  private:
   const Window* find_mapped(std::uint64_t key);
+  void forget_all(std::uint32_t adapter_epoch);
 
   static inline const std::atomic<bool> never_cut_off = false;
 
@@ -92,6 +97,7 @@ class RemoteRegions {
   boost::unordered_flat_map<std::uint64_t, RemoteRegion> regions_;
   std::map<RegionName, RemoteRegion> of_conversations_;
   std::optional<RegionName> asked_for_;
+  std::uint32_t adapter_epoch_ = 0;
 };
 
 }  // namespace weft

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "protocol/rma/rail_keys.hpp"
+
 namespace weft {
 namespace {
 
@@ -177,14 +179,15 @@ void Responder::on_map(Conversation& conversation, std::uint64_t key, PeerRef ma
   CachedRegion* const cached = find_region(conversation, key);
   Errc error = Errc::access_denied;
   Window window;
-  const Registration* registration = nullptr;
+  RailKeys keys;
+  Paths& paths = outbox_.paths();
   if (cached != nullptr) {
     const LocalRegion& region = cached->region;
-    Paths& paths = outbox_.paths();
-    if (paths.adapter() != nullptr && !conversation.mailbox().served().complete) {
-      registration = cached->registration(*paths.adapter()).get();
+    for (const auto [rail, adapter] : paths.adapters()) {
+      if (conversation.mailbox().served().complete) break;
+      if (const auto& registration = cached->registration(*adapter)) keys.push_back({registration->key(), rail});
     }
-    const bool shared = registration != nullptr || (region.file && paths.share_file(region.file.get()));
+    const bool shared = !keys.empty() || (region.file && paths.share_file(region.file.get()));
     error = shared ? no_error : Errc::unsupported;
     if (shared) window = region.window;
     std::erase_if(cached->mappers, [&](PeerRef each) {
@@ -195,8 +198,8 @@ void Responder::on_map(Conversation& conversation, std::uint64_t key, PeerRef ma
   }
   Writer body;
   body.put(window.size);
-  if (registration != nullptr) body.put(registration->key());
-  if (registration != nullptr && cached->region.origin != 0) body.put(cached->region.origin);
+  if (!keys.empty()) body.raw(bytes_of_keys(paths, keys));
+  if (!keys.empty() && cached->region.origin != 0) body.put(cached->region.origin);
   outbox_.control(
       {.type = FrameType::mapped, .flags = window.rights, .aux = static_cast<std::uint16_t>(error), .value = key},
       body.take());

@@ -142,7 +142,7 @@ void Completer::withdraw(Operation& operation) {
     case Stage::fresh:
     case Stage::queued: return initiator_.forget(operation);
     case Stage::offloaded:
-      if (RemoteAccess* const adapter = outbox_.paths().adapter()) adapter->stop(operation.id);
+      outbox_.paths().stop_transfer(operation.id);
       return operation.is_message() ? abort() : free_id(operation.id);  // the peer never knew of an access
     case Stage::streaming:
       outbox_.stop_stream(operation);

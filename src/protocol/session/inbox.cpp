@@ -1,6 +1,8 @@
 // Implements Inbox.
 #include "protocol/session/inbox.hpp"
 
+#include "protocol/rma/rail_keys.hpp"
+
 namespace weft {
 namespace {
 
@@ -285,14 +287,17 @@ void Inbox::take(Arrival& message, Operation& receive) {
 // then stands for the whole stream.
 void Inbox::send_cts(const Arrival& message, const Cursor& buffer) {
   const FrameHeader header{.type = FrameType::cts, .id = message.id, .value = message.missing};
-  RemoteAccess* const adapter = outbox_.paths().adapter();
-  const bool suits =
-      adapter != nullptr && buffer.left() >= adapter->worth_pinning() && buffer.run().size() == buffer.left();
+  const Paths& paths = outbox_.paths();
   try {
-    if (const auto registration = suits ? adapter->register_memory(buffer.run(), false, true, false) : nullptr) {
-      registered_.emplace(message.id, registration);
-      return outbox_.control(header, bytes_of(registration->key()));
+    RailKeys keys;
+    for (const auto [rail, adapter] : paths.adapters()) {
+      if (buffer.left() < adapter->worth_pinning() || buffer.run().size() != buffer.left()) break;
+      if (auto registration = adapter->register_memory(buffer.run(), false, true, false)) {
+        keys.push_back({registration->key(), rail});
+        registered_[message.id].push_back(std::move(registration));
+      }
     }
+    if (!keys.empty()) return outbox_.control(header, bytes_of_keys(paths, keys));
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the payload comes as a stream instead
   }
   outbox_.control(header);

@@ -98,7 +98,8 @@ class Inbox {
   std::vector<Arrival*> by_id_;
   std::size_t open_ids_ = 0;
   // The buffers of receives that the peer's adapter may write, by id.
-  boost::unordered_flat_map<std::uint32_t, std::shared_ptr<Registration>> registered_;
+  using Registrations = boost::container::small_vector<std::shared_ptr<Registration>, 1>;  // one for each rail
+  boost::unordered_flat_map<std::uint32_t, Registrations> registered_;
 };
 
 [[gnu::always_inline]] inline void Inbox::count_taken(Account& account, std::uint64_t cost, std::uint64_t bytes) {

@@ -1,10 +1,11 @@
-// A session's way to its peer, and the only holder of channels; today a session has one. It knows nothing of what
-// frames mean. Every call needs the worker's guard.
+// A session's way to its peer: it holds one channel, which is a Bond if there are several paths or failover. It knows
+// nothing of what frames mean. Every call needs the worker's guard.
 #pragma once
 
 #include <memory>
 
 #include "link/link.hpp"
+#include "protocol/bond/bond.hpp"
 #include "protocol/session/scheduler.hpp"
 
 namespace weft {
@@ -25,6 +26,10 @@ class Paths {
 
   Paths(Scheduler& scheduler, Owner& owner) : scheduler_(scheduler), owner_(owner) {}
 
+  Paths(const Paths&) = delete;
+  Paths& operator=(const Paths&) = delete;
+  ~Paths() { channel_.reset(); }
+
   State state() const { return state_; }
   bool is_open() const { return state_ == State::open; }
   // Has the owner dial, unless that has happened.
@@ -33,11 +38,18 @@ class Paths {
     owner_.dial();
     state_ = State::dialling;
   }
+  // Before open(), if the channel is going to be that bond. `offloads` says that its link has adapters.
+  void expect_bond(Bond& bond, std::unique_ptr<PathTable> table, bool offloads) {
+    bond_ = &bond;
+    table_ = std::move(table);
+    offloads_ = offloads;
+  }
   // Throws Error.
   void open(std::unique_ptr<Channel> channel, Sink& sink, ControlSocket control) {
     channel->start(sink, std::move(control));
     channel_ = std::move(channel);
-    remote_ = channel_->remote_access();
+    adapter_.access = channel_->remote_access();
+    offloads_ = offloads_ || adapter_.access != nullptr;
     ring_ = channel_->ring();
     state_ = State::open;
     schedule();
@@ -48,15 +60,23 @@ class Paths {
     const bool was_open = std::exchange(state_, State::closed) == State::open;
     owner_.unlink();
     ring_ = nullptr;
+    bond_ = nullptr;
+    offloads_ = false;
     if (!was_open) return true;
-    if (remote_ != nullptr) std::exchange(remote_, nullptr)->close();
+    if (adapter_.access != nullptr) std::exchange(adapter_.access, nullptr)->close();
     retransmissions_ = channel_->headway().retransmissions;
     const bool quiesced = channel_->revoke();
     // Its link may be in the middle of a delivery, so inside a step the channel lives until that is over.
     scheduler_.stepping() ? scheduler_.run_last(reaper_) : channel_.reset();
     return quiesced;
   }
-  std::uint64_t retransmissions() const { return is_open() ? channel_->headway().retransmissions : retransmissions_; }
+  void add_to(Statistics& sum) const {
+    sum.retransmissions += is_open() ? channel_->headway().retransmissions : retransmissions_;
+    if (table_) table_->add_to(sum);
+    if (bond_ != nullptr) sum.replay_bytes += bond_->replay_bytes();
+  }
+  // Null unless it has, or has had, a bond.
+  const PathTable* table() const { return table_.get(); }
 
   // Gives the owner a turn at the end of this progress step, or of the next.
   void schedule() {
@@ -96,7 +116,7 @@ class Paths {
     return result;
   }
   bool merges_stream(std::size_t size, Push push) { return channel_->merges_stream(size, push); }
-  bool owes_bulk() const { return channel_->owes_bulk(); }
+  bool owes_bulk() const { return channel_->owed_bulk() != 0; }
   void settle_bulk(Cursor& source) { channel_->settle_bulk(source); }
 
   bool can_share_files() const { return channel_->can_share_files(); }
@@ -106,8 +126,28 @@ class Paths {
   void excuse_last() { channel_->excuse_last(); }
   Headway headway() const { return channel_->headway(); }
   std::string explain_silence() const { return channel_->explain_silence(); }
-  // Null on a link with no adapter, and once the paths are closed.
-  RemoteAccess* adapter() const { return remote_; }
+
+  // ---- RDMA
+
+  // False on a link with no adapter, and once the paths are closed.
+  bool offloads() const { return offloads_; }
+  // A bond may have none for a while.
+  std::span<const RailAdapter> adapters() const {
+    return bond_ != nullptr ? bond_->adapters() : std::span(&adapter_, adapter_.access != nullptr ? 1 : 0);
+  }
+  std::uint32_t adapter_epoch() const { return bond_ != nullptr ? bond_->adapter_epoch() : 0; }
+  // Null unless it is open, and has one.
+  const Bond* bond() const { return bond_; }
+  // As in RemoteAccess. There is at least one leg.
+  bool start_transfer(Transfer& transfer, Legs& legs) {
+    if (bond_ != nullptr) return bond_->start_transfer(transfer, legs);
+    transfer.remote = legs.front().remote;
+    transfer.local_registration = std::move(legs.front().local);
+    return adapter_.access->start(transfer);
+  }
+  void stop_transfer(std::uint32_t id) {
+    if (offloads_) bond_ != nullptr ? bond_->stop_transfer(id) : adapter_.access->stop(id);
+  }
 
  private:
   struct Reaper final : Scheduler::Task {
@@ -123,7 +163,10 @@ class Paths {
   rings::RingWriter* ring_ = nullptr;
   State state_ = State::idle;
   bool blocked_ = false;
-  RemoteAccess* remote_ = nullptr;
+  bool offloads_ = false;
+  RailAdapter adapter_{};  // unless it has a bond
+  Bond* bond_ = nullptr;
+  std::unique_ptr<PathTable> table_;  // the bond's rails use it to their end
   Scheduler& scheduler_;
   Owner& owner_;
   std::uint64_t retransmissions_ = 0;  // as of closing

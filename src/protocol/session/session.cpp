@@ -48,7 +48,7 @@ void Session::add_to(Statistics& sum) {
   main_.add_to(sum);
   numbered_.add_to(sum);
   responder_.add_to(sum);
-  sum.retransmissions += paths_.retransmissions();
+  paths_.add_to(sum);
   if (!has_opened_) return;
   if (!main_.ended()) {
     ++sum.peers;
@@ -345,7 +345,7 @@ bool Session::dispatch(Conversation& conversation, const FrameHeader& header, Co
     case FrameType::cts: completer_.on_cts(header, body); break;
     case FrameType::data: return deliver_bulk(header.id, body);
     case FrameType::written:
-      if (paths_.adapter() == nullptr) protocol_error("a write on a link with no adapter");
+      if (!paths_.offloads()) protocol_error("a write on a link with no adapter");
       return on_bulk(header.id, header.value);
     case FrameType::abort: on_abort(header.id); break;
     case FrameType::done: completer_.on_done(header, body); break;

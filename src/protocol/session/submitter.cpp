@@ -96,7 +96,7 @@ void Submitter::put(Conversation& conversation, Operation& operation, const Targ
   if (error == no_error && copy && !operations_.may_copy(operation.size, conversation.copied()))
     error = Errc::out_of_resources;
   // An adapter reads the payload later, from where it lay when the put started.
-  const bool copies_first = copy && target.may_offload && outbox_.paths().adapter() != nullptr;
+  const bool copies_first = copy && target.may_offload && outbox_.paths().offloads();
   if (error == no_error && copies_first && !conversation.copy_payload(operation)) error = Errc::out_of_resources;
   if (refused(conversation, operation, error)) return;
   if (early && target.notice == nullptr) operation.flags = access_flag::no_hurry;
@@ -179,8 +179,8 @@ void Submitter::flush(Conversation& conversation, Operation& operation) {
 
 // The peer acts on frames as they come, so only a stream, an adapter or a mapping can change their order.
 void Submitter::order_at_peer(Conversation& conversation) {
-  const bool in_order = may_start(conversation) && !conversation.may_be_overtaken() &&
-                        outbox_.paths().adapter() == nullptr && initiator_.regions().unused();
+  const bool in_order = may_start(conversation) && !conversation.may_be_overtaken() && !outbox_.paths().offloads() &&
+                        initiator_.regions().unused();
   if (!in_order) fence(conversation);
 }
 

@@ -1,0 +1,33 @@
+// Works out the distinct ways from this host's interfaces to a peer's. It asks the kernel for routes, and sends
+// nothing.
+#pragma once
+
+#include "connect/hello.hpp"
+
+namespace weft {
+
+struct AddressPair {
+  SocketAddress local;
+  SocketAddress remote;
+  bool binds = true;  // to `local`; if not, the kernel chooses, as it did for the first connection
+  // The peer is known to listen there, so a refusal means that it has gone.
+  bool proven = false;
+  bool spare = false;  // another port on a path that is listed already
+};
+
+// The ends of a handshake's socket, as this end sees them. Both are AF_UNSPEC for a Unix socket.
+struct SocketEnds {
+  bool dialled = false;
+  SocketAddress local;
+  SocketAddress remote;
+};
+
+// That of the first connection comes first, if it can be dialled. No two of the others join the same two interfaces,
+// and those that share neither end with an earlier one come before the rest. `own` is where this worker listens.
+std::vector<AddressPair> pair_addresses(const SocketEnds& first, const Hello& ours, const Hello& theirs,
+                                        std::span<const Interface> own);
+
+// As in PathStatus.
+std::string path_name(const SocketAddress& local, const SocketAddress& remote);
+
+}  // namespace weft

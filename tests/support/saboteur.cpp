@@ -1,0 +1,100 @@
+#include "support/saboteur.hpp"
+
+#include <poll.h>
+
+#include <algorithm>
+#include <random>
+#include <vector>
+
+namespace weft::test {
+namespace {
+
+enum class Word : char { begin, tally, finish };
+
+class Mischief {
+ public:
+  Mischief(const TwoHosts& hosts, std::uint64_t seed) : hosts_(hosts), random_(seed), cuts_(hosts.paths) {}
+
+  std::chrono::nanoseconds some_of(std::chrono::nanoseconds most) {
+    return std::chrono::nanoseconds(random_() % most.count());
+  }
+
+  void act() {
+    const std::size_t path = random_() % cuts_.size();
+    const bool is_last = std::ranges::count(cuts_, std::optional<Cut>()) == 1;
+    if (cuts_[path]) return restore(path);
+    if (is_last || random_() % 2 == 0) {
+      ++tally.resets;
+      return hosts_.reset(path, random_() % 2 == 0 ? hosts_.near : hosts_.far);
+    }
+    ++tally.cuts;
+    hosts_.cut(path, cuts_[path].emplace(static_cast<Cut>(random_() % 4)));
+  }
+
+  void restore_all() {
+    for (std::size_t path = 0; path < cuts_.size(); ++path) restore(path);
+  }
+
+  Saboteur::Tally tally;
+
+ private:
+  void restore(std::size_t path) {
+    const std::optional<Cut> cut = std::exchange(cuts_[path], {});
+    if (!cut) return;
+    ++tally.restores;
+    hosts_.restore(path, *cut);
+  }
+
+  const TwoHosts& hosts_;
+  std::mt19937_64 random_;
+  std::vector<std::optional<Cut>> cuts_;
+};
+
+bool readable_within(const Pipe& pipe, std::chrono::nanoseconds limit) {
+  pollfd event{.fd = pipe.fd(), .events = POLLIN};
+  const timespec time{limit / 1s, (limit % 1s).count()};
+  return ppoll(&event, 1, &time, nullptr) > 0;
+}
+
+void sabotage(const TwoHosts& hosts, const Saboteur::Plan& plan, const Pipe& pipe) {
+  Mischief mischief(hosts, plan.seed);
+  bool begun = false;
+  for (std::chrono::nanoseconds pause = plan.first_pause;;) {
+    if (begun && !readable_within(pipe, mischief.some_of(pause))) {
+      mischief.act();
+      pause = std::min(2 * pause, plan.longest_pause);
+      continue;
+    }
+    const auto word = pipe.hear<Word>();
+    begun = begun || word == Word::begin;
+    if (word == Word::finish) mischief.restore_all();
+    if (word != Word::begin) pipe.tell(mischief.tally);
+    if (word == Word::finish) return;
+  }
+}
+
+}  // namespace
+
+Saboteur::Saboteur(const TwoHosts& hosts, const Plan& plan) {
+  process_.emplace([&](Pipe& pipe) { sabotage(hosts, plan, pipe); });
+}
+
+Saboteur::~Saboteur() {
+  if (process_ && process_->running()) process_->kill();
+}
+
+void Saboteur::begin() const { process_.value().pipe.tell(Word::begin); }
+
+Saboteur::Tally Saboteur::tally() const {
+  process_.value().pipe.tell(Word::tally);
+  return process_.value().pipe.hear<Tally>();
+}
+
+Saboteur::Tally Saboteur::finish() {
+  process_.value().pipe.tell(Word::finish);
+  const auto tally = process_.value().pipe.hear<Tally>();
+  process_.reset();
+  return tally;
+}
+
+}  // namespace weft::test
