@@ -17,6 +17,10 @@ constexpr Duration order_wait = 5ms;
 constexpr Duration time_to_identify = 2s;
 // A hang-up on the Unix socket is usually bad luck, so it takes this many before the dial settles for a slower link.
 constexpr unsigned tries_for_unix_socket = 3;
+// With failover, the path that a try has taken may be lost under it. So a try that has come somewhere is repeated this
+// often, and one that comes no further for this long, which doubles, gives way to a fresh one.
+constexpr unsigned tries_with_failover = 4;
+constexpr Duration first_time_to_stall = 1s;
 
 }  // namespace
 
@@ -30,7 +34,10 @@ Dialler::Dialler(Connector& connector, Session& session, const Contact& contact)
       contact_(contact),
       back_off_(least_back_off),
       jitter_(connector.hello().worker + began_.time_since_epoch().count()),
+      failover_((connector.hello().features & feature_failover) != 0),
+      time_to_stall_(std::min(first_time_to_stall, connector.settings().duration("peer_timeout") / 4)),
       wake_(connector.reactor(), [this] { run(&Dialler::advance); }),
+      stall_(connector.reactor(), [this] { run(&Dialler::on_stall); }),
       deadline_(connector.reactor(), [this] { run(&Dialler::on_deadline); }),
       retry_window_(connector.reactor(),
                     [this] {
@@ -115,6 +122,7 @@ void Dialler::begin_try() {
 
 void Dialler::end_try() noexcept {
   try_.reset();
+  stall_.start(forever);
   unlink();
 }
 
@@ -153,6 +161,10 @@ void Dialler::pursue() {
 // listener that always hangs up would be dialled for ever.
 void Dialler::keep_time() {
   const unsigned headway = try_->attempts.headway() + try_->negotiation.headway();
+  if (failover_ && contact_.candidates.size() > 1 &&
+      (std::exchange(last_headway_, headway) != headway || !stall_.pending())) {
+    stall_.start(try_->negotiation.probing() ? forever : time_to_stall_);
+  }
   if (headway > most_headway_) {
     most_headway_ = headway;
     deadline_.start(connector_.settings().duration("peer_timeout"));
@@ -175,6 +187,11 @@ void Dialler::limit_last_try() noexcept {
   if (!std::exchange(timing_, true)) most_headway_ = 0;
   deadline_.start(last_chance);
   look_again();  // it may be asleep, though its turn has come
+}
+
+void Dialler::on_stall() {
+  time_to_stall_ = std::min<Duration>(2 * time_to_stall_, 1h);
+  start_over();
 }
 
 void Dialler::on_deadline() {
@@ -203,6 +220,7 @@ void Dialler::on_failure(bool timed_out) {
 bool Dialler::worth_repeating() const {
   return try_->attempts.hung_up(Path::any) || try_->attempts.met_two_workers() ||
          try_->negotiation.listener_lacks_resources() ||
+         (failover_ && try_->attempts.headway() != 0 && tries_ < tries_with_failover) ||
          (last_error_ == Errc::out_of_resources && connector_.others_hold_sockets(*this));
 }
 

@@ -53,6 +53,7 @@ class Dialler : public Hook<>, public std::enable_shared_from_this<Dialler> {
   void keep_time();
   bool retrying() const { return retry_for_ == forever || retry_window_.pending(); }
   void limit_last_try() noexcept;
+  void on_stall();
   void on_deadline();
   void on_failure(bool timed_out);
   bool worth_repeating() const;
@@ -78,7 +79,11 @@ class Dialler : public Hook<>, public std::enable_shared_from_this<Dialler> {
   unsigned record_headway_ = 0;  // of any try since its turn came, however often it has retried
   unsigned record_try_ = 0;      // the one that made it
   Duration retry_for_{};
+  const bool failover_;
+  unsigned last_headway_ = 0;
+  Duration time_to_stall_;
   Timer wake_;
+  Timeout stall_;
   Timeout deadline_;
   Timeout retry_window_;
   Timeout first_timeout_;  // `peer_timeout` from the first try

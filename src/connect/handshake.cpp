@@ -64,7 +64,7 @@ std::optional<Handshake::Message> Handshake::next() {
 }
 
 void Handshake::fail_socket(int error) {
-  hung_up_ = error == 0 || error == ECONNRESET || error == EPIPE;
+  hung_up_ = error == 0 || error == ECONNRESET || error == ECONNABORTED || error == EPIPE;
   if (hung_up_) {
     fail(Errc::unreachable,
          "it hung up during the handshake: it has ended, stopped listening, or run out of descriptors or memory");

@@ -23,7 +23,7 @@ struct Multipath {
   std::uint64_t replay_limit = 0;
   std::uint8_t rails = 1;
   // For each candidate, a number that it shares with the others of its interface; `no_interface` for a bridge.
-  std::vector<std::uint8_t> interfaces;
+  std::vector<std::uint8_t> interfaces{};
 };
 
 // A later release may append fields; what a reader does not know, it ignores.

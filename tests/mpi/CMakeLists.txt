@@ -48,6 +48,7 @@ endfunction()
 # check.c through each of the doors that follow, and through the one that `weft run` chooses, which is the first.
 function(add_checks program)
   foreach(via IN LISTS ARGN)
+    add_mpi_test(check ${via} cut 4 ${program})
     foreach(layout shm tcp udp split rc)
       foreach(ranks 2 4 8)
         add_mpi_test(check ${via} ${layout} ${ranks} ${program})
@@ -141,6 +142,7 @@ foreach(via IN LISTS doors)
   set_tests_properties(mpi.system.check.${via}.shm.2 PROPERTIES LABELS mpi-sample)  # `make test` runs these too
   add_mpi_test(hpcc ${via} shm 4 hpcc)
   add_mpi_test(lammps ${via} shm 4 lmp)
+  add_mpi_test(lammps ${via} cut 4 lmp)
 endforeach()
 
 # Debian's MPICH stands beside its Open MPI, and has only UCP.

@@ -8,6 +8,7 @@
 #
 #   shm, tcp, udp   one host and that link
 #   split           two hosts, which are network namespaces: shm within each, and tcp between them
+#   cut             the same with failover, over two paths of Weft's own, of which the first dies after 200 kB
 #   rc              one host and that link, in the present network: for tools/rdma-lab
 # START_BY may name a script that starts the launcher. MPICH's own shared memory is off, unless MPIR_CVAR_NOLOCAL is 0.
 # The log is left in weft.log. Exit status 77 means that only root can run this layout.
@@ -27,7 +28,7 @@ elif [ "$layout" = rc ]; then
   export WEFT_INTERFACES=lo
 elif unshare --net true 2>/dev/null; then
   IN_OWN_NETWORK=1 exec unshare --net "$0" "$@"
-elif [ "$layout" = split ]; then
+elif [[ $layout = split || $layout = cut ]]; then
   exit 77
 else
   export WEFT_INTERFACES=lo
@@ -45,16 +46,25 @@ if [[ $open_mpi = 0 && -z $intel ]]; then
   [ "$MPIR_CVAR_NOLOCAL" = 1 ] || own_shm=yes
 fi
 
-if [ "$layout" = split ]; then
+if [[ $layout = split || $layout = cut ]]; then
   links=(shm tcp)
   [[ $ranks -gt 2 && -z $own_shm ]] || links=(tcp)
   exec 3< <(exec unshare --net --uts sh -c 'hostname far && echo $$ && exec sleep 600')
   read -r far <&3
   trap 'kill "$far"' EXIT
-  ip link add eth0 type veth peer name eth0 netns "$far"
-  join() { printf 'link set lo up\naddress add %s/24 dev eth0\nlink set eth0 up\n' "$1"; }
-  join 10.77.0.1 | ip -batch -
-  join 10.77.0.2 | nsenter --target "$far" --net ip -batch -
+  join() { printf 'link set lo up\naddress add 10.77.%s.%s/24 dev eth%s\nlink set eth%s up\n' "$1" "$2" "$1" "$1"; }
+  plug() {
+    ip link add "eth$1" index $((10 + $1)) type veth peer name "eth$1" index $((20 + $1)) netns "$far"
+    join "$1" 1 | ip -batch -
+    join "$1" 2 | nsenter --target "$far" --net ip -batch -
+  }
+  plug 0
+  if [ "$layout" = cut ]; then
+    plug 1 && plug 2
+    nft 'table ip cable { chain input { type filter hook input priority 0;
+      iifname eth1 quota over 200 kbytes counter drop; }; }'
+    export WEFT_FAILOVER=yes WEFT_INTERFACES=eth1,eth2 OMPI_MCA_oob_tcp_if_include=eth0 PRTE_MCA_prte_if_include=eth0
+  fi
   export FAR_HOST_PID=$far
   hosts=10.77.0.1:$((ranks / 2)),10.77.0.2:$((ranks / 2))
   if [ "$open_mpi" = 0 ]; then
@@ -79,6 +89,7 @@ run=(run)
 WEFT_LOG=info "$weft" "${run[@]}" -- "${START_BY:-$launcher}" "${options[@]}" "$@" 2>weft.log </dev/null ||
   fail "the job failed"
 
+[[ $layout != cut || $(nft list table ip cable) =~ packets\ [1-9] ]] || fail "the job ended before its path was cut"
 used=$(grep -o 'connected over [a-z]*' weft.log | cut -d' ' -f3 | grep -v self | sort -u | xargs || true)
 [ -z "$own_shm" ] || used=${used#shm }  # MPICH 4 connects even to the ranks that it sends nothing to
 [ "$used" = "${links[*]}" ] || fail "the links used were '$used', and not '${links[*]}'"

@@ -24,16 +24,20 @@ constexpr std::uint64_t never_sent = 0x7e;
 Duration hang_limit() { return stretched(30s); }
 
 // Pairs on one host share memory. Between the hosts, two even slots take tcp, and other pairs udp.
-Options options_for(std::size_t slot) {
-  return {.links = slot % 2 == 0 ? "shm,tcp,udp" : "shm,udp",
-          .peer_timeout = short_timeout(),
-          .settings = {{"unexpected_limit", "2MiB"}}};
+Options options_for(std::size_t slot, bool failover) {
+  Options options{.links = slot % 2 == 0 ? "shm,tcp,udp" : "shm,udp", .settings = {{"unexpected_limit", "2MiB"}}};
+  if (failover) {
+    options.settings.insert({{"failover", "yes"}, {"log", "off"}});
+  } else {
+    options.peer_timeout = short_timeout();
+  }
+  return options;
 }
 
 }  // namespace
 
-Member::Member(std::size_t slot, std::uint64_t seed, Pipe& pipe)
-    : pipe_(pipe), random_(seed), slot_(slot), worker_(options_for(slot)) {
+Member::Member(std::size_t slot, std::uint64_t seed, Pipe& pipe, bool failover)
+    : pipe_(pipe), random_(seed), slot_(slot), worker_(options_for(slot, failover)) {
   worker_.on_peer([this](Peer peer, std::error_code error) {
     const Spared spared;
     on_peer(peer, error);
@@ -120,6 +124,7 @@ bool Member::obey() {
       case Order::watch: watch(); break;
       case Order::listen: listen(); break;
       case Order::verify: verify(); break;
+      case Order::sum: check_sums(); break;
       case Order::dial: dial_afresh(); break;
       case Order::redial:
         for (std::size_t step = 1; step < members; ++step) redial((slot_ + step) % members);
@@ -130,6 +135,7 @@ bool Member::obey() {
     }
     report_.descriptors = open_descriptors();
     report_.resident = resident_bytes();
+    report_.paths_lost = worker_.statistics().paths_lost;
     pipe_.tell(std::exchange(report_, {}));
   }
   return true;
@@ -205,6 +211,16 @@ void Member::verify() {
     EXPECT_TRUE(!peer.error() && reach(peer)) << "a healthy peer was blamed: " << peer.explain();
   }
   listening_.clear();
+}
+
+void Member::check_sums() {
+  for (const auto& [id, model] : models_) {
+    for (std::size_t region = 0; region < model.keys.size(); ++region, ++report_.sums_checked) {
+      std::uint64_t sum = 0;
+      model.peer.get(model.keys[region], 0, bytes_of(sum)).get();
+      EXPECT_EQ(sum, model.sums.at(region)) << model.peer.explain();
+    }
+  }
 }
 
 // A connection from before the outage may fail first, since the other end may have given it up.

@@ -28,6 +28,7 @@ enum class Order : char {
   watch,    // note the connection to each other member
   listen,   // wait for a message on each of those, so that silence is judged
   verify,   // each of those must still work
+  sum,      // the words in each other member's regions must be the sums of what was added
   dial,     // the first new dial of each other member must work
   redial,   // send, part and dial again at once, many times
   report,
@@ -44,13 +45,15 @@ struct Report {
   std::size_t farewells_sent = 0;  // reported as sent, before an orderly close
   std::size_t farewells_received = 0;
   std::size_t failed_allocations = 0;
+  std::size_t sums_checked = 0;
+  std::size_t paths_lost = 0;              // so far, and not since the last report
   std::array<std::size_t, 3> succeeded{};  // by link
   static constexpr std::array<std::string_view, 3> links{"shm", "tcp", "udp"};
 };
 
 class Member {
  public:
-  Member(std::size_t slot, std::uint64_t seed, Pipe& pipe);
+  Member(std::size_t slot, std::uint64_t seed, Pipe& pipe, bool failover);
   Member(const Member&) = delete;
   Member& operator=(const Member&) = delete;
   ~Member() { fail_allocations(nullptr); }
@@ -90,6 +93,7 @@ class Member {
   void watch();
   void listen();
   void verify();
+  void check_sums();
   void dial_afresh();
   void redial(std::size_t other);
   void receive_farewells();

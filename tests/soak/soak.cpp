@@ -21,7 +21,8 @@ std::uint64_t from_environment(const char* name, std::uint64_t fallback) {
 
 class Conductor {
  public:
-  explicit Conductor(std::uint64_t seed) : random_(seed) {
+  // With several paths between the hosts, the members have failover.
+  explicit Conductor(std::uint64_t seed, std::size_t paths = 1) : random_(seed), hosts_(paths) {
     for (std::size_t slot = 0; slot < members; ++slot) start(slot);
   }
   ~Conductor() {
@@ -35,6 +36,31 @@ class Conductor {
       storm(std::min<Duration>(length, 10s));
       if (!testing::Test::HasFailure()) drill();
     } while (Clock::now() < end && !testing::Test::HasFailure());
+  }
+
+  // Cuts and resets paths `count` times under steady traffic. Returns how many losses the members have seen.
+  std::size_t sabotage(std::size_t count, Duration longest_pause) {
+    ask_all(Order::calm);
+    ask_all(Order::watch);
+    order_all(Order::steady);
+    // Only a cut that lasts is noticed, so some rounds are slow.
+    for (bool slow = true; faults < count && !testing::Test::HasFailure(); slow = !slow) {
+      const Duration pause = slow ? 1s : longest_pause;
+      Saboteur saboteur(hosts_, {.seed = random_(), .first_pause = pause, .longest_pause = pause});
+      saboteur.begin();
+      const auto faults_in = [](const Saboteur::Tally& tally) { return tally.cuts + tally.resets; };
+      const std::size_t wanted = std::min<std::size_t>(slow ? 3 : 250, count - faults);
+      while (faults_in(saboteur.tally()) < wanted) std::this_thread::sleep_for(2 * pause);
+      const Saboteur::Tally tally = saboteur.finish();
+      faults += faults_in(tally);
+      injected["cuts"] += tally.cuts;
+      injected["resets"] += tally.resets;
+    }
+    ask_all(Order::quiet);
+    ask_all(Order::verify);
+    std::size_t losses = 0;
+    for (const Report& report : ask_all(Order::sum)) losses += report.paths_lost;
+    return losses;
   }
 
   // Returns the members' reports once nothing is under way and no connection is left.
@@ -62,7 +88,7 @@ class Conductor {
     const std::uint64_t seed = random_();
     processes_[slot].emplace([&](Pipe& pipe) {
       const Inside host(slot < members / 2 ? hosts_.near : hosts_.far);
-      Member(slot, seed, pipe).run();
+      Member(slot, seed, pipe, hosts_.paths > 1).run();
     });
     addresses_[slot] = processes_[slot]->pipe.read();
     for (std::size_t other = 0; other < members; ++other) {
@@ -215,8 +241,9 @@ class Conductor {
 
   Report hear(std::size_t slot) {
     const auto report = processes_[slot]->pipe.hear<Report>();
-    for (const auto field : {&Report::failed, &Report::cancelled, &Report::died_idle, &Report::redials,
-                             &Report::farewells_sent, &Report::farewells_received, &Report::failed_allocations}) {
+    for (const auto field :
+         {&Report::failed, &Report::cancelled, &Report::died_idle, &Report::redials, &Report::farewells_sent,
+          &Report::farewells_received, &Report::failed_allocations, &Report::sums_checked}) {
       totals.*field += report.*field;
     }
     std::ranges::transform(totals.succeeded, report.succeeded, totals.succeeded.begin(), std::plus());
@@ -270,6 +297,23 @@ TEST(Soak, EveryOperationEndsOnceWithTheRightBytesAndNothingLeaks) {
   EXPECT_GT(std::ranges::min(totals.succeeded), 0U);
   EXPECT_GT(totals.failed, 0U);
   EXPECT_GT(totals.cancelled, 0U);
+}
+
+// SOAK_PAUSE is the longest time between two faults, in milliseconds.
+TEST(Soak, NoOperationFailsWhileOnePathLives) {
+  SKIP_WITHOUT_HOSTS();
+  const std::chrono::milliseconds pause(from_environment("SOAK_PAUSE", 10));
+  allow(200s + std::chrono::ceil<std::chrono::seconds>(2000 * pause));
+  Conductor conductor(from_environment("SOAK_SEED", 1), 3);
+  const std::size_t losses = conductor.sabotage(scaled(1000), pause);
+  const Report& totals = conductor.totals;
+  std::printf("%zu cuts and %zu resets, in which members lost a path %zu times; %zu operations on tcp, %zu on udp\n",
+              conductor.injected["cuts"], conductor.injected["resets"], losses, totals.succeeded[1],
+              totals.succeeded[2]);
+  EXPECT_EQ(totals.failed, 0U);
+  EXPECT_EQ(totals.sums_checked, 2 * members * (members - 1));
+  EXPECT_GT(losses, 0U);
+  EXPECT_GT(std::ranges::min(totals.succeeded), 0U);
 }
 
 }  // namespace

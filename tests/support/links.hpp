@@ -55,6 +55,6 @@ std::vector<LinkCase> main_links();     // all but self and the variants
 // For the conformance suite, which also runs over several paths.
 std::vector<LinkCase> every_way();
 std::vector<LinkCase> process_ways();  // all but self
-std::vector<LinkCase> host_links();     // those between two hosts
+std::vector<LinkCase> host_links();    // those between two hosts
 
 }  // namespace weft::test

@@ -61,7 +61,7 @@ class Inside {
 
 // The ways in which a path fails.
 enum class Cut {
-  silent,      // its packets vanish
+  silent,       // its packets vanish
   near_to_far,  // only those that go one way do
   far_to_near,
   link_down,  // the near host's interface is taken down

@@ -59,14 +59,16 @@ bool readable_within(const Pipe& pipe, std::chrono::nanoseconds limit) {
 void sabotage(const TwoHosts& hosts, const Saboteur::Plan& plan, const Pipe& pipe) {
   Mischief mischief(hosts, plan.seed);
   bool begun = false;
+  Clock::time_point due;
   for (std::chrono::nanoseconds pause = plan.first_pause;;) {
-    if (begun && !readable_within(pipe, mischief.some_of(pause))) {
+    if (begun && !readable_within(pipe, std::max<std::chrono::nanoseconds>(due - Clock::now(), {}))) {
       mischief.act();
       pause = std::min(2 * pause, plan.longest_pause);
+      due = Clock::now() + mischief.some_of(pause);
       continue;
     }
     const auto word = pipe.hear<Word>();
-    begun = begun || word == Word::begin;
+    if (word == Word::begin && !std::exchange(begun, true)) due = Clock::now() + mischief.some_of(pause);
     if (word == Word::finish) mischief.restore_all();
     if (word != Word::begin) pipe.tell(mischief.tally);
     if (word == Word::finish) return;
@@ -83,7 +85,9 @@ Saboteur::~Saboteur() {
   if (process_ && process_->running()) process_->kill();
 }
 
-void Saboteur::begin() const { process_.value().pipe.tell(Word::begin); }
+void Saboteur::begin() const {
+  if (getpid() == parent_) process_.value().pipe.tell(Word::begin);
+}
 
 Saboteur::Tally Saboteur::tally() const {
   process_.value().pipe.tell(Word::tally);

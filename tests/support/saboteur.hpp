@@ -1,6 +1,8 @@
 // A process that cuts, resets and restores the paths between two hosts, as a seed dictates. It always leaves one alive.
 #pragma once
 
+#include <unistd.h>
+
 #include <optional>
 
 #include "support/network.hpp"
@@ -29,13 +31,14 @@ class Saboteur {
   Saboteur& operator=(const Saboteur&) = delete;
   ~Saboteur();
 
-  // It does nothing before this. Any process may call it.
+  // It does nothing before this. In another process than the one that made it, this does nothing either.
   void begin() const;
   Tally tally() const;
   // Restores every path, and ends.
   Tally finish();
 
  private:
+  const pid_t parent_ = getpid();
   std::optional<Process> process_;
 };
 

@@ -74,7 +74,17 @@ struct LinkCheck {
   std::string link;
   std::string finding{};
   std::error_code error{};
+  std::vector<PathStatus> paths{};
 };
+
+// One that does not work is only a warning: hosts often have networks that do not join them.
+void report_path(Report& report, const PathStatus& path) {
+  const std::string subject = path.link + " " + path.name;
+  if (path.state == PathState::up) return report.add(ok, subject, fmt::format("{} bytes sent", path.bytes_sent));
+  if (path.state == PathState::unused) return report.add(absent, subject, "not tried (WEFT_RAILS)");
+  report.add(warning, subject, path.problem.empty() ? "it has stopped answering" : path.problem,
+             "check its cable, route and firewall, or leave it out (WEFT_INTERFACES, WEFT_RDMA_DEVICES)");
+}
 
 // `served` says whether the other side has answered an earlier check.
 std::string remedy_for(const LinkCheck& check, bool two_hosts, bool served) {
@@ -98,6 +108,8 @@ std::string remedy_for(const LinkCheck& check, bool two_hosts, bool served) {
 LinkCheck check_link(const std::string& link, const std::string& address, const Settings& settings) {
   Plan plan{.options = impatient(settings), .trials = {{.latency = 1}, {.size = 1 << 20, .window = 4}}, .seconds = 0.1};
   plan.options.links = link;
+  std::vector<PathStatus> paths;
+  if (!address.empty()) plan.on_paths = [&](std::vector<PathStatus> tried) { paths = std::move(tried); };
   std::vector<Measurement> results;
   const Reporter keep = [&](const Measurement& result) { results.push_back(result); };
   try {
@@ -110,7 +122,9 @@ LinkCheck check_link(const std::string& link, const std::string& address, const 
     return {link, cause(error), error.code()};
   }
   return {link,
-          fmt::format("{:.2f} us, {:.3f} GB/s", results.at(0).latency_us(), results.at(1).bytes_per_second() / 1e9)};
+          fmt::format("{:.2f} us, {:.3f} GB/s", results.at(0).latency_us(), results.at(1).bytes_per_second() / 1e9),
+          {},
+          paths};
 }
 
 std::vector<LinkCheck> check_links(Report& report, const std::string& address, const Settings& settings) {
@@ -124,6 +138,7 @@ std::vector<LinkCheck> check_links(Report& report, const std::string& address, c
       const LinkCheck& check = checks.emplace_back(check_link(link.name, address, settings));
       report.add(check.error ? failed : ok, link.name, check.finding,
                  check.error ? remedy_for(check, two_hosts, served) : "");
+      for (const PathStatus& path : check.paths) report_path(report, path);
       served = served || !check.error;
     }
   }

@@ -41,7 +41,8 @@ class Striper {
     bool lost = false;
   };
   struct Piece {
-    Piece(Jobs::iterator its_job, Rail* its_rail, std::size_t its_size) : job(its_job), rail(its_rail), size(its_size) {}
+    Piece(Jobs::iterator its_job, Rail* its_rail, std::size_t its_size)
+        : job(its_job), rail(its_rail), size(its_size) {}
     Jobs::iterator job;
     Rail* rail;
     std::size_t size;

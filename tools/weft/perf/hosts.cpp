@@ -5,7 +5,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -44,6 +46,18 @@ void follow_first_peer(Worker& worker) {
   worker.stop_listening();
   Side side(worker, leader, false);
   follow_trials(side);
+}
+
+// A path that drops packets takes a second to fail.
+std::vector<PathStatus> tried_paths(const Side& side) {
+  const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds(2);
+  for (std::vector<PathStatus> paths = side.peer().paths();; side.worker().wait(std::chrono::milliseconds(10))) {
+    std::vector<PathStatus> now = side.peer().paths();
+    if (side.peer().error()) return paths;
+    paths = std::move(now);
+    const bool all_tried = std::ranges::count(paths, PathState::unused, &PathStatus::state) == 0;
+    if (all_tried || std::chrono::steady_clock::now() > limit) return paths;
+  }
 }
 
 // The follower, as a child that does not outlive this object or this process. It sends its address, and if it
@@ -139,6 +153,7 @@ void measure_against(const std::string& address, const Plan& plan, const Reporte
   Worker worker(plan.options);
   Side side(worker, worker.connect(address), true);
   lead_trials(side, plan, report);
+  if (plan.on_paths) plan.on_paths(tried_paths(side));
 }
 
 void follow_at(const std::string& address, const Plan& plan) {

@@ -52,7 +52,9 @@ void check_trial(const Trial& trial);
 struct Plan {
   Options options;
   std::vector<Trial> trials;
-  double seconds = 0.25;       // for each
+  double seconds = 0.25;  // for each
+  // If set, it is given the peer's paths after the trials, once each has been tried.
+  std::function<void(std::vector<PathStatus>)> on_paths{};
   std::vector<unsigned> cpus;  // to pin this side to, and on one host the follower
 };
 
