@@ -76,7 +76,7 @@ test-sockets: deps
 
 # Unless FULL=1, these leave out the variants of links and the simulations that add little to what the sanitizer sees.
 LEFT_OUT_OF_asan := /(tcp_ipv6|tcp_two_hosts|ugni)$$|SixtyFourSenders
-LEFT_OUT_OF_tsan := /(tcp_.*|udp_.*|ugni)$$|^Reliability|^Sealing|programs.perf
+LEFT_OUT_OF_tsan := /(tcp_[^s].*|udp_.*|ugni)$$|^Reliability|^Sealing|programs.perf
 test-asan test-tsan: test-%: deps
 	$(call need,$(CLANG_PACKAGES))
 	cmake --preset $*
@@ -110,11 +110,12 @@ fuzz: deps
 	cmake --build build/fuzz -j $(JOBS) --target fuzz
 	tests/fuzz/run build/fuzz $(or $(DURATION),300)
 
-# Random operations under kills, stops and partitions, for DURATION seconds. It needs root.
+# Random operations under kills, stops and partitions, for DURATION seconds, and then with failover while paths are
+# cut and reset 1,000 times. It needs root.
 soak: deps
 	cmake --preset release
 	cmake --build build/release -j $(JOBS) --target soak_test
-	$(SUDO) env SOAK_SECONDS=$(or $(DURATION),1800) SOAK_SEED=$(SEED) build/release/bin/soak_test
+	$(SUDO) env SOAK_SECONDS=$(or $(DURATION),1800) SOAK_SEED=$(SEED) SOAK_PAUSE=500 build/release/bin/soak_test
 
 lint: deps
 	$(call need,$(LINT_PACKAGES))
@@ -129,11 +130,12 @@ format:
 bench: deps
 	$(call need,gnuplot-nox openssl)
 	cmake --preset release
-	cmake --build build/release -j $(JOBS)
+	cmake --build build/release -j $(JOBS) --target all bench_cuts
 	mkdir -p build/bench
 	{ bench/compare --weft build/release; bench/sweep --weft build/release build/bench/sizes.svg; \
 	  bench/encrypted --weft build/release; for name in patterns matching idle_peers; do build/release/bin/bench_$$name; done; \
-	  bench/applications build/release; bench/udp-loss build/release/bin/weft; } 2>&1 | tee build/bench/table.txt
+	  bench/applications build/release; bench/udp-loss build/release/bin/weft; \
+	  bench/rails build/release/bin/weft; build/release/bin/bench_cuts --gtest_brief=1; } 2>&1 | tee build/bench/table.txt
 
 clean:
 	rm -rf build

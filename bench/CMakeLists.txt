@@ -3,6 +3,9 @@ foreach(name idle_peers matching patterns)
   target_link_libraries(bench_${name} PRIVATE weft::weft)
 endforeach()
 
+add_executable(bench_cuts EXCLUDE_FROM_ALL cuts.cpp ../tests/multipath/traffic.cpp)
+target_link_libraries(bench_cuts PRIVATE weft_test_support weft::weft)
+
 # For `instructions`; it needs valgrind's header. Its calls go through the PLT, as those of a user's program do.
 add_executable(bench_instructions EXCLUDE_FROM_ALL instructions.cpp)
 target_link_libraries(bench_instructions PRIVATE weft::weft)

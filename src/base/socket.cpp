@@ -171,10 +171,12 @@ void set_option(int socket, int level, int option, int value) {
   if (setsockopt(socket, level, option, &value, sizeof value) != 0) fail_errno("setsockopt");
 }
 
-SocketAddress source_for(const SocketAddress& remote) {
+SocketAddress source_for(const SocketAddress& remote) try {
   const Fd socket = open_socket(remote.family(), SOCK_DGRAM);
   if (connect(socket.get(), remote.raw(), remote.raw_size()) != 0) return {};
   return SocketAddress::local_end(socket.get()).with_port(0);
+} catch (const Error&) {
+  return {};
 }
 
 Fd dial_tcp(const SocketAddress& remote, const SocketAddress& source) {

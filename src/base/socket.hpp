@@ -75,7 +75,8 @@ Fd bind_tcp(const SocketAddress& local, bool also_ipv4);                     // 
 Fd listen_tcp(const SocketAddress& local, bool also_ipv4);
 Fd listen_unix(std::string_view name);
 
-// The address from which this host would reach `remote`, or AF_UNSPEC if it has no route. Nothing is sent.
+// The address from which this host would reach `remote`, or AF_UNSPEC if it has no route, or no descriptor to ask
+// with. Nothing is sent.
 SocketAddress source_for(const SocketAddress& remote);
 
 // Whether the other end of a Unix socket runs as this user.

@@ -173,7 +173,7 @@ void Acceptor::answer(Proposal proposal, std::vector<Fd> fds) {
         (connector_.hello().encrypt && !link->confidential)) {
       fail(Errc::unsupported, "it cannot be used after such a handshake");
     }
-    if (proposal.bonded && (link->path == Path::local || !Bonds::possible(connector_.hello(), peer))) {
+    if ((proposal.bonded || joins_) && (link->path == Path::local || !Bonds::possible(connector_.hello(), peer))) {
       fail(Errc::unsupported, "it has neither rails nor failover there");
     }
     // The first release names no last resort, but gets the link when it dials again.

@@ -23,18 +23,18 @@ bool on_this_host(const Hello& ours, const Hello& theirs) {
 }
 
 void add_first(std::vector<AddressPair>& pairs, const SocketEnds& first, const Hello& ours, const Hello& theirs) {
+  using enum AddressPair::Trust;
   if (first.remote.family() == AF_UNSPEC) {
-    if (!theirs.candidates.empty()) pairs.push_back({theirs.candidates[0], theirs.candidates[0], false, true});
+    if (!theirs.candidates.empty()) pairs.push_back({theirs.candidates[0], theirs.candidates[0], false, listens});
     return;
   }
   const SocketAddress bound = first.remote.with_port(theirs.port);
   const bool named = std::ranges::find(theirs.candidates, bound) != theirs.candidates.end();
-  const bool listens = bound.loopback() ? (named || theirs.listens_everywhere) && on_this_host(ours, theirs) : named;
-  if (first.dialled) pairs.push_back({first.local, first.remote, false, true});
-  // The port that was dialled may be one that the peer closes while it lives.
-  if (listens && !(first.dialled && bound == first.remote)) {
-    pairs.push_back({first.local, bound, false, !first.dialled, first.dialled});
-  }
+  const bool is_own = bound.loopback() ? (named || theirs.listens_everywhere) && on_this_host(ours, theirs) : named;
+  // Another port than the one that it has bound may be one that the peer closes while it lives.
+  const bool has_two = is_own && first.dialled && bound != first.remote;
+  if (first.dialled) pairs.push_back({first.local, first.remote, false, has_two ? listens : reached});
+  if (is_own && (has_two || !first.dialled)) pairs.push_back({first.local, bound, false, listens, has_two});
 }
 
 struct Way {

@@ -7,11 +7,17 @@
 namespace weft {
 
 struct AddressPair {
+  // What a refusal at `remote` says of the peer.
+  enum class Trust : std::uint8_t {
+    none,
+    listens,  // it should be there, but a firewall may always have refused this end
+    reached,  // this end has dialled it there, so it has gone
+  };
+
   SocketAddress local;
   SocketAddress remote;
   bool binds = true;  // to `local`; if not, the kernel chooses, as it did for the first connection
-  // The peer is known to listen there, so a refusal means that it has gone.
-  bool proven = false;
+  Trust trust = Trust::none;
   bool spare = false;  // another port on a path that is listed already
 };
 

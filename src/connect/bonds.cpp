@@ -59,6 +59,7 @@ std::unique_ptr<Channel> Bonds::make(Session& session, NewConnection& connection
   const Bond::Terms terms{.dialled = bonding.first.dialled,
                           .failover = both_name(ours, theirs, feature_failover),
                           .rails = std::min(ours.multipath.rails, theirs.multipath.rails),
+                          .rails_per_path = connector_.settings().number("rails_per_path"),
                           .replay_limit = std::min(ours.multipath.replay_limit, theirs.multipath.replay_limit),
                           .peer_timeout = resources_.peer_timeout};
   auto table =
@@ -73,6 +74,7 @@ std::unique_ptr<Channel> Bonds::make(Session& session, NewConnection& connection
 }
 
 void Bonds::on_stopped_listening() noexcept {
+  promises_.clear();
   if (connector_.settings().flag("failover")) return;
   for (auto& [worker, pathfinder] : pathfinders_) pathfinder.keep_rails_up();
 }

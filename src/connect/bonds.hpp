@@ -28,7 +28,8 @@ class Bonds {
   std::unique_ptr<Channel> make(Session& session, NewConnection& connection);
   // The open session with that worker has ended.
   void forget(std::uint64_t worker) noexcept { pathfinders_.erase(worker); }
-  // Without failover, those who have dialled this worker can then dial no rails, so it does that for them.
+  // No promise opens a session after this. Without failover, those who have dialled this worker can then dial no rails,
+  // so it does that for them.
   void on_stopped_listening() noexcept;
   Pathfinder* find(std::uint64_t worker);
 

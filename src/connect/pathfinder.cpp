@@ -9,6 +9,8 @@
 namespace weft {
 namespace {
 
+using Trust = AddressPair::Trust;
+
 // The wait after a failure doubles from the first of these. Its bound is the second while no rail answers, the third
 // for a path that has worked, and else the last.
 constexpr Duration first_rest = 4ms;
@@ -111,7 +113,7 @@ void Pathfinder::add(NewRail rail, PathTable::Entry* path) {
   if (path == nullptr) path = &table_.at(rail.link->name, name_on(*rail.link, rail.channel->port(), local, remote));
   bond_.add_rail(rail.id, *path, std::move(rail.channel), std::move(rail.control));
   for (AddressPair& pair : pairs_) {
-    pair.proven = pair.proven || (dialled ? pair.remote == remote : pair.remote.with_port(remote.port()) == remote);
+    if (!dialled && pair.remote.with_port(remote.port()) == remote) pair.trust = std::max(pair.trust, Trust::listens);
   }
   // After the first rail's path, which ranks first. Users then see those that have yet to be needed.
   for (Route& route : routes_) {
@@ -130,6 +132,10 @@ void Pathfinder::look() noexcept {
   }
   for (Route& route : routes_) {
     try {
+      if (route.path != nullptr && route.path->working > route.copy) {
+        route.joiner.reset();
+        route.back_off = {};
+      }
       if (!route.joiner && is_wanted(route)) Clock::now() < route.next_try ? wake_at(route.next_try) : dial(route);
       if (route.joiner) pursue(route);
     } catch (const std::exception& error) {
@@ -145,7 +151,7 @@ void Pathfinder::look() noexcept {
 void Pathfinder::begin_rescue() {
   rescuing_ = true;
   refused_at_ = never;
-  bond_.set_host_answers(false);
+  bond_.set_host_answers(true);
   for (Route& route : routes_) {
     if (route.joiner && (!route.joiner->connected() || Clock::now() > route.joiner->began() + time_to_reach)) {
       route.joiner.reset();
@@ -183,9 +189,9 @@ void Pathfinder::pursue(Route& route) {
   if (std::optional<NewRail> rail = route.joiner->advance()) {
     add(std::move(*rail), route.path);
     route.joiner.reset();
-    route.patience = route.back_off = {};
-    route.next_try = after(first_rest);
-    return;
+    route.patience = {};
+    pairs_[route.pair].trust = Trust::reached;
+    return rest(route);  // in case the rail never works
   }
   const Joiner& joiner = *route.joiner;
   if (joiner.connected()) {
@@ -221,14 +227,22 @@ void Pathfinder::on_failure(Route& route, const std::exception& error) noexcept 
     if (route.path != nullptr) table_.on_dial_failed(*route.path, why, cut);
   });
   if (code == Errc::peer_closed && bond_.terms().failover) bond_.wind_down("it has ended the connection");
-  if (refused && addresses.proven && refused_at_ == never) {
+  // A process that ends also ends its connections.
+  const bool telling = addresses.trust == Trust::reached || (addresses.trust == Trust::listens && bond_.has_broken());
+  if (refused && telling && refused_at_ == never) {
     refused_at_ = Clock::now();
     refused_by_ = addresses.remote;
   }
-  const auto is_connected = [](const Route& each) { return each.joiner && each.joiner->connected(); };
-  if (!connected && std::ranges::none_of(routes_, is_connected)) bond_.set_host_answers(false);
-
+  if (!connected && addresses.trust == Trust::reached && !any_connected()) bond_.set_host_answers(false);
   if (route.link->path != Path::network) route.pair = (route.pair + 1) % pairs_.size();
+  rest(route);
+}
+
+bool Pathfinder::any_connected() const {
+  return std::ranges::any_of(routes_, [](const Route& each) { return each.joiner && each.joiner->connected(); });
+}
+
+void Pathfinder::rest(Route& route) {
   const bool has_worked = route.path != nullptr && route.path->has_worked;
   const Duration longest = rescuing_ ? longest_rest_in_rescue : has_worked ? longest_rest_if_known : longest_rest;
   route.back_off = std::clamp(2 * route.back_off, first_rest, longest);
@@ -238,9 +252,9 @@ void Pathfinder::on_failure(Route& route, const std::exception& error) noexcept 
 void Pathfinder::judge_refusal() {
   if (bond_.rails().any_joining()) refused_at_ = never;
   if (refused_at_ == never) return;
-  const Time verdict_at = refused_at_ + time_to_contradict + (2 * bond_.rails().round_trip());
+  const Time verdict_at = refused_at_ + time_to_contradict + std::min(bond_.rails().round_trip(), time_to_contradict);
   if (Clock::now() < verdict_at) return wake_at(verdict_at);
-  if (std::ranges::any_of(routes_, [](const Route& each) { return each.joiner && each.joiner->connected(); })) return;
+  if (any_connected()) return;
   std::string why;
   best_effort([&] { why = fmt::format("its process ended: it no longer listens at {}", refused_by_.str()); });
   bond_.fail(why);

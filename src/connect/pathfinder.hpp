@@ -54,6 +54,8 @@ class Pathfinder {
   void pursue(Route& route);
   Time deadline_of(const Route& route) const;
   void on_failure(Route& route, const std::exception& error) noexcept;
+  void rest(Route& route);
+  bool any_connected() const;
   void judge_refusal();
   void look_soon() noexcept;
   void wake_at(Time when) { wake_.bring_forward(when); }

@@ -117,6 +117,12 @@ class Peers(CompatTest):
     def test_udp(self) -> None:
         self.check_link("udp")
 
+    def test_rails_and_failover_are_done_without(self) -> None:
+        # The release ignores both settings.
+        for (dialler, listener), link in itertools.product(DIRECTIONS, ("tcp", "udp")):
+            with self.case(dialler=dialler, listener=listener, link=link):
+                self.converse(dialler, listener, link, False, WEFT_FAILOVER="yes", WEFT_RAILS_PER_PATH="2")
+
     def test_encryption_at_one_end_only_is_refused(self) -> None:
         for (dialler, listener), encrypting in itertools.product(DIRECTIONS, LIB):
             with self.case(dialler=dialler, listener=listener, encrypting=encrypting):

@@ -126,5 +126,11 @@ TEST_F(Joining, StandsForALostConfirmationOnce) {
   EXPECT_EQ(worker.counters().messages_received, 1U);
 }
 
+TEST_F(Joining, OpensNoSessionOnceTheWorkerHasStoppedListening) {
+  worker.stop_listening();
+  const auto second = knock();
+  expect_refusal(second->propose(joining(join_proof(key, second->tls(), true))));
+}
+
 }  // namespace
 }  // namespace weft::test

@@ -115,10 +115,10 @@ TEST_P(Rails, ThatAreLostFailNothingEvenWithoutFailover) {
       [&](Side& near) {
         Traffic traffic(near, mib);
         traffic.until([&] { return count_paths(near.peer, PathState::up) == 3; });
-        hosts().cut(1);
-        hosts().reset(2, hosts().far);
+        hosts().cut(1, Cut::silent);
+        hosts().reset(2, End::far);
         traffic.until([&] { return path_of(near.peer, 1).losses != 0; });
-        hosts().restore(1);
+        hosts().restore(1, Cut::silent);
         traffic.until([&] { return count_paths(near.peer, PathState::up) == 3; });
         traffic.finish();
       },
@@ -130,7 +130,7 @@ TEST_P(Rails, DoNotHideTheLossOfTheFirstPathWithoutFailover) {
       [&](Side& near) {
         Traffic traffic(near, mib);
         traffic.until([&] { return count_paths(near.peer, PathState::up) == 3; });
-        hosts().cut(0);
+        hosts().cut(0, Cut::silent);
         EXPECT_EQ(thrown([&] { traffic.round(); }).code, Errc::peer_failed);
         EXPECT_TRUE(mentions(near.peer.explain(), "WEFT_FAILOVER"));
         near.other->kill();
@@ -143,7 +143,7 @@ TEST_P(Rails, DoNotHideTheLossOfTheFirstPathWithoutFailover) {
 }
 
 TEST_P(Rails, ThatNeverWorkAreNamedAndCostNothing) {
-  hosts().cut(2);
+  hosts().cut(2, Cut::silent);
   run(
       [](Side& near) {
         Traffic traffic(near, mib);

@@ -44,6 +44,8 @@ std::vector<LinkCase> table() {
       soft_roce("rc", "rc"),
       soft_roce("rc_ipv6", "rc", {{"ib_roce_subnets", "fd99::/64"}}),
       soft_roce("rc_lossy", "rc", {{"ib_rc_timeout", "30ms"}, {"ib_rc_retry_count", "7"}}),
+      soft_roce_pairs("rc_rails"),
+      under_sabotage(soft_roce_pairs("rc_sabotaged")),
       // Every queue and pool runs dry.
       soft_roce("rc_tight", "rc",
                 {{"ib_tx_queue_len", "8"},
@@ -75,6 +77,14 @@ LinkCase soft_roce(std::string name, std::string link, SettingMap both) {
           .near = {{"rdma_devices", "rxe0"}},
           .far = {{"rdma_devices", "rxe1"}},
           .on_request = true};
+}
+
+LinkCase soft_roce_pairs(std::string name, SettingMap both) {
+  LinkCase link = soft_roce(std::move(name), "rc", std::move(both));
+  link.near["rdma_devices"] += ",rxe2";
+  link.far["rdma_devices"] += ",rxe3";
+  link.paths = 2;
+  return link;
 }
 
 LinkCase over_paths(std::string name, std::string link, std::size_t paths, SettingMap both) {

@@ -46,6 +46,8 @@ void use_ugni_stand_in();
 // A case between the two devices of tools/rdma-lab.
 LinkCase soft_roce(std::string name, std::string link, SettingMap both = {});
 
+// The same with a second pair of devices.
+LinkCase soft_roce_pairs(std::string name, SettingMap both = {});
 // A case between two hosts that have several paths.
 LinkCase over_paths(std::string name, std::string link, std::size_t paths, SettingMap both = {});
 

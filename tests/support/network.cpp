@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <fstream>
 #include <stdexcept>
+#include <vector>
 
 #include "support/process.hpp"
 
@@ -25,6 +26,19 @@ int current_namespace() { return checked(open("/proc/thread-self/ns/net", O_RDON
 std::string device_of(std::size_t path) { return "eth" + std::to_string(path); }
 std::string address_on(std::size_t path, int host) {
   return "10.77." + std::to_string(path) + "." + std::to_string(host);
+}
+
+// Those whose output vanishes.
+std::vector<std::string> lab_devices(std::size_t path, Cut how) {
+  std::vector<std::string> devices;
+  if (how != Cut::far_to_near) devices.push_back("veth" + std::to_string(2 * path));
+  if (how != Cut::near_to_far) devices.push_back("veth" + std::to_string((2 * path) + 1));
+  return devices;
+}
+
+// A socket that ends by itself meanwhile makes ss complain.
+void reset_connections(const Host& host, const std::string& to) {
+  host.run("ss --kill --tcp --numeric state established dst " + to + " >/dev/null 2>&1");
 }
 
 void prepare_new_namespace() {
@@ -121,7 +135,22 @@ Inside::~Inside() {
   if (is_private) setns(before_.fd_, CLONE_NEWNET);
 }
 
-TwoHosts::TwoHosts(std::size_t count) : paths(count) {
+void LabCables::cut(std::size_t path, Cut how) const {
+  for (const std::string& device : lab_devices(path, how)) {
+    Host::machine().run("tc qdisc add dev " + device + " root netem loss 100%");
+  }
+}
+
+void LabCables::restore(std::size_t path, Cut how) const {
+  for (const std::string& device : lab_devices(path, how)) Host::machine().run("tc qdisc del dev " + device + " root");
+}
+
+void LabCables::reset(std::size_t /*path*/, End /*end*/) const {
+  if (access("/run/lab", F_OK) != 0) throw std::runtime_error("this is not tools/rdma-lab's guest");
+  reset_connections(Host::machine(), "127.0.0.1");
+}
+
+TwoHosts::TwoHosts(std::size_t count) : Cables(count) {
   for (const Host* host : {&near, &far}) {
     if (has_ipv6()) host->set("ipv6/conf/default/disable_ipv6", "1");
   }
@@ -133,11 +162,11 @@ TwoHosts::TwoHosts(std::size_t count) : paths(count) {
 }
 
 void TwoHosts::partition() const {
-  for (std::size_t path = 0; path < paths; ++path) cut(path);
+  for (std::size_t path = 0; path < paths; ++path) cut(path, Cut::silent);
 }
 
 void TwoHosts::heal() const {
-  for (std::size_t path = 0; path < paths; ++path) restore(path);
+  for (std::size_t path = 0; path < paths; ++path) restore(path, Cut::silent);
 }
 
 void TwoHosts::cut(std::size_t path, Cut how) const {
@@ -152,9 +181,8 @@ void TwoHosts::restore(std::size_t path, Cut how) const {
   if (how != Cut::near_to_far) far.ip("neigh delete " + address_on(path, 1) + " dev " + device_of(path));
 }
 
-// A socket that ends by itself meanwhile makes ss complain.
-void TwoHosts::reset(std::size_t path, const Host& host) const {
-  host.run("ss --kill --tcp --numeric state established dst " + address_on(path, 0) + "/24 >/dev/null 2>&1");
+void TwoHosts::reset(std::size_t path, End end) const {
+  reset_connections(end == End::near ? near : far, address_on(path, 0) + "/24");
 }
 
 void TwoHosts::shape(std::size_t path, unsigned megabits) const {

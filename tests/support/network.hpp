@@ -59,6 +59,8 @@ class Inside {
   Host before_;
 };
 
+enum class End { near, far };
+
 // The ways in which a path fails.
 enum class Cut {
   silent,       // its packets vanish
@@ -67,21 +69,42 @@ enum class Cut {
   link_down,  // the near host's interface is taken down
 };
 
+// Paths that can fail.
+struct Cables {
+  explicit Cables(std::size_t count) : paths(count) {}
+  Cables(const Cables&) = delete;
+  Cables& operator=(const Cables&) = delete;
+  virtual ~Cables() = default;
+
+  virtual void cut(std::size_t path, Cut how) const = 0;
+  virtual void restore(std::size_t path, Cut how) const = 0;
+  // Has one end's kernel abort its TCP connections over the path, and send resets.
+  virtual void reset(std::size_t path, End end) const = 0;
+
+  const std::size_t paths;
+};
+
+// The veth pairs of tools/rdma-lab's first four devices. Their connections meet over loopback, so a reset hits both.
+struct LabCables final : Cables {
+  LabCables() : Cables(2) {}
+  void cut(std::size_t path, Cut how) const override;
+  void restore(std::size_t path, Cut how) const override;
+  void reset(std::size_t path, End end) const override;
+};
+
 // Two hosts joined by paths. Path N is the veth pair ethN, whose only addresses are 10.77.N.1 and 10.77.N.2.
-struct TwoHosts {
+struct TwoHosts final : Cables {
   explicit TwoHosts(std::size_t count = 1);
   // Drops every packet between them.
   void partition() const;
   void heal() const;
-  void cut(std::size_t path, Cut how = Cut::silent) const;
-  void restore(std::size_t path, Cut how = Cut::silent) const;
-  // Has that host's kernel abort its TCP connections over the path, and send resets.
-  void reset(std::size_t path, const Host& host) const;
+  void cut(std::size_t path, Cut how) const override;
+  void restore(std::size_t path, Cut how) const override;
+  void reset(std::size_t path, End end) const override;
   // Limits its rate in both directions.
   void shape(std::size_t path, unsigned megabits) const;
 
   Host near, far;
-  const std::size_t paths;
 };
 
 }  // namespace weft::test

@@ -126,7 +126,11 @@ Stage::Stage(LinkCase link) : link_(std::move(link)) {
   shrink_loads_by(link_.link == "ugni" ? 32 : 1);  // it moves 88 bytes at a time
   if (link_.network == Network::machine) near_host_.emplace(Host::machine());
   if (link_.network == Network::two_hosts) near_host_.emplace(hosts.emplace(link_.paths).near);
-  if (link_.sabotaged) saboteur_.emplace(hosts.value(), Saboteur::Plan{.seed = seed_of_test()});
+  if (link_.sabotaged) {
+    static const LabCables lab;
+    const Cables& cables = hosts ? static_cast<const Cables&>(*hosts) : lab;
+    saboteur_.emplace(cables, Saboteur::Plan{.seed = seed_of_test(), .longest_pause = stretched(200ms)});
+  }
   if (link_.prepare != nullptr) link_.prepare();
 }
 

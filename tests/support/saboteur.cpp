@@ -1,5 +1,6 @@
 #include "support/saboteur.hpp"
 
+#include <gtest/gtest.h>
 #include <poll.h>
 
 #include <algorithm>
@@ -13,7 +14,7 @@ enum class Word : char { begin, tally, finish };
 
 class Mischief {
  public:
-  Mischief(const TwoHosts& hosts, std::uint64_t seed) : hosts_(hosts), random_(seed), cuts_(hosts.paths) {}
+  Mischief(const Cables& cables, std::uint64_t seed) : cables_(cables), random_(seed), cuts_(cables.paths) {}
 
   std::chrono::nanoseconds some_of(std::chrono::nanoseconds most) {
     return std::chrono::nanoseconds(random_() % most.count());
@@ -25,10 +26,10 @@ class Mischief {
     if (cuts_[path]) return restore(path);
     if (is_last || random_() % 2 == 0) {
       ++tally.resets;
-      return hosts_.reset(path, random_() % 2 == 0 ? hosts_.near : hosts_.far);
+      return cables_.reset(path, random_() % 2 == 0 ? End::near : End::far);
     }
     ++tally.cuts;
-    hosts_.cut(path, cuts_[path].emplace(static_cast<Cut>(random_() % 4)));
+    cables_.cut(path, cuts_[path].emplace(static_cast<Cut>(random_() % 4)));
   }
 
   void restore_all() {
@@ -42,10 +43,10 @@ class Mischief {
     const std::optional<Cut> cut = std::exchange(cuts_[path], {});
     if (!cut) return;
     ++tally.restores;
-    hosts_.restore(path, *cut);
+    cables_.restore(path, *cut);
   }
 
-  const TwoHosts& hosts_;
+  const Cables& cables_;
   std::mt19937_64 random_;
   std::vector<std::optional<Cut>> cuts_;
 };
@@ -56,8 +57,8 @@ bool readable_within(const Pipe& pipe, std::chrono::nanoseconds limit) {
   return ppoll(&event, 1, &time, nullptr) > 0;
 }
 
-void sabotage(const TwoHosts& hosts, const Saboteur::Plan& plan, const Pipe& pipe) {
-  Mischief mischief(hosts, plan.seed);
+void sabotage(const Cables& cables, const Saboteur::Plan& plan, const Pipe& pipe) {
+  Mischief mischief(cables, plan.seed);
   bool begun = false;
   Clock::time_point due;
   for (std::chrono::nanoseconds pause = plan.first_pause;;) {
@@ -77,12 +78,17 @@ void sabotage(const TwoHosts& hosts, const Saboteur::Plan& plan, const Pipe& pip
 
 }  // namespace
 
-Saboteur::Saboteur(const TwoHosts& hosts, const Plan& plan) {
-  process_.emplace([&](Pipe& pipe) { sabotage(hosts, plan, pipe); });
+Saboteur::Saboteur(const Cables& cables, const Plan& plan) {
+  process_.emplace([&](Pipe& pipe) { sabotage(cables, plan, pipe); });
 }
 
 Saboteur::~Saboteur() {
-  if (process_ && process_->running()) process_->kill();
+  if (!process_ || !process_->running()) return;
+  try {
+    finish();
+  } catch (const std::exception& error) {
+    ADD_FAILURE() << "the saboteur has failed: " << error.what();
+  }
 }
 
 void Saboteur::begin() const {

@@ -26,7 +26,7 @@ class Saboteur {
   };
 
   // As a Process, it must be started while this one has no worker.
-  Saboteur(const TwoHosts& hosts, const Plan& plan);
+  Saboteur(const Cables& cables, const Plan& plan);
   Saboteur(const Saboteur&) = delete;
   Saboteur& operator=(const Saboteur&) = delete;
   ~Saboteur();

@@ -17,13 +17,20 @@ constexpr std::size_t largest_lone_piece = 1024 * 1024;
 constexpr Duration usual_tick = 20ms;
 // While no rail has answered for long, as with a peer in a debugger.
 constexpr Duration slow_tick = 250ms;
-constexpr Duration longest_heartbeat = 2s;
+constexpr Duration slow_tick_after = 4s;
+// The time between the dialler's probes: the first until the session has been idle for so many, and then the second.
+constexpr Duration busy_heartbeat = 500ms;
+constexpr unsigned busy_beats = 20;
+constexpr Duration idle_heartbeat = 2s;
 // Without a connection, a killed peer cannot be told from an outage unless its port can be dialled. So this limit
 // holds even where `peer_timeout` is infinite.
 constexpr Duration longest_without_rails = 30s;
 
 // So many of the oldest entries are looked at for one that is late.
 constexpr std::size_t most_to_overtake = 64;
+
+// A `drop` is kept even when the log is full.
+constexpr std::size_t room_for_drops = 16 * 1024;
 
 constexpr std::string_view no_memory_for_replay = "this process has no memory left for what it may have to send again";
 
@@ -70,7 +77,7 @@ bool Bond::revoke() noexcept {
   adapters_.clear();
   for (const auto& rail : rails_.all()) {
     rail->say_leave(head_);
-    rail->end("the session has ended");
+    rail->end({});
   }
   return true;
 }
@@ -241,6 +248,7 @@ void Bond::on_state_changed(Rail& rail) {
     if (tick_length_ != usual_tick) tick_.set(never);
   } else {
     if (rail.state() == Rail::State::ended && rail.vital()) wind_down(rail.why_ended());
+    has_broken_ = has_broken_ || rail.state() == Rail::State::ended;
     rails_.probe_all();
   }
   needs_review_ = true;
@@ -305,7 +313,10 @@ bool Bond::take_turn() {
   for (const auto& rail : rails_.all()) rail->let_go(delivered_);
   log_.release(delivered_);
   if (std::exchange(needs_review_, false)) review_rails();
-  if (!ending_ && table_.has_doubts() && rails_.peer_lives()) table_.confirm_losses();
+  if (has_broken_ && !ending_ && rails_.peer_lives()) {
+    has_broken_ = false;
+    table_.confirm_losses();
+  }
   overtake();
   bool worked = false;
   for (const auto& rail : rails_.all()) worked = rail->feed() || worked;
@@ -314,6 +325,8 @@ bool Bond::take_turn() {
 }
 
 void Bond::review_rails() {
+  // Both ends dial while no rail answers, and the old rail may come back too. Only one end may choose among them.
+  if (terms_.failover && terms_.dialled) rails_.trim(terms_.rails_per_path);
   while (const std::unique_ptr<Rail> rail = rails_.take_ended()) bury(*rail);
   rails_.review();
   if (!terms_.failover && rails_.find(0) == nullptr) rails_.retire();
@@ -330,6 +343,7 @@ void Bond::bury(const Rail& rail) {
     const FrameHeader drop{.type = FrameType::drop, .id = rail.id()};
     log_.append(Record(pool_, head_, bytes_of(drop))).rail = rail.id();
     head_ += span_of_frame(sizeof drop);
+    if (log_.bytes() > terms_.replay_limit + room_for_drops) fail("it loses connections, and acknowledges nothing");
   } catch (const std::bad_alloc&) {
     fail(no_memory_for_replay);
   }
@@ -388,7 +402,7 @@ void Bond::tick() {
   const bool in_trouble = ending_ || stranded();
   if (in_trouble) judge_silence(passed);
   if (busy || in_trouble) {
-    tick_length_ = stranded_for_ > 2 * longest_heartbeat && !ending_ ? slow_tick : usual_tick;
+    tick_length_ = stranded_for_ > slow_tick_after && !ending_ ? slow_tick : usual_tick;
     tick_.set(after(tick_length_));
   }
   needs_turn();
@@ -416,7 +430,9 @@ void Bond::judge_silence(Duration passed) {
 // An end that only receives would not notice a cut, and its peer may be unable to dial it.
 void Bond::beat() {
   if (Rail* const lead = rails_.lead(); lead != nullptr && lead->answered()) lead->probe();
-  heartbeat_.set(after(std::min(longest_heartbeat, terms_.peer_timeout / 4)));
+  const Position moved = head_ + resequencer_.delivered();
+  idle_beats_ = std::exchange(moved_at_beat_, moved) == moved ? std::min(idle_beats_ + 1, busy_beats) : 0;
+  heartbeat_.set(after(std::min(idle_beats_ < busy_beats ? busy_heartbeat : idle_heartbeat, terms_.peer_timeout / 4)));
 }
 
 Headway Bond::headway() const noexcept {
@@ -439,7 +455,8 @@ Headway Bond::headway() const noexcept {
 std::string Bond::explain_silence() const noexcept {
   const Rail* const lead = rails_.lead();
   std::string text = lead != nullptr ? lead->channel().explain_silence() : "";
-  if (terms_.failover) return try_format("{}{}", text.empty() ? "no other path leads to it" : text, table_.problems());
+  if (terms_.failover)
+    return try_format("{}{}", text.empty() ? std::string_view("no other path leads to it") : text, table_.problems());
   if (rails_.all().size() < 2) return text;
   return try_format("{}{}with WEFT_FAILOVER=yes at both ends, another path could have taken over", text,
                     text.empty() ? "" : "; ");

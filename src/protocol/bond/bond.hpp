@@ -24,6 +24,7 @@ class Bond final : public Channel, private Rail::Owner, private Scheduler::Task 
     bool dialled;  // this end made the session's first connection
     bool failover;
     std::size_t rails;
+    std::size_t rails_per_path;
     std::size_t replay_limit;
     Duration peer_timeout;
   };
@@ -41,11 +42,13 @@ class Bond final : public Channel, private Rail::Owner, private Scheduler::Task 
   // Large transfers have been made lately, by either end.
   bool wants_rails() const;
 
+  // A connection has ended, and the peer has not answered since.
+  bool has_broken() const { return has_broken_; }
   const Terms& terms() const { return terms_; }
   const RailSet& rails() const { return rails_; }
   // Throws Error and std::bad_alloc.
   void add_rail(RailId id, PathTable::Entry& path, std::unique_ptr<Channel> channel, ControlSocket control);
-  // Whether the peer's host has taken the last connection that was dialled, so that the peer may only be stopped.
+  // False once its host has stopped taking connections. Until then, a silent peer may only be stopped.
   void set_host_answers(bool answers) { host_answers_ = answers; }
   // The peer's end of the session is no more. What is on its way is delivered first.
   void wind_down(std::string_view why) noexcept;
@@ -132,7 +135,8 @@ class Bond final : public Channel, private Rail::Owner, private Scheduler::Task 
   // Counted in ticks, which leave out the time in which this process was stopped.
   Duration stranded_for_{};
   Duration unreachable_for_{};
-  bool host_answers_ = false;
+  bool host_answers_ = true;
+  bool has_broken_ = false;
   bool ending_ = false;
   bool over_ = false;  // the sink is to be told
   std::string why_over_;
@@ -141,6 +145,8 @@ class Bond final : public Channel, private Rail::Owner, private Scheduler::Task 
   Duration quiet_{};  // while it is ending
   Duration tick_length_;
   Timer tick_;
+  Position moved_at_beat_ = 0;
+  unsigned idle_beats_ = 0;
   Timer heartbeat_;
 };
 

@@ -37,10 +37,9 @@ void PathTable::on_working(Entry& entry) noexcept {
 }
 
 void PathTable::on_rail_ended(Entry& entry, std::string_view why) noexcept {
-  if (entry.working != 0) return;
+  if (entry.rails != 0 || why.empty()) return;
   entry.problem = try_format("{}", why);
   entry.doubtful = entry.has_worked && !entry.lost;
-  has_doubts_ = has_doubts_ || entry.doubtful;
 }
 
 void PathTable::on_dial_failed(Entry& entry, std::string_view why, bool cut) noexcept {
@@ -53,7 +52,6 @@ void PathTable::on_dial_failed(Entry& entry, std::string_view why, bool cut) noe
 }
 
 void PathTable::confirm_losses() noexcept {
-  has_doubts_ = false;
   for (Entry& entry : entries_) {
     if (!std::exchange(entry.doubtful, false)) continue;
     entry.lost = true;

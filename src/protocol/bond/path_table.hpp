@@ -31,10 +31,10 @@ class PathTable {
 
   // A rail has begun to answer.
   void on_working(Entry& entry) noexcept;
+  // `why` is empty if it has ended with its session.
   void on_rail_ended(Entry& entry, std::string_view why) noexcept;
   // `cut` says that the dial did not come as far as the peer's host.
   void on_dial_failed(Entry& entry, std::string_view why, bool cut) noexcept;
-  bool has_doubts() const { return has_doubts_; }
   // The peer lives, or cannot be reached at all. So the rails that have ended were lost with their paths.
   void confirm_losses() noexcept;
   void count_replayed(std::size_t size) { bytes_replayed_ += size; }
@@ -52,7 +52,6 @@ class PathTable {
   const std::string_view link_;
   const bool failover_;
   std::list<Entry> entries_;
-  bool has_doubts_ = false;
   std::uint64_t regained_ = 0;
   std::uint64_t bytes_replayed_ = 0;
 };

@@ -5,6 +5,7 @@ namespace weft {
 namespace {
 
 constexpr std::uint8_t probe_wants_rails = 1;
+constexpr Duration slow_probe = 5ms;
 // The first rail has carried the handshake, and a plain channel would have no such limit.
 constexpr std::size_t first_allowance = 4 * Gauge::trial;
 
@@ -221,6 +222,7 @@ void Rail::end(std::string_view why) noexcept {
   why_ended_ = try_format("{}", why);
   ack_due_ = probe_due_ = false;
   if (RemoteAccess* const remote = adapter()) remote->close();
+  --path_.rails;
   set_state(State::ended);
   shared_.table.on_rail_ended(path_, why);
 }
@@ -308,7 +310,9 @@ void Rail::on_ack(Position delivered, Ack ack) {
   items_confirmed_ = ack.items;
   if (items_confirmed_ >= probed_at_item_ && probed_at_ != never) {
     const Duration taken = now - std::exchange(probed_at_, never);
-    if (round_trip_ == Duration::zero() || taken < round_trip_) round_trip_ = taken;
+    round_trip_ = std::min(round_trip_, taken);
+    if (taken < slow_probe) slow_probes_left_ = 0;
+    if (slow_probes_left_ != 0 && --slow_probes_left_ != 0) probe();
   }
   shared_.owner.on_delivered(delivered, arrived != 0);
 }

@@ -52,7 +52,7 @@ class Rail final : public Sink {
   Rail(const Shared& shared, RailId id, PathTable::Entry& path, std::unique_ptr<Channel> channel);
   Rail(const Rail&) = delete;
   Rail& operator=(const Rail&) = delete;
-  ~Rail() { --path_.rails; }
+  ~Rail() { path_.rails -= state_ != State::ended ? 1 : 0; }
   void start(ControlSocket control);  // throws Error
 
   RailId id() const { return id_; }
@@ -109,7 +109,8 @@ class Rail final : public Sink {
   void probe(bool wants_rails = false);
   // Whether the peer has answered the last probe.
   bool answered() const { return !probe_due_ && items_confirmed_ >= probed_at_item_; }
-  Duration round_trip() const { return round_trip_; }  // of its quickest probe; 0 before the first
+  // That of its quickest probe; 0 until that can be believed.
+  Duration round_trip() const { return slow_probes_left_ == 0 ? round_trip_ : Duration(); }
   // `passed` counts as silence if nothing has come since the last tick, though something should have. Returns whether
   // it needs more ticks.
   bool tick(Duration passed, Duration patience);
@@ -196,7 +197,8 @@ class Rail final : public Sink {
   bool wants_rails_ = false;
   std::uint64_t probed_at_item_ = 0;
   Time probed_at_ = never;
-  Duration round_trip_{};
+  Duration round_trip_ = forever;
+  unsigned slow_probes_left_ = 3;  // a slow one may have met a stop of either process
   bool heard_ = false;  // since the last tick
   Duration silence_{};
 

@@ -12,6 +12,7 @@ namespace {
 constexpr Duration time_to_stall = 250ms;
 // A stalled rail may only be congested. What it had has gone over others meanwhile, so there is no hurry.
 constexpr int stalls_to_give_up = 4;
+constexpr Duration longest_round_trip = 1s;
 
 bool works(const std::unique_ptr<Rail>& rail) { return rail->state() == Rail::State::working; }
 
@@ -23,12 +24,17 @@ RailSet::RailSet(const Rail::Shared& shared, std::size_t most_active, Duration p
 }
 
 Rail& RailSet::add(RailId id, PathTable::Entry& path, std::unique_ptr<Channel> channel, ControlSocket control) {
-  if (find(id) != nullptr || rails_.size() == max_rails) fail(Errc::peer_failed, "the session has no room for it");
+  const auto is_replaced = [&](const auto& old) {
+    return &old->path() == &path && old->state() == Rail::State::stalled;
+  };
+  if (find(id) != nullptr || rails_.size() - std::ranges::count_if(rails_, is_replaced) >= max_rails) {
+    fail(Errc::peer_failed, "the session has no room for it");
+  }
   rails_.reserve(rails_.size() + 1);
   auto rail = std::make_unique<Rail>(shared_, id, path, std::move(channel));
   rail->start(std::move(control));
   for (const auto& old : rails_) {
-    if (&old->path() == &path && old->state() == Rail::State::stalled) old->end("it had stopped answering");
+    if (is_replaced(old)) old->end("it had stopped answering");
   }
   const auto later = std::ranges::find_if(rails_, [&](const auto& each) { return each->path().rank > path.rank; });
   return **rails_.insert(later, std::move(rail));
@@ -37,6 +43,12 @@ Rail& RailSet::add(RailId id, PathTable::Entry& path, std::unique_ptr<Channel> c
 Rail* RailSet::find(RailId id) const {
   const auto found = std::ranges::find(rails_, id, &Rail::id);
   return found != rails_.end() ? found->get() : nullptr;
+}
+
+void RailSet::trim(std::size_t per_path) {
+  for (const auto& rail : rails_) {
+    if (works(rail) && rail->path().working > per_path) rail->end("its path has another connection");
+  }
 }
 
 void RailSet::review() {
@@ -97,8 +109,7 @@ bool RailSet::tick(Duration passed) {
     more = rail->tick(passed, patience) || more;
     slowest = std::max(slowest, rail->round_trip());
   }
-  // A probe that met a stopped peer says nothing of the path.
-  if (slowest != Duration::zero()) round_trip_ = std::min<Duration>(slowest, 4 * least_patience_);
+  if (slowest != Duration::zero()) round_trip_ = std::min(slowest, longest_round_trip);
   const bool lives = peer_lives();
   for (const auto& rail : rails_) {
     // What an adapter has under way cannot go elsewhere before its rail has ended.

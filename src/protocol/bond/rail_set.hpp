@@ -32,6 +32,8 @@ class RailSet {
   // Those that take bulk bytes: the lead, and others of its link that work.
   const std::vector<Rail*>& active() const { return active_; }
   void review();
+  // Ends the oldest of those that work on one path, beyond that many.
+  void trim(std::size_t per_path);
   // Leaves none to send on.
   void retire() { active_.clear(); }
   // Takes out one that has ended, if there is one. No link may be delivering.

@@ -30,7 +30,7 @@ AdapterKey key_from_zero(AdapterKey key, std::uint64_t origin) {
 }  // namespace
 
 bool Offload::start(Conversation& conversation, Operation& operation, Transfer& transfer, const RailKeys& keys,
-                    std::uint64_t origin) {
+                    std::uint64_t origin) try {
   CachedRegion* local = nullptr;
   if (operation.cursor.left() > max_inline) {
     Registry& registry = conversation.mailbox().registry();
@@ -48,6 +48,8 @@ bool Offload::start(Conversation& conversation, Operation& operation, Transfer& 
   if (legs.empty() || !paths_.start_transfer(transfer, legs)) return false;
   conversation.await(operation, Operation::Stage::offloaded);
   return true;
+} catch (const std::bad_alloc&) {
+  return false;
 }
 
 bool Offload::start_message(Conversation& conversation, Operation& operation, ConstSpan adapter_keys) {
