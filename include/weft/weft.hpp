@@ -320,7 +320,7 @@ class WEFT_EXPORT Worker {
   Peer connect(std::string_view address);
   Peer connect(const Address& address, const ConnectOptions& options);
   Peer connect(std::string_view address, const ConnectOptions& options);
-  void stop_listening();  // refuses new peers; those it has stay
+  void stop_listening();  // refuses new peers; those it has stay. With `failover`, its port stays open for them
   Request flush();        // every peer's
   // `callback` hears that a peer arrived (no error) or left. It hears of each before any handler runs for it, and so
   // first of those that are already there, or have left messages behind.

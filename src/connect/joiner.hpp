@@ -27,7 +27,7 @@ class Joiner {
   // Returns the rail once the peer has been told to take it. Throws Error: peer_closed if the peer has no such session,
   // and unsupported if another worker listens there.
   std::optional<NewRail> advance();
-  bool connected() const { return handshake_.connected(); }
+  bool connected() const { return handshake_.connected() || handshake_.hung_up(); }  // or has been
   bool probing() const { return answered_; }  // advance() must then be called without `on_ready`
   Time began() const { return began_; }
 

@@ -1,4 +1,4 @@
-set(targets frames.cpp handshake.cpp links.cpp seeds.cpp socket_page.cpp texts.cpp)
+set(targets bond.cpp frames.cpp handshake.cpp links.cpp seeds.cpp socket_page.cpp texts.cpp)
 if(WEFT_SANITIZE MATCHES fuzzer)
   set(program fuzz)
   add_executable(fuzz libfuzzer.cpp ${targets})

@@ -16,6 +16,7 @@ void settings(ConstSpan bytes);
 void device_address(ConstSpan bytes);
 void handshake(ConstSpan bytes);
 void frames(ConstSpan bytes);
+void bond(ConstSpan bytes);
 void tcp_records(ConstSpan bytes);
 void ring(ConstSpan bytes);
 void packets(ConstSpan bytes);
@@ -31,6 +32,7 @@ inline constexpr Target targets[] = {
     {"settings", settings},
     {"handshake", handshake},
     {"frames", frames},
+    {"bond", bond},
     {"tcp_records", tcp_records},
     {"ring", ring},
     {"packets", packets},

@@ -4,6 +4,7 @@
 
 #include "connect/handshake.hpp"
 #include "connect/proposal.hpp"
+#include "support/hex.hpp"
 #include "support/pair.hpp"
 #include "support/tags.hpp"
 
@@ -88,6 +89,43 @@ TEST_F(Joining, BothEndsProveThemselvesAndAReplayedFrameArrivesOnce) {
   const Fd other = confirm_and_send(*second);
   drive_until(worker, [&] { return peer.paths().at(0).bytes_received == 2 * sizeof(FrameHeader); });
   EXPECT_EQ(peer.counters().messages_received, 1U);
+}
+
+TEST_F(Joining, TheBytesOfABondAreThoseOfTheWireFormat) {
+  const auto text_of = [](const Buffer& bytes) {
+    return std::string(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  };
+  EXPECT_TRUE(
+      text_of(ours.encode()).ends_with(hex("0400000000000000") + std::string(16, 0) + hex("0000100000000000 01")));
+  EXPECT_EQ(text_of(joining({}).encode()),
+            hex("03000000") + "tcp" + hex("00000000 04 00000000 02000000") + std::string(32, 0));
+
+  first.value().handshake.send(Type::confirm);
+  const Fd socket = first.value().handshake.release().socket;
+  // Out of order: the payload in two pieces, the announcement before it, and a probe.
+  const std::string rts = hex("18000000 00000000 0220 0000 05000000 0700000000000000 0400000000000000");
+  const auto piece = [](const std::string& position) {
+    return hex("18000000 00000000 19000000 05000000 " + position + " 0200000000000000");
+  };
+  const std::string sent = piece("5a00000000000000") + hex("02000080 05000000") + "cd" + piece("5800000000000000") +
+                           hex("12000000 00000000 1a000000 00000000 0000000000000000") + "ab" + std::string(6, 0) +
+                           hex("10000000 00000000 18000000 00000000 0000000000000000") + rts +
+                           hex("10000000 00000000 1c000000 00000000 0000000000000000");
+  send_with_fds(socket.get(), std::as_bytes(std::span(sent)), {});
+  std::string payload(4, 0);
+  const Peer peer = worker.receive(Tag{7}, std::span(payload)).get().peer;
+  EXPECT_EQ(payload, "abcd");
+
+  std::string heard;
+  const auto hears = [&](const std::string& part) {
+    Buffer bytes(256);
+    bytes.resize(std::max<ssize_t>(recv(socket.get(), bytes.data(), bytes.size(), 0), 0));
+    return (heard += text_of(bytes)).find(part) != std::string::npos;
+  };
+  const std::string ack = hex("1b000000 00000000 5c00000000000000 0400000000000000 0200000000000000");
+  drive_until(worker, [&] { return hears(ack); });
+  peer.abort();
+  drive_until(worker, [&] { return hears(hex("10000000 00000000 1d000000 00000000")); });
 }
 
 TEST_F(Joining, AProofIsGoodForItsOwnConnectionOnly) {

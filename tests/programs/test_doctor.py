@@ -1,5 +1,7 @@
 """weft doctor, and what weft info says where there is no RDMA device. tests/rdma/in-lab covers the devices."""
 import json
+import os
+import subprocess
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +44,30 @@ class Doctor(ProgramTest):
         self.await_listener(listener)
         self.failure(WEFT, "doctor", "--connect", ADDRESS, WEFT_LINKS="udp")
         self.finish(listener, status=1)
+
+    def test_tries_each_path(self) -> None:
+        if "PRIVATE_NETWORK" not in os.environ:
+            self.skipTest("this user cannot make network namespaces")
+        far = self.start("unshare", "--net", "sh", "-c", "echo made && exec cat")
+        self.line(far)
+        there = ("nsenter", "--target", far.pid, "--net")
+        for path in range(3):
+            near = f"eth{path}"
+            self.output("ip", "link", "add", near, "index", 10 + path, "up", "type", "veth",
+                        "peer", "name", near, "index", 20 + path, "netns", far.pid)
+            self.addCleanup(subprocess.call, ["ip", "link", "delete", near])
+            self.output("ip", "address", "add", f"10.77.{path}.1/24", "dev", near)
+            self.output(*there, "ip", "address", "add", f"10.77.{path}.2/24", "dev", near)
+            self.output(*there, "ip", "link", "set", near, "up")
+        self.output("ip", "neigh", "add", "10.77.2.2", "lladdr", "02:00:00:00:00:01", "dev", "eth2")
+        settings = {"WEFT_INTERFACES": "", "WEFT_SECRET": "word", "WEFT_LINKS": "tcp"}
+        listener = self.start(*there, WEFT, "doctor", "--listen", "0.0.0.0:7400", **settings)
+        self.line(listener, of_errors=True)
+        checks = by_subject(*self.records(WEFT, "doctor", "--connect", "10.77.0.2:7400", **settings))
+        paths = [checks[f"tcp 10.77.{path}.1 to 10.77.{path}.2"] for path in range(3)]
+        self.assertEqual([each["verdict"] for each in paths], ["ok", "ok", "warning"])
+        self.assertIn("no answer", paths[2]["finding"])
+        self.finish(listener)
 
     def test_blames_no_firewall_for_the_wrong_listener_or_secret(self) -> None:
         def remedy(link: str, **variables: str) -> str:

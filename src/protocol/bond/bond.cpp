@@ -29,6 +29,8 @@ constexpr Duration longest_without_rails = 30s;
 // So many of the oldest entries are looked at for one that is late.
 constexpr std::size_t most_to_overtake = 64;
 
+// Of frames, in positions. Prompt acks keep the peer's log in its cache.
+constexpr std::size_t longest_ack_interval = 128 * 1024;
 // A `drop` is kept even when the log is full.
 constexpr std::size_t room_for_drops = 16 * 1024;
 
@@ -43,7 +45,7 @@ Bond::Bond(const Terms& terms, PathTable& table, Scheduler& scheduler, Reactor& 
       pool_(pool),
       log_(terms.replay_limit),
       resequencer_(pool, terms.replay_limit, [this](RailId id) { on_drop(id); }),
-      shared_{*this, log_, resequencer_, table, terms.replay_limit / 8, terms.failover},
+      shared_{*this, log_, resequencer_, table, std::min(terms.replay_limit / 8, longest_ack_interval), terms.failover},
       rails_(shared_, terms.rails, terms.peer_timeout),
       striper_(rails_),
       tick_length_(usual_tick),

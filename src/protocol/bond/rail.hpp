@@ -199,7 +199,7 @@ class Rail final : public Sink {
   Time probed_at_ = never;
   Duration round_trip_ = forever;
   unsigned slow_probes_left_ = 3;  // a slow one may have met a stop of either process
-  bool heard_ = false;  // since the last tick
+  bool heard_ = false;             // since the last tick
   Duration silence_{};
 
   Cursor nowhere_;
