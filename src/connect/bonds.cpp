@@ -30,7 +30,11 @@ void Bonds::announce(Hello& ours) const {
     const auto first = std::ranges::find(own_, each.device(), &Interface::device) - own_.begin();
     multipath.interfaces.push_back(each.bridge ? Multipath::no_interface : static_cast<std::uint8_t>(first));
   }
-  if (multipath.rails > 1) ours.features |= feature_rails;
+  const bool may_have_several =
+      settings.number("rails_per_path") > 1 ||
+      std::ranges::any_of(own_, [](const Interface& each) { return each.address.routable(); }) ||
+      std::ranges::any_of(connector_.allowed_links(), [](const LinkType* link) { return link->path == Path::any; });
+  if (multipath.rails > 1 && may_have_several) ours.features |= feature_rails;
   if (settings.flag("failover")) ours.features |= feature_failover;
 }
 

@@ -16,12 +16,12 @@ std::string versions(const Hello& hello) {
   return fmt::format("wire versions {} to {}", hello.oldest_version, hello.newest_version);
 }
 
-Multipath read_multipath(Reader& reader, std::size_t candidates) {
+// Nothing if the fields are missing or impossible. The session then does without, as with a peer of the first release.
+std::optional<Multipath> read_multipath(Reader& reader, std::size_t candidates) {
+  if (reader.rest().size() < sizeof(Token) + sizeof(std::uint64_t) + 1 + candidates) return std::nullopt;
   Multipath multipath{reader.get<Token>(), reader.get<std::uint64_t>(), reader.get<std::uint8_t>(), {}};
   while (multipath.interfaces.size() < candidates) multipath.interfaces.push_back(reader.get<std::uint8_t>());
-  if (multipath.rails == 0 || multipath.replay_limit < least_replay_limit) {
-    fail(Errc::peer_failed, "its greeting allows no rail, or too little for replay");
-  }
+  if (multipath.rails == 0 || multipath.replay_limit < least_replay_limit) return std::nullopt;
   return multipath;
 }
 
@@ -56,7 +56,11 @@ Hello Hello::decode(ConstSpan bytes, const Hello& ours) {
   hello.port = reader.get<std::uint16_t>();
   hello.candidates = read_candidates(reader, hello.port);
   if (reader.rest().size() >= sizeof(Features)) hello.features = reader.get<Features>();
-  if ((hello.features & features_of_bonds) != 0) hello.multipath = read_multipath(reader, hello.candidates.size());
+  if ((hello.features & features_of_bonds) != 0) {
+    const std::optional<Multipath> multipath = read_multipath(reader, hello.candidates.size());
+    if (!multipath) hello.features &= ~features_of_bonds;
+    hello.multipath = multipath.value_or(Multipath());
+  }
   if (hello.worker == 0) fail(Errc::peer_failed, "its greeting names no worker");
   if (hello.encrypt != ours.encrypt) {
     fail(Errc::access_denied, "{} requires encryption and {} does not; set WEFT_ENCRYPT alike on both",
