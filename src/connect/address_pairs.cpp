@@ -4,10 +4,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <set>
 
 namespace weft {
 namespace {
+
+constexpr std::size_t max_pairs = 24;
 
 bool same_ip(const SocketAddress& one, const SocketAddress& other) { return one.with_port(0) == other.with_port(0); }
 
@@ -24,6 +25,7 @@ bool on_this_host(const Hello& ours, const Hello& theirs) {
 
 void add_first(std::vector<AddressPair>& pairs, const SocketEnds& first, const Hello& ours, const Hello& theirs) {
   using enum AddressPair::Trust;
+  using enum AddressPair::Use;
   if (first.remote.family() == AF_UNSPEC) {
     if (!theirs.candidates.empty()) pairs.push_back({theirs.candidates[0], theirs.candidates[0], false, listens});
     return;
@@ -34,7 +36,8 @@ void add_first(std::vector<AddressPair>& pairs, const SocketEnds& first, const H
   // Another port than the one that it has bound may be one that the peer closes while it lives.
   const bool has_two = is_own && first.dialled && bound != first.remote;
   if (first.dialled) pairs.push_back({first.local, first.remote, false, has_two ? listens : reached});
-  if (is_own && (has_two || !first.dialled)) pairs.push_back({first.local, bound, false, listens, has_two});
+  if (is_own && (has_two || !first.dialled))
+    pairs.push_back({first.local, bound, false, listens, has_two ? other_port : always});
 }
 
 struct Way {
@@ -71,24 +74,27 @@ std::vector<AddressPair> pair_addresses(const SocketEnds& first, const Hello& ou
   add_first(pairs, first, ours, theirs);
   if (!first.remote.routable() || first.remote.family() == AF_UNSPEC) return pairs;
 
-  std::set<std::string> used_here;
-  std::set<std::uint8_t> used_there;
-  if (const Interface* const from = interface_at(own, first.local)) used_here.insert(from->device());
-  for (std::size_t to = 0; to < theirs.candidates.size(); ++to) {
-    if (same_ip(theirs.candidates[to], first.remote)) used_there.insert(theirs.multipath.interfaces[to]);
+  using Ends = std::pair<std::string, std::uint8_t>;  // an interface here, and one there
+  std::vector<Ends> taken;
+  if (!pairs.empty() && !theirs.candidates.empty()) {
+    const auto is_first = [&](const SocketAddress& each) { return same_ip(each, first.remote); };
+    const auto to = std::ranges::find_if(theirs.candidates, is_first);
+    const Interface* const from = interface_at(own, first.local);
+    // Behind NAT, the first connection ends at the interface that the peer names first, as far as anyone can tell.
+    taken.emplace_back(from != nullptr ? from->device() : "",
+                       theirs.multipath.interfaces[to != theirs.candidates.end() ? to - theirs.candidates.begin() : 0]);
   }
-  // Behind NAT, the first connection ends at the interface that the peer names first, as far as anyone can tell.
-  const bool translated = used_there.empty() && !theirs.candidates.empty();
-  if (translated && !pairs.empty()) used_there.insert(theirs.multipath.interfaces[0]);
 
   const std::vector<Way> ways = find_ways(theirs, own);
-  for (const std::size_t shared_ends : {0, 1}) {
+  for (const int most_shared : {0, 1, 2}) {
     for (const auto& [from, to] : ways) {
-      const std::uint8_t there = theirs.multipath.interfaces[to];
-      if (used_here.count(from->device()) + used_there.count(there) > shared_ends) continue;
-      used_here.insert(from->device());
-      used_there.insert(there);
+      const Ends ends(from->device(), theirs.multipath.interfaces[to]);
+      const int shared = (std::ranges::count(taken, ends.first, &Ends::first) != 0 ? 1 : 0) +
+                         (std::ranges::count(taken, ends.second, &Ends::second) != 0 ? 1 : 0);
+      if (shared > most_shared || std::ranges::count(taken, ends) != 0 || taken.size() == max_pairs) continue;
+      taken.push_back(ends);
       pairs.push_back({from->address.with_port(0), theirs.candidates[to]});
+      if (shared == 2) pairs.back().use = AddressPair::Use::crossed;
     }
   }
   return pairs;

@@ -14,11 +14,17 @@ struct AddressPair {
     reached,  // this end has dialled it there, so it has gone
   };
 
+  enum class Use : std::uint8_t {
+    always,
+    other_port,  // of a path that is listed already
+    crossed,     // it joins two interfaces that other pairs have, and helps only if both of those have lost an end
+  };
+
   SocketAddress local;
   SocketAddress remote;
   bool binds = true;  // to `local`; if not, the kernel chooses, as it did for the first connection
   Trust trust = Trust::none;
-  bool spare = false;  // another port on a path that is listed already
+  Use use = Use::always;
 };
 
 // The ends of a handshake's socket, as this end sees them. Both are AF_UNSPEC for a Unix socket.
@@ -29,7 +35,7 @@ struct SocketEnds {
 };
 
 // That of the first connection comes first, if it can be dialled. No two of the others join the same two interfaces,
-// and those that share neither end with an earlier one come before the rest. `own` is where this worker listens.
+// and those that share fewer ends with earlier ones come first. `own` is where this worker listens.
 std::vector<AddressPair> pair_addresses(const SocketEnds& first, const Hello& ours, const Hello& theirs,
                                         std::span<const Interface> own);
 

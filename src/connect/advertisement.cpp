@@ -120,6 +120,10 @@ void Advertisement::read(std::string_view entry) {
   }
 }
 
+bool Advertisement::names(const SocketAddress& host) const {
+  return std::ranges::find(hosts_, host, &Interface::address) != hosts_.end();
+}
+
 std::uint16_t Advertisement::number_for(std::uint16_t bound) const {
   if (ports_.empty()) return bound;
   const auto index = static_cast<std::size_t>(std::ranges::find(own_ports_, bound) - own_ports_.begin());

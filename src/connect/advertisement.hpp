@@ -15,6 +15,7 @@ class Advertisement {
   Advertisement(const Settings& settings, const Log& log, std::vector<std::uint16_t> own_ports);
 
   bool names_hosts() const { return !hosts_.empty(); }
+  bool names(const SocketAddress& host) const;
   bool given() const { return names_hosts() || !ports_.empty(); }
 
   // Completes a port that has been bound. `own` are the addresses that it listens on, best first.

@@ -49,7 +49,7 @@ bool Bonds::needed(const LinkType& link, const SocketEnds& first, const Hello& t
   if (both_name(connector_.hello(), theirs, feature_failover)) return true;
   if (connector_.settings().number("rails_per_path") > 1) return true;
   if (link.path != Path::network) return connector_.link(link).ports().size() > 1;
-  return std::ranges::count(pairs, false, &AddressPair::spare) > 1;
+  return std::ranges::count(pairs, AddressPair::Use::always, &AddressPair::use) > 1;
 }
 
 std::vector<AddressPair> Bonds::address_pairs(const SocketEnds& first, const Hello& theirs) const {

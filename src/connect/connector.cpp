@@ -341,6 +341,10 @@ void Connector::join(NewConnection connection) {
 
 void Connector::start_session(Entry& entry, NewConnection connection) {
   const Hello& theirs = connection.theirs;
+  if ((hello_.features & ~theirs.features & feature_failover) != 0 && connection.link->path != Path::local) {
+    connection.history += "\nfailover: not used, since only this end asks for it (WEFT_FAILOVER)";
+    resources_.log.info("{}: no failover, since only this end asks for it (WEFT_FAILOVER)", theirs.name());
+  }
   connection.history.shrink_to_fit();  // it is kept for the life of the session
   Profile& profile = entry.session->profile();
   profile.name = theirs.name();

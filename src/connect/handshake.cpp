@@ -72,6 +72,13 @@ void Handshake::fail_socket(int error) {
   fail(error == EMFILE ? Errc::out_of_resources : Errc::unreachable, "{}", errno_text(error));
 }
 
+// ICMP that comes while connect() still holds the socket does not end the attempt, but keeps epoll reporting it.
+void Handshake::check_connecting() {
+  int error = 0;
+  socklen_t size = sizeof error;
+  if (getsockopt(socket_.get(), SOL_SOCKET, SO_ERROR, &error, &size) == 0 && error != 0) fail_socket(error);
+}
+
 // Gives TLS one more record, if all of it has come.
 bool Handshake::read_record() {
   while (true) {
@@ -101,7 +108,7 @@ void Handshake::write(std::span<const Fd> fds) {
     std::vector<int> numbers;
     for (const Fd& fd : fds) numbers.push_back(fd.get());
     const ssize_t sent = send_with_fds(socket_.get(), output, numbers);
-    if (sent < 0 && errno == EAGAIN && !connected_) return;
+    if (sent < 0 && errno == EAGAIN && !connected_) return check_connecting();
     if (sent < 0) fail_socket(errno);
     // The ends take turns, so a socket's buffer fills only if the other end does not keep to that.
     if (static_cast<std::size_t>(sent) != output.size()) fail(Errc::peer_failed, "it does not read the handshake");

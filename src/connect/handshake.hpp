@@ -68,6 +68,7 @@ class Handshake {
 
  private:
   [[noreturn]] void fail_socket(int error);
+  void check_connecting();
   bool read_record();
   void write(std::span<const Fd> fds);
 

@@ -28,6 +28,7 @@ class Joiner {
   // and unsupported if another worker listens there.
   std::optional<NewRail> advance();
   bool connected() const { return handshake_.connected() || handshake_.hung_up(); }  // or has been
+  bool has_heard() const { return handshake_.has_heard(); }
   bool probing() const { return answered_; }  // advance() must then be called without `on_ready`
   Time began() const { return began_; }
 

@@ -25,6 +25,10 @@ constexpr Duration most_patience = 600s;
 // What other paths get to show that a refusal was a firewall's.
 constexpr Duration time_to_contradict = 25ms;
 constexpr Duration rail_probe_interval = 1ms;
+// A path that is dialled again sooner than this flaps.
+constexpr Duration time_to_settle = 4s;
+// A proxy with nobody behind it hangs up sooner.
+constexpr Duration time_to_seem_stopped = 50ms;
 
 std::string name_on(const LinkType& link, const std::string& port, const SocketAddress& local,
                     const SocketAddress& remote) {
@@ -82,7 +86,8 @@ void Pathfinder::plan(const Hello& theirs, const LinkType& link) {
 void Pathfinder::add_routes(const LinkType& link, bool for_rescue) {
   if (link.path == Path::network) {
     for (std::size_t pair = 0; pair < pairs_.size(); ++pair) {
-      routes_.push_back({.link = &link, .pair = pair, .for_rescue = for_rescue || pairs_[pair].spare});
+      routes_.push_back(
+          {.link = &link, .pair = pair, .for_rescue = for_rescue || pairs_[pair].use != AddressPair::Use::always});
     }
     return;
   }
@@ -136,7 +141,8 @@ void Pathfinder::look() noexcept {
         route.joiner.reset();
         route.back_off = {};
       }
-      if (!route.joiner && is_wanted(route)) Clock::now() < route.next_try ? wake_at(route.next_try) : dial(route);
+      const Time due = rescuing_ ? route.next_try : std::max(route.next_try, route.joined_at + route.hold);
+      if (!route.joiner && is_wanted(route)) Clock::now() < due ? wake_at(due) : dial(route);
       if (route.joiner) pursue(route);
     } catch (const std::exception& error) {
       on_failure(route, error);
@@ -150,6 +156,7 @@ void Pathfinder::look() noexcept {
 // What was learnt of the paths before may be out of date.
 void Pathfinder::begin_rescue() {
   rescuing_ = true;
+  rescue_began_ = Clock::now();
   refused_at_ = never;
   bond_.set_host_answers(true);
   for (Route& route : routes_) {
@@ -163,7 +170,11 @@ void Pathfinder::begin_rescue() {
 
 bool Pathfinder::is_wanted(Route& route) {
   const RailSet& rails = bond_.rails();
-  if (rescuing_) return route.copy == 0 && !(route.path != nullptr && rails.is_joining(*route.path));
+  if (rescuing_) {
+    const bool crossed = route.link->path == Path::network && pairs_[route.pair].use == AddressPair::Use::crossed;
+    if (route.copy != 0 || (crossed && Clock::now() < rescue_began_ + longest_rest_in_rescue)) return false;
+    return route.path == nullptr || !rails.is_joining(*route.path);
+  }
   if (!keeps_rails_up_ || route.for_rescue || path_of(route).rails > route.copy) return false;
   // With failover, a path that was lost is taken up again, and a link that stands in gives way.
   const bool stood_in_for = rails.lead() != nullptr && rails.lead()->path().link != link_.name;
@@ -191,12 +202,17 @@ void Pathfinder::pursue(Route& route) {
     route.joiner.reset();
     route.patience = {};
     pairs_[route.pair].trust = Trust::reached;
+    const Time before = std::exchange(route.joined_at, Clock::now());
+    const bool flaps = route.joined_at - before < route.hold + time_to_settle;
+    route.hold = flaps ? std::clamp(2 * route.hold, time_to_reach, longest_rest) : Duration();
     return rest(route);  // in case the rail never works
   }
   const Joiner& joiner = *route.joiner;
   if (joiner.connected()) {
     refused_at_ = never;
     bond_.set_host_answers(true);
+    const bool waits = pairs_[route.pair].trust != Trust::none && !joiner.has_heard();
+    if (waits && Clock::now() > joiner.began() + time_to_seem_stopped) bond_.on_peer_stopped();
   }
   const Time deadline = deadline_of(route);
   if (Clock::now() < deadline) return wake_at(joiner.probing() ? after(rail_probe_interval) : deadline);

@@ -40,6 +40,9 @@ class Pathfinder {
     std::unique_ptr<Joiner> joiner{};
     Time next_try{};
     Duration back_off{};
+    // A path that keeps failing soon after it has joined is left alone for ever longer, unless no other works.
+    Time joined_at{};
+    Duration hold{};
     Duration patience{};  // with a peer that has taken the connection
   };
 
@@ -73,6 +76,7 @@ class Pathfinder {
   RailId next_rail_;  // the end that dialled the session gives even ones, and the other odd ones
   bool keeps_rails_up_;
   bool rescuing_ = false;
+  Time rescue_began_{};
   Time refused_at_ = never;
   SocketAddress refused_by_;
   Timer wake_;

@@ -68,7 +68,7 @@ class PortBinder {
       tell(fmt::format("peers on other hosts cannot dial this worker: {}", cause(error)));
       return std::move(port_);
     }
-    if (wanted.empty() && !advertisement_.names_hosts()) bound_ = own_addresses();
+    if (wanted.empty()) bound_ = advertisement_.names_hosts() ? advertised_addresses() : own_addresses();
     port_.shared.everywhere = wanted.empty();
     advertisement_.fill(port_.shared, bound_);
     if (!advertisement_.names_hosts()) check_for_loopback();
@@ -164,6 +164,16 @@ class PortBinder {
       tell(fmt::format("this worker's address names only loopback, since {}, or set WEFT_ADVERTISE", cause(error)));
       return {{.address = resolve("127.0.0.1", 0, true).front(), .asked_for = true}};
     }
+  }
+
+  // Those of them that `advertise` names. Each may be a path.
+  std::vector<Interface> advertised_addresses() const try {
+    std::vector<Interface> all = interfaces();
+    std::erase_if(all,
+                  [&](const Interface& each) { return !fits_family(each) || !advertisement_.names(each.address); });
+    return all;
+  } catch (const Error&) {
+    return {};  // a sandbox that forbids the listing is one reason to advertise
   }
 
   void check_for_loopback() const {

@@ -165,6 +165,7 @@ TEST_P(Failover, AStoppedPeerIsKeptAndWhatWaitsForItIsBounded) {
         drive_for(*near.worker, 3 * short_timeout());
         EXPECT_EQ(near.peer.error(), no_error) << near.peer.explain();
         std::vector<Request> sends;
+        sends.reserve(count);
         for (std::size_t i = 0; i < count; ++i) sends.push_back(near.peer.send(tag, payload));
         near.linger();
         EXPECT_GT(near.peer.statistics().replay_bytes, 0U);
@@ -184,6 +185,19 @@ TEST_P(Failover, AStoppedPeerIsKeptAndWhatWaitsForItIsBounded) {
         EXPECT_TRUE(has_pattern(payload, 1));
       },
       {.settings = {{"replay_limit", "256KiB"}}, .timeout = short_timeout()});
+}
+
+TEST_P(Failover, AStoppedPeerIsKeptThoughItsConnectionIsReset) {
+  if (link() == "udp") GTEST_SKIP() << "it has no connection to reset";
+  run(
+      [&](Side& near) {
+        near.other->stop();
+        hosts().reset(0, End::far);
+        drive_for(*near.worker, 3 * short_timeout());
+        near.other->resume();
+        near.peer.send(tag, {}, {.until = Until::matched}).get();
+      },
+      [](Side& far) { far.worker->receive(tag, {}).get(); }, {.timeout = short_timeout()});
 }
 
 TEST_P(Failover, StopsLeaveNoConnectionsBehind) {
@@ -260,6 +274,7 @@ TEST_P(Failover, IsOffUnlessBothEndsAskForIt) {
   const Peer peer = worker.connect(other.pipe.read());
   peer.send(tag, {}, {.until = Until::delivered}).get();
   EXPECT_TRUE(mentions(peer.explain(), "without failover (WEFT_FAILOVER"));
+  EXPECT_TRUE(mentions(peer.explain(), "only this end asks for it"));
   other.pipe.write("");
 }
 

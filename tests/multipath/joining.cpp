@@ -128,6 +128,20 @@ TEST_F(Joining, TheBytesOfABondAreThoseOfTheWireFormat) {
   drive_until(worker, [&] { return hears(hex("10000000 00000000 1d000000 00000000")); });
 }
 
+TEST_F(Joining, OnlyAnAckShowsThatAStalledPathWorksBothWays) {
+  const Fd socket = confirm_and_send(first.value());
+  const Peer peer = worker.receive(tag, {}).get().peer;
+  const auto state = [&] { return peer.paths().at(0).state; };
+  drive_until(worker, [&] { return state() == PathState::stalled; });  // its first probe is unanswered
+  const FrameHeader message{.type = FrameType::message, .value = static_cast<std::uint64_t>(tag)};
+  send_with_fds(socket.get(), Writer().put(std::uint64_t{sizeof message}).put(message).take(), {});
+  worker.receive(tag, {}).get();
+  EXPECT_EQ(state(), PathState::stalled);
+  const std::string ack = hex("20000000 00000000 1b000000 00000000 0000000000000000 0000000000000000 0100000000000000");
+  send_with_fds(socket.get(), std::as_bytes(std::span(ack)), {});
+  drive_until(worker, [&] { return state() == PathState::up; });
+}
+
 TEST_F(Joining, AProofIsGoodForItsOwnConnectionOnly) {
   const Fd socket = confirm_and_send(first.value());
   const Peer peer = worker.receive(tag, {}).get().peer;

@@ -26,7 +26,7 @@ std::vector<std::string> paths_between(const Addresses& here, const Addresses& t
   }
   std::vector<std::string> names;
   for (const AddressPair& pair : pair_addresses({true, own[0].address, theirs.candidates[0]}, {}, theirs, own)) {
-    names.push_back(path_name(pair.local, pair.remote));
+    names.push_back(path_name(pair.local, pair.remote) + (pair.use == AddressPair::Use::crossed ? ", crossed" : ""));
   }
   return names;
 }
@@ -40,7 +40,8 @@ TEST(AddressPairs, TwoAddressesOfOneInterfaceAreOnePath) {
 
 TEST(AddressPairs, InterfacesOfOneSubnetPairOff) {
   EXPECT_EQ(paths_between({{"eth0", "10.0.0.1"}, {"eth1", "10.0.0.3"}}, {{"eth0", "10.0.0.2"}, {"eth1", "10.0.0.4"}}),
-            (Names{"10.0.0.1 to 10.0.0.2", "10.0.0.3 to 10.0.0.4"}));
+            (Names{"10.0.0.1 to 10.0.0.2", "10.0.0.3 to 10.0.0.4", "10.0.0.3 to 10.0.0.2, crossed",
+                   "10.0.0.1 to 10.0.0.4, crossed"}));
 }
 
 TEST(AddressPairs, OneInterfaceMayFaceSeveral) {

@@ -142,11 +142,29 @@ TEST_P(Rails, DoNotHideTheLossOfTheFirstPathWithoutFailover) {
       {.timeout = short_timeout()});
 }
 
+TEST_P(Rails, ReachEveryAddressThatIsAdvertised) {
+  Process other([&](Pipe& pipe) {
+    Worker worker = far_worker({.settings = {{"advertise", "10.77.0.2,10.77.2.2"}}});
+    pipe.write(worker.address().str());
+    drive_until_readable(worker, pipe);
+  });
+  Worker worker = near_worker();
+  const Peer peer = worker.connect(other.pipe.read());
+  peer.send(Tag{1}, {}, {.until = Until::delivered}).get();
+  ASSERT_EQ(peer.paths().size(), 2U);
+  EXPECT_EQ(peer.paths()[1].name, "10.77.2.1 to 10.77.2.2");
+  other.pipe.write("");
+}
+
 TEST_P(Rails, ThatNeverWorkAreNamedAndCostNothing) {
   hosts().cut(2, Cut::silent);
+  hosts().far.run("nft -f -",
+                  "table ip wall { chain input { type filter hook input priority 0; iifname eth1 reject; }; }");
   run(
       [](Side& near) {
         Traffic traffic(near, mib);
+        traffic.until([&] { return path_of(near.peer, 1).state == PathState::down; });
+        EXPECT_TRUE(mentions(path_of(near.peer, 1).problem, "refused"));
         traffic.until([&] { return path_of(near.peer, 2).state == PathState::down; });
         EXPECT_TRUE(mentions(path_of(near.peer, 2).problem, "no answer"));
         EXPECT_EQ(near.peer.statistics().paths_lost, 0U);

@@ -187,8 +187,9 @@ class RcLink final : public Link {
     }
     if (usable.empty()) fail(Errc::unreachable, "{} has gone down", handshake.port.empty() ? "every RDMA port" : "it");
     // Among ports whose routes are as good, the first is taken.
-    std::ranges::stable_sort(usable, {}, [&](const Adapter* adapter) {
-      return std::ranges::count(handshake.ports_in_use, adapter->port->info().name());
+    std::ranges::sort(usable, {}, [&](const Adapter* adapter) {
+      return std::pair(std::ranges::count(handshake.ports_in_use, adapter->port->info().name()),
+                       std::ranges::find(adapters_, adapter, &std::unique_ptr<Adapter>::get));
     });
     return std::make_unique<RcChannel>(std::move(usable), handshake.dialled, channels_);
   }

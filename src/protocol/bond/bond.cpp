@@ -423,10 +423,8 @@ void Bond::judge_silence(Duration passed) {
   unreachable_for_ = connected && host_answers_ ? Duration() : unreachable_for_ + passed;
   const Duration limit = !connected && terms_.peer_timeout == forever ? longest_without_rails : terms_.peer_timeout;
   if (unreachable_for_ < limit) return;
-  fail(
-      try_format("no path to it has worked for {} (WEFT_PEER_TIMEOUT): it has ended, or its host or every path to it "
-                 "is down{}",
-                 duration_text(limit), table_.problems()));
+  fail(try_format("no path to it has worked for {}{}: it has ended, or its host or every path to it is down{}",
+                  duration_text(limit), limit == terms_.peer_timeout ? " (WEFT_PEER_TIMEOUT)" : "", table_.problems()));
 }
 
 // An end that only receives would not notice a cut, and its peer may be unable to dial it.

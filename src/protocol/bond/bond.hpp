@@ -50,6 +50,8 @@ class Bond final : public Channel, private Rail::Owner, private Scheduler::Task 
   void add_rail(RailId id, PathTable::Entry& path, std::unique_ptr<Channel> channel, ControlSocket control);
   // False once its host has stopped taking connections. Until then, a silent peer may only be stopped.
   void set_host_answers(bool answers) { host_answers_ = answers; }
+  // Its port takes connections, and nobody answers them.
+  void on_peer_stopped() { unreachable_for_ = {}; }
   // The peer's end of the session is no more. What is on its way is delivered first.
   void wind_down(std::string_view why) noexcept;
   void fail(std::string_view why) noexcept override;

@@ -206,7 +206,10 @@ bool Rail::tick(Duration passed, Duration patience) {
   if (has_transfers() && !heard && !awaits_ack()) probe();
   const bool waits = awaits_ack() || probe_due_ || has_queue() || state_ != State::working;
   silence_ = waits && !heard ? silence_ + passed : Duration();
-  if (state_ == State::working && silence_ > patience) set_state(State::stalled);
+  if (state_ == State::working && silence_ > patience) {
+    set_state(State::stalled);
+    probe();  // its queue may go to another rail, and leave nothing to acknowledge
+  }
   return waits || has_transfers();
 }
 
@@ -246,7 +249,7 @@ template <class Step>
 
 void Rail::hear() {
   heard_ = true;
-  if (state_ != State::working) set_state(State::working);
+  if (state_ == State::joining) set_state(State::working);
 }
 
 bool Rail::on_frame(ConstSpan frame) {
@@ -304,6 +307,9 @@ void Rail::on_ack(Position delivered, Ack ack) {
   if (ack.bulk < bulk_confirmed_ || ack.bulk > bulk_sent_ || ack.items < items_confirmed_ || ack.items > items_sent_) {
     protocol_error("an ack of what was never sent");
   }
+  // Only this shows that both directions work.
+  if (state_ == State::stalled && (ack.bulk != bulk_confirmed_ || ack.items != items_confirmed_))
+    set_state(State::working);
   const Time now = Clock::now();
   const std::size_t arrived = ack.bulk - std::exchange(bulk_confirmed_, ack.bulk);
   gauge_.on_arrived(arrived, now);
@@ -311,8 +317,8 @@ void Rail::on_ack(Position delivered, Ack ack) {
   if (items_confirmed_ >= probed_at_item_ && probed_at_ != never) {
     const Duration taken = now - std::exchange(probed_at_, never);
     round_trip_ = std::min(round_trip_, taken);
-    if (taken < slow_probe) slow_probes_left_ = 0;
-    if (slow_probes_left_ != 0 && --slow_probes_left_ != 0) probe();
+    slow_probes_left_ = taken < slow_probe || slow_probes_left_ == 0 ? 0 : slow_probes_left_ - 1;
+    if (slow_probes_left_ != 0) probe();
   }
   shared_.owner.on_delivered(delivered, arrived != 0);
 }
@@ -360,9 +366,15 @@ void Rail::ack_now() {
   shared_.owner.needs_turn();
 }
 
+// A link takes the end of its connection for that of the peer, which is for the pathfinder to find out.
+void Rail::on_closed(std::string_view why) {
+  end(!vital() && why.starts_with("its process ended") ? "its connection was reset or closed" : why);
+}
+
 void Rail::on_transferred(std::uint32_t id, bool done) {
   if (state_ == State::ended) return;
   if (done) hear();
+  if (done && state_ == State::stalled) set_state(State::working);
   shared_.owner.on_piece_transferred(id, done);
 }
 

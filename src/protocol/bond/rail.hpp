@@ -126,7 +126,7 @@ class Rail final : public Sink {
   Cursor& bulk_target(StreamId stream) override;
   bool on_bulk(StreamId stream, std::size_t size) override;
   bool deliver_bulk(StreamId stream, ConstSpan bytes) override;
-  void on_closed(std::string_view why) override { end(why); }
+  void on_closed(std::string_view why) override;
   void on_transferred(std::uint32_t id, bool done) override;
 
  private:

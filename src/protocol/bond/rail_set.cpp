@@ -115,7 +115,9 @@ bool RailSet::tick(Duration passed) {
     // What an adapter has under way cannot go elsewhere before its rail has ended.
     const Duration limit = rail->has_transfers() ? patience : stalls_to_give_up * patience;
     const bool expendable = rail->state() == Rail::State::joining || (lives && rail->state() == Rail::State::stalled);
-    if (expendable && rail->silence() > limit) rail->end("it stopped answering, while the peer did not");
+    if (!expendable || rail->silence() <= limit) continue;
+    const std::string hint = rail->channel().explain_silence();
+    rail->end(try_format("it stopped answering, while the peer did not{}{}", hint.empty() ? "" : "; ", hint));
   }
   return more;
 }
