@@ -75,7 +75,7 @@ test-sockets: deps
 	$(SUDO) $(CTEST) --test-dir build/release/tests/sockets -L '^servers$$'
 
 # Unless FULL=1, these leave out the variants of links and the simulations that add little to what the sanitizer sees.
-LEFT_OUT_OF_asan := /(tcp_ipv6|tcp_two_hosts|ugni)$$|SixtyFourSenders
+LEFT_OUT_OF_asan := /(tcp_ipv6|tcp_two_hosts|tcp_rails|ugni)$$|SixtyFourSenders
 LEFT_OUT_OF_tsan := /(tcp_[^s].*|udp_.*|ugni)$$|^Reliability|^Sealing|programs.perf
 test-asan test-tsan: test-%: deps
 	$(call need,$(CLANG_PACKAGES))
