@@ -245,7 +245,7 @@ void Bond::needs_ticks() {
 
 void Bond::on_state_changed(Rail& rail) {
   if (rail.state() == Rail::State::working) {
-    if (rail.adapter() != nullptr && rail.id() != 0) ++adapter_epoch_;
+    if (rail.adapter() != nullptr && rail.id() != 0) has_new_adapters_ = true;
     stranded_for_ = unreachable_for_ = {};
     if (tick_length_ != usual_tick) tick_.set(never);
   } else {

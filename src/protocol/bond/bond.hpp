@@ -75,8 +75,9 @@ class Bond final : public Channel, private Rail::Owner, private Scheduler::Task 
   // ---- RDMA
 
   std::span<const RailAdapter> adapters() const { return adapters_; }
-  // Rises when a rail with an adapter begins to work. Keys that were asked for earlier may lack one for it.
-  std::uint32_t adapter_epoch() const { return adapter_epoch_; }
+  // Whether a rail with an adapter has begun to work since the last call. Keys that were asked for earlier may lack one
+  // for it.
+  bool take_new_adapters() { return std::exchange(has_new_adapters_, false); }
   bool start_transfer(const Transfer& transfer, const Legs& legs);
   void stop_transfer(std::uint32_t id);
 
@@ -123,7 +124,7 @@ class Bond final : public Channel, private Rail::Owner, private Scheduler::Task 
   Governor governor_;
   Striper striper_;
   std::vector<RailAdapter> adapters_;
-  std::uint32_t adapter_epoch_ = 0;
+  bool has_new_adapters_ = false;
 
   Position head_ = 0;       // of the next frame or byte
   Position delivered_ = 0;  // by the peer, as far as this end knows

@@ -78,8 +78,7 @@ void RemoteRegions::forget(std::uint64_t key) {
   of_conversations_.erase(of_conversations_.lower_bound({key, 0}), of_conversations_.upper_bound({key, UINT64_MAX}));
 }
 
-void RemoteRegions::forget_all(std::uint32_t adapter_epoch) {
-  adapter_epoch_ = adapter_epoch;
+void RemoteRegions::forget_all() {
   last_ = nullptr;
   regions_.clear();
   of_conversations_.clear();

@@ -79,15 +79,15 @@ class RemoteRegions {
   std::optional<RegionName> on_mapped(Paths& paths, const Log& log, const FrameHeader& header, ConstSpan body);
   void forget(std::uint64_t key);
   // Forgets all if the adapters have changed since it last did, so that the peer is asked for the new one's keys.
-  void keep_up_with(const Paths& paths) {
-    if (paths.adapter_epoch() != adapter_epoch_ && !asked_for_) forget_all(paths.adapter_epoch());
+  void keep_up_with(Paths& paths) {
+    if (!asked_for_ && paths.take_new_adapters()) forget_all();
   }
   // For a conversation that has ended.
   void forget_conversation(std::uint64_t id);
 
  private:
   const Window* find_mapped(std::uint64_t key);
-  void forget_all(std::uint32_t adapter_epoch);
+  void forget_all();
 
   static inline const std::atomic<bool> never_cut_off = false;
 
@@ -97,7 +97,6 @@ class RemoteRegions {
   boost::unordered_flat_map<std::uint64_t, RemoteRegion> regions_;
   std::map<RegionName, RemoteRegion> of_conversations_;
   std::optional<RegionName> asked_for_;
-  std::uint32_t adapter_epoch_ = 0;
 };
 
 }  // namespace weft

@@ -135,7 +135,7 @@ class Paths {
   std::span<const RailAdapter> adapters() const {
     return bond_ != nullptr ? bond_->adapters() : std::span(&adapter_, adapter_.access != nullptr ? 1 : 0);
   }
-  std::uint32_t adapter_epoch() const { return bond_ != nullptr ? bond_->adapter_epoch() : 0; }
+  bool take_new_adapters() { return bond_ != nullptr && bond_->take_new_adapters(); }
   // Null unless it is open, and has one.
   const Bond* bond() const { return bond_; }
   // As in RemoteAccess. There is at least one leg.
