@@ -26,7 +26,7 @@ need = @missing=$$(for package in $(1); do \
   fi
 
 .PHONY: all build-deps deps install demo test test-mpi test-mpi5 test-sockets test-asan test-tsan test-rdma \
-  test-instructions test-compat fuzz soak lint format bench clean
+  test-instructions test-compat test-adapters fuzz soak lint format bench clean
 
 # The library, the provider and the command, in build/product.
 all: build-deps
@@ -49,7 +49,7 @@ demo: all
 test: deps
 	cmake --preset release
 	cmake --build build/release -j $(JOBS)
-	$(CTEST) --test-dir build/release -LE '^(mpi|servers)$$'
+	$(CTEST) --test-dir build/release -LE '^(mpi|servers|adapters)$$'
 
 # Programs of Debian's Open MPI and MPICH, through both doors.
 test-mpi: deps
@@ -102,6 +102,12 @@ test-compat: deps
 	cmake --preset release
 	cmake --build build/release -j $(JOBS) --target weft weft-fi compat_connections
 	JOBS=$(JOBS) tests/compat/run build/release
+
+# On the model of an RDMA adapter in tests/adapter.
+test-adapters: deps
+	cmake --preset release
+	cmake --build build/release -j $(JOBS) --target adapter_programs
+	$(CTEST) --test-dir build/release/tests/adapter
 
 # Each parser for DURATION seconds, under libFuzzer with AddressSanitizer and UndefinedBehaviorSanitizer.
 fuzz: deps

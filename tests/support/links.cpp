@@ -1,5 +1,6 @@
 #include "support/links.hpp"
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -7,6 +8,7 @@
 #include <sstream>
 #include <stdexcept>
 
+#include "adapter/devices.hpp"
 #include "datagram/ugni_stand_in.hpp"
 
 namespace weft::test {
@@ -19,9 +21,37 @@ LinkCase under_sabotage(LinkCase link) {
   return link;
 }
 
+template <model::Profile profile>
+void use_model() {
+  if (dlsym(RTLD_DEFAULT, "adapter_model") == nullptr)
+    throw std::runtime_error("this case needs libadapter_model.so preloaded");
+  model::set_devices({{"near0", profile, 0}, {"far0", profile, 0}, {"near1", profile, 1}, {"far1", profile, 1}});
+}
+
+// A case on the adapter model. Each pair of ports has a fabric of its own.
+template <model::Profile profile>
+LinkCase modelled(std::string name, std::string link, SettingMap both = {}, std::size_t ports = 1) {
+  return {.name = std::move(name),
+          .link = std::move(link),
+          .both = std::move(both),
+          .near = {{"rdma_devices", ports == 1 ? "near0" : "near0,near1"}},
+          .far = {{"rdma_devices", ports == 1 ? "far0" : "far0,far1"}},
+          .on_request = true,
+          .prepare = use_model<profile>,
+          .paths = ports};
+}
+
+// Every queue and pool of rc runs dry.
+SettingMap tight() {
+  return {{"ib_tx_queue_len", "8"},      {"ib_rx_queue_len", "8"}, {"ib_rc_window", "4"},     {"ib_tx_bufs_grow", "1"},
+          {"ib_tx_max_bufs", "3"},       {"ib_rx_bufs_grow", "4"}, {"ib_tx_min_inline", "0"}, {"ib_num_paths", "3"},
+          {"ib_pin_threshold", "16KiB"}, {"ib_alloc", "huge,mmap"}};
+}
+
 // A new link needs one line here to be held to every test.
 std::vector<LinkCase> table() {
   using enum Network;
+  using enum model::Profile;
   return {
       {.name = "self", .link = "self"},
       {.name = "shm", .link = "shm"},
@@ -54,18 +84,14 @@ std::vector<LinkCase> table() {
       soft_roce("rc_lossy", "rc", {{"ib_rc_timeout", "30ms"}, {"ib_rc_retry_count", "7"}}),
       soft_roce_pairs("rc_rails"),
       under_sabotage(soft_roce_pairs("rc_sabotaged")),
-      // Every queue and pool runs dry.
-      soft_roce("rc_tight", "rc",
-                {{"ib_tx_queue_len", "8"},
-                 {"ib_rx_queue_len", "8"},
-                 {"ib_rc_window", "4"},
-                 {"ib_tx_bufs_grow", "1"},
-                 {"ib_tx_max_bufs", "3"},
-                 {"ib_rx_bufs_grow", "4"},
-                 {"ib_tx_min_inline", "0"},
-                 {"ib_num_paths", "3"},
-                 {"ib_pin_threshold", "16KiB"},
-                 {"ib_alloc", "huge,mmap"}}),
+      soft_roce("rc_tight", "rc", tight()),
+      modelled<mlx5>("rc_mlx5", "rc"),
+      modelled<omnipath>("rc_omnipath", "rc"),
+      modelled<no_srq>("rc_no_srq", "rc"),
+      modelled<mlx5>("rc_mlx5_rails", "rc", {}, 2),
+      modelled<mlx5>("rc_mlx5_tight", "rc", tight()),
+      modelled<mlx5>("ud_mlx5", "ud"),
+      modelled<efa>("ud_efa", "ud"),
   };
 }
 
