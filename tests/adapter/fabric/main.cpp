@@ -80,14 +80,17 @@ void run(pid_t owner_pid, std::string& directory) {
   close_range(STDERR_FILENO + 1, ~0U, 0);
   Descriptor owner(must(syscall(SYS_pidfd_open, owner_pid, 0), "pidfd_open"));
   detach();
-  std::string name = std::filesystem::temp_directory_path() / "adapter-XXXXXX";
+  std::string name = std::filesystem::absolute(std::filesystem::temp_directory_path()) / "adapter-XXXXXX";
   must(mkdtemp(name.data()) == nullptr ? -1 : 0, "mkdtemp");
   directory = name;
+  // This name of it also works for a process that has mounted something over the temporary directory.
+  must(chdir(name.c_str()), "chdir");
+  name = "/proc/" + std::to_string(getpid()) + "/cwd";
   const Descriptor listener(must(socket(AF_UNIX, SOCK_SEQPACKET, 0), "socket"));
-  const sockaddr_un address = fabric_socket(directory);
+  const sockaddr_un address = fabric_socket(name);
   must(bind(listener.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), "bind");
   must(listen(listener.get(), SOMAXCONN), "listen");
-  std::puts(directory.c_str());
+  std::puts(name.c_str());
   std::fclose(stdout);
   serve(listener, std::move(owner));
 }
