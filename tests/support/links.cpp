@@ -29,15 +29,14 @@ void use_model() {
 }
 
 // A case on the adapter model. Each pair of ports has a fabric of its own.
-template <model::Profile profile>
-LinkCase modelled(std::string name, std::string link, SettingMap both = {}, std::size_t ports = 1) {
+LinkCase modelled(void (*prepare)(), std::string name, std::string link, SettingMap both = {}, std::size_t ports = 1) {
   return {.name = std::move(name),
           .link = std::move(link),
           .both = std::move(both),
           .near = {{"rdma_devices", ports == 1 ? "near0" : "near0,near1"}},
           .far = {{"rdma_devices", ports == 1 ? "far0" : "far0,far1"}},
           .on_request = true,
-          .prepare = use_model<profile>,
+          .prepare = prepare,
           .paths = ports};
 }
 
@@ -85,13 +84,13 @@ std::vector<LinkCase> table() {
       soft_roce_pairs("rc_rails"),
       under_sabotage(soft_roce_pairs("rc_sabotaged")),
       soft_roce("rc_tight", "rc", tight()),
-      modelled<mlx5>("rc_mlx5", "rc"),
-      modelled<omnipath>("rc_omnipath", "rc"),
-      modelled<no_srq>("rc_no_srq", "rc"),
-      modelled<mlx5>("rc_mlx5_rails", "rc", {}, 2),
-      modelled<mlx5>("rc_mlx5_tight", "rc", tight()),
-      modelled<mlx5>("ud_mlx5", "ud"),
-      modelled<efa>("ud_efa", "ud"),
+      modelled(use_model<mlx5>, "rc_mlx5", "rc"),
+      modelled(use_model<omnipath>, "rc_omnipath", "rc"),
+      modelled(use_model<no_srq>, "rc_no_srq", "rc"),
+      modelled(use_model<mlx5>, "rc_mlx5_rails", "rc", {}, 2),
+      modelled(use_model<mlx5>, "rc_mlx5_tight", "rc", tight()),
+      modelled(use_model<mlx5>, "ud_mlx5", "ud"),
+      modelled(use_model<efa>, "ud_efa", "ud"),
   };
 }
 

@@ -49,9 +49,8 @@ std::vector<Device*> Process::present_devices() {
 
 void Process::remove(Device& device) {
   device.removed = true;
-  // The newest go first, so a queue pair goes before its queues.
-  for (auto each = ids_.rbegin(); each != ids_.rend(); ++each) {
-    const auto [id, object] = *each;
+  // A queue pair goes before its queues, since it is newer.
+  for (const auto& [id, object] : ids_) {
     if (object->device != &device) continue;
     if (object->tally == &model::Alive::contexts) line.ask(Raise{id, {id, IBV_EVENT_DEVICE_FATAL}});
     line.ask(Destroy{id});

@@ -78,7 +78,7 @@ class Process {
   std::string description_;
   std::vector<Device*> described_;
   std::map<const void*, std::unique_ptr<Object>> objects_;
-  std::map<Id, Object*> ids_;
+  std::map<Id, Object*, std::greater<>> ids_;  // the newest first
   Id last_id_ = 0;
 };
 

@@ -64,8 +64,8 @@ ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
   Device& device = *domain.device;
   const Traits& traits = device.traits;
   if (device.removed) return refuse(EIO);
-  if (!(init.qp_type == IBV_QPT_RC && traits.rc) && !(init.qp_type == IBV_QPT_UD && traits.ud))
-    return refuse(EOPNOTSUPP);
+  const bool offered = init.qp_type == IBV_QPT_RC ? traits.rc : init.qp_type == IBV_QPT_UD && traits.ud;
+  if (!offered) return refuse(EOPNOTSUPP);
 
   ibv_qp_cap cap = init.cap;
   if (srq != nullptr) cap.max_recv_wr = cap.max_recv_sge = 0;
