@@ -76,6 +76,11 @@ inline constexpr std::size_t longest_short_copy = 48;
 
 constexpr std::size_t round_up(std::size_t size, std::size_t unit) { return (size + unit - 1) / unit * unit; }
 
+inline bool contains(ConstSpan whole, ConstSpan part) {
+  const auto offset = reinterpret_cast<std::uintptr_t>(part.data()) - reinterpret_cast<std::uintptr_t>(whole.data());
+  return offset <= whole.size() && part.size() <= whole.size() - offset;
+}
+
 // Fills `bytes`, at most 256 of them, from the kernel's random source.
 void fill_random(Span bytes);
 

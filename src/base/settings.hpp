@@ -36,6 +36,9 @@ class Settings {
   const Value& operator[](std::string_view name) const;
   const std::string& text(std::string_view name) const { return (*this)[name].text; }
   std::uint64_t number(std::string_view name) const { return (*this)[name].number; }
+  std::uint64_t number_or(std::string_view name, std::uint64_t if_auto) const {
+    return text(name) == "auto" ? if_auto : number(name);
+  }
   bool flag(std::string_view name) const { return number(name) != 0; }
   Duration duration(std::string_view name) const;  // `forever` for "inf"
   std::vector<std::string> list(std::string_view name) const;

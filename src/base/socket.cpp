@@ -223,6 +223,11 @@ Fd listen_tcp(const SocketAddress& local, bool also_ipv4) {
   return socket;
 }
 
+Fd claim_unix_name(std::string_view name) {
+  Fd socket([] { return ::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0); });
+  return socket && with_unix_name(socket.get(), name, bind) == 0 ? std::move(socket) : Fd();
+}
+
 Fd listen_unix(std::string_view name) {
   Fd socket = open_socket(AF_UNIX, SOCK_STREAM);
   if (with_unix_name(socket.get(), name, bind) != 0 || listen(socket.get(), SOMAXCONN) != 0) {

@@ -74,6 +74,7 @@ Fd dial_unix(std::string_view name);                                         // 
 Fd bind_tcp(const SocketAddress& local, bool also_ipv4);                     // what listen_tcp() does first
 Fd listen_tcp(const SocketAddress& local, bool also_ipv4);
 Fd listen_unix(std::string_view name);
+Fd claim_unix_name(std::string_view name);  // nothing can connect to it; empty if the name cannot be had
 
 // The address from which this host would reach `remote`, or AF_UNSPEC if it has no route, or no descriptor to ask
 // with. Nothing is sent.

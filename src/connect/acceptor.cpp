@@ -93,6 +93,7 @@ void Acceptor::handle(Handshake::Message message) {
   if (message.type == Handshake::Type::propose) return consider(std::move(message));
   if (message.type != Handshake::Type::withdraw) fail(Errc::peer_failed, "it spoke out of turn");
   if (link_ != nullptr && link_->datagram) caller_->datagram_failed = true;
+  if (link_ != nullptr && link_->rdma) caller_->rdma_failure = "the dialler could not use it";
   caller_->declined = true;
   drop_channel();
 }
@@ -163,6 +164,7 @@ void Acceptor::answer(Proposal proposal, std::vector<Fd> fds) {
   const LinkType* link = nullptr;
   std::unique_ptr<Channel> channel;
   Offer ours;
+  bool lacks_device = false;
   const Hello& peer = *handshake_->theirs();
   HandshakeInfo info = handshake_->info(false);
   try {
@@ -184,14 +186,18 @@ void Acceptor::answer(Proposal proposal, std::vector<Fd> fds) {
     const std::vector<std::string> in_use =
         joins_ ? connector_.bonds().admit(peer.worker, *link) : std::vector<std::string>();
     info.ports_in_use = in_use;
-    channel = connector_.link(*link).open(info);
+    lacks_device = link->rdma;
+    Link& made = connector_.link(*link);
+    lacks_device = false;
+    channel = made.open(info);
     Offer theirs{std::move(proposal.offer), std::move(fds)};
     channel->preview(theirs);
     ours = channel->offer();
     channel->accept(std::move(theirs));
   } catch (const Error& error) {
-    const bool lacks = error.code() == Errc::out_of_resources;
-    return decline(lacks ? Decline::Kind::no_resources : Decline::Kind::unusable, cause(error));
+    if (link != nullptr && link->rdma && error.code() != Errc::unsupported) caller_->rdma_failure = cause(error);
+    if (error.code() == Errc::out_of_resources) return decline(Decline::Kind::no_resources, cause(error));
+    return decline(lacks_device ? Decline::Kind::no_device : Decline::Kind::unusable, cause(error));
   }
   Writer body;
   body.blob(ours.bytes);
@@ -227,6 +233,7 @@ NewConnection Acceptor::describe(const LinkType& link) const {
 
 void Acceptor::open(ConstSpan confirmation) {
   NewConnection connection = describe(*link_);
+  connection.rdma_failure = caller_->rdma_failure;
   connection.history += ", and reports:";
   for (Reader reader(confirmation); !reader.rest().empty();) connection.history += "\n" + reader.text();
   connection.rail.channel = std::move(channel_);

@@ -28,6 +28,7 @@ struct Caller {
   std::string refusal;
   bool declined = false;         // a link, or it has withdrawn from one, so it may come back on another socket
   bool datagram_failed = false;  // it has withdrawn from such a link
+  std::string rdma_failure;      // as in NewConnection
   Obstacle obstacle;
   Time last_seen{};
 };

@@ -29,6 +29,7 @@ struct NewConnection {
   std::string history;
   SocketAddress remote;             // as in Profile
   std::vector<std::string> places;  // the "host:port" texts that certainly lead to the peer
+  std::string rdma_failure{};       // why an RDMA link has failed on the way, though this host has a device
 };
 
 }  // namespace weft

@@ -345,6 +345,11 @@ void Connector::start_session(Entry& entry, NewConnection connection) {
     connection.history += "\nfailover: not used, since only this end asks for it (WEFT_FAILOVER)";
     resources_.log.info("{}: no failover, since only this end asks for it (WEFT_FAILOVER)", theirs.name());
   }
+  if (!connection.rdma_failure.empty() && !connection.link->rdma && connection.link->path != Path::local &&
+      !std::exchange(warned_of_rdma_, true)) {
+    resources_.log.warn("{} is reached over {}, though this host has an RDMA device: {} (WEFT_LINKS=^rc accepts that)",
+                        theirs.name(), connection.link->name, connection.rdma_failure);
+  }
   connection.history.shrink_to_fit();  // it is kept for the life of the session
   Profile& profile = entry.session->profile();
   profile.name = theirs.name();

@@ -142,6 +142,7 @@ class Connector final : public PeerTable::Connector {
   Directory directory_;
   Bonds bonds_;
   std::size_t descriptors_held_ = 0;  // by sessions, and promised by answers
+  bool warned_of_rdma_ = false;
 };
 
 }  // namespace weft

@@ -13,6 +13,7 @@ namespace {
 
 // A probe gets four round trips of the handshake, within these bounds. The listener waits for longer.
 constexpr Duration least_probe_time = 2s;
+constexpr Duration least_hasty_probe_time = 250ms;  // while other ports are left to try
 constexpr Duration most_probe_time = 8s;
 constexpr Duration probe_interval = 1ms;
 constexpr Duration least_busy_wait = 5ms;
@@ -61,7 +62,8 @@ bool Negotiation::within_limit() {
 
 void Negotiation::propose(const std::shared_ptr<Attempt>& attempt) {
   try {
-    const HandshakeInfo info = attempt->handshake->info(true);
+    HandshakeInfo info = attempt->handshake->info(true);
+    info.port_try = port_try_;
     channel_ = connector_.link(link()).open(info);
     Offer offer = channel_->offer();
     bonded_ = connector_.bonds().needed(link(), {true, info.local, info.remote}, *attempt->handshake->theirs());
@@ -75,6 +77,7 @@ void Negotiation::propose(const std::shared_ptr<Attempt>& attempt) {
   } catch (const Error& error) {
     if (error.code() == Errc::out_of_resources) error_ = Errc::out_of_resources;
     listener_lacks_resources_ = listener_lacks_resources_ || attempt->handshake->hung_up();
+    if (link().rdma && error.code() != Errc::unsupported) rdma_failure_ = cause(error);
     reject(cause(error));
   }
 }
@@ -109,7 +112,8 @@ std::optional<NewConnection> Negotiation::follow_up() {
   } catch (const Error& error) {
     if (error.code() == Errc::out_of_resources) error_ = Errc::out_of_resources;
     listener_lacks_resources_ = listener_lacks_resources_ || attempt->handshake->hung_up();
-    reject(cause(error));
+    if (link().rdma) rdma_failure_ = cause(error);
+    if (error.code() != Errc::unreachable || !try_other_ports(cause(error))) reject(cause(error));
   }
   ++headway_;
   try {
@@ -133,10 +137,12 @@ void Negotiation::on_reply(Handshake::Message reply) {
   if (reply.type == Handshake::Type::answer) {
     const ConstSpan offered = reader.blob();
     const Duration round_trip = std::chrono::ceil<std::chrono::milliseconds>(Clock::now() - proposed_at_);
-    probe_time_ = std::clamp(4 * round_trip, least_probe_time, most_probe_time);
+    channel_->accept({{offered.begin(), offered.end()}, std::move(reply.fds)});
+    const Duration least = channel_->next_try() ? least_hasty_probe_time : least_probe_time;
+    probe_time_ = std::clamp(4 * round_trip, least, most_probe_time);
     probe_limit_.start(probe_time_);
     probing_ = true;
-    return channel_->accept({{offered.begin(), offered.end()}, std::move(reply.fds)});
+    return;
   }
   const Decline decline = Decline::decode(reply.body);
   if (decline.kind == Decline::Kind::refused) {
@@ -146,6 +152,8 @@ void Negotiation::on_reply(Handshake::Message reply) {
     return drop_proposal();
   }
   const std::string why = "the listener declined: " + decline.reason;
+  if (link().rdma && decline.kind != Decline::Kind::over_limit) rdma_failure_ = why;
+  if (decline.kind == Decline::Kind::unusable && try_other_ports(why)) return;
   if (decline.kind == Decline::Kind::no_resources) listener_lacks_resources_ = true;
   if (decline.kind != Decline::Kind::over_limit || last_resort_) return reject(why);
   postpone(why);
@@ -180,6 +188,7 @@ NewConnection Negotiation::confirm() {
                            .link = &link(),
                            .history = fmt::to_string(fmt::join(lines, "\n")),
                            .remote = attempts_.reached()};
+  connection.rdma_failure = rdma_failure_;
   if (handshake.path() == Path::local) {
     connection.places = connection.theirs.places_on_its_host();
   } else {
@@ -201,7 +210,20 @@ void Negotiation::drop_proposal() {
   probe_limit_.start(forever);
 }
 
+bool Negotiation::try_other_ports(std::string_view why) {
+  const std::optional<PortTry> next = channel_ ? channel_->next_try() : std::nullopt;
+  if (!next) return false;
+  constexpr std::size_t most_verdicts = 8;  // keeps the confirmation within one record
+  if (verdicts_.size() < most_verdicts) {
+    verdicts_.push_back(fmt::format("{}: failed on {}: {}", link().name, channel_->port(), why));
+  }
+  port_try_ = *next;
+  drop_proposal();
+  return true;
+}
+
 void Negotiation::reject(std::string_view why) {
+  port_try_ = {};
   verdicts_.push_back(fmt::format("{}: not taken: {}", link().name, why));
   drop_proposal();
   untried_.erase(untried_.begin());

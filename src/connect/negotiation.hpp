@@ -43,6 +43,7 @@ class Negotiation {
   void on_reply(Handshake::Message reply);
   NewConnection confirm();
   void drop_proposal();
+  bool try_other_ports(std::string_view why);
   void reject(std::string_view why);
   void postpone(std::string_view why);
   void wake_at(Time when) { wake_ = std::min(wake_, when); }
@@ -55,6 +56,7 @@ class Negotiation {
 
   std::shared_ptr<Attempt> proposed_on_;
   std::unique_ptr<Channel> channel_;
+  PortTry port_try_;
   bool bonded_ = false;
   Time proposed_at_{};
   bool probing_ = false;
@@ -68,7 +70,8 @@ class Negotiation {
   unsigned headway_ = 0;
   Errc error_ = Errc::unreachable;
   bool listener_lacks_resources_ = false;
-  std::string busy_with_;              // as the listener has last said
+  std::string busy_with_;  // as the listener has last said
+  std::string rdma_failure_;
   std::vector<std::string> verdicts_;  // why each link was ruled out
 };
 

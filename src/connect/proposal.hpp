@@ -43,6 +43,7 @@ struct Decline {
     no_resources = 2,  // it may work later
     over_limit = 3,    // it is answered as a last resort
     no_session = 4,    // there is none for it to join
+    no_device = 5,     // so the dialler need not offer its other ports
   };
 
   std::string reason;

@@ -181,8 +181,10 @@ Statistics Worker::statistics() {
 }
 
 void Worker::withdraw(LocalRegion& region, bool as_owner) noexcept {
+  std::unique_ptr<CachedRegion> cached;  // it is unpinned once the guard is free
   const auto remove = [&] {
-    if (const std::unique_ptr<CachedRegion> cached = resources_.regions.remove(region)) peers_.withdraw(*cached);
+    cached = resources_.regions.remove(region);
+    if (cached) peers_.withdraw(*cached);
   };
   if (as_owner) {
     const Scope scope(*this);

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -113,6 +114,15 @@ struct Headway {
   std::uint64_t retransmissions = 0;  // packets
 };
 
+// How far a dial has come through the pairs of ports, on a link that has them. Only that link reads it.
+struct PortTry {
+  std::size_t port = 0;
+  unsigned failed_on_port = 0;
+  unsigned failed = 0;
+  std::optional<std::size_t> first_answered{};
+  bool is_last = false;
+};
+
 // The connection to one peer. Each end calls offer(), then accept() with the other's offer, then start(). The peer may
 // send before this end has started; the channel must keep those frames. Destroying it disconnects at once.
 class Channel {
@@ -129,6 +139,9 @@ class Channel {
   // Called repeatedly at the dialling end after both ends have accepted, while the link is being polled. Returns true
   // once the path is known to work. If it throws, or stays false for two seconds, the next link is tried.
   virtual bool probe() { return true; }
+  // Optional, at the dialling end: what to open before the next link, should this one be declined or its probe fail. If
+  // there is any, the probe gets only a quarter of a second.
+  virtual std::optional<PortTry> next_try() const { return {}; }
   virtual void start(Sink& sink, ControlSocket control) = 0;
 
   // Returns room for a frame of 1 to max_frame bytes, aligned to 8, or null if there is none now. After a null, an
@@ -199,6 +212,7 @@ struct HandshakeInfo {
   // the other end uses already, and should rather not take again.
   std::string_view port{};
   std::span<const std::string> ports_in_use{};
+  PortTry port_try{};
 };
 
 // A link, or all of a worker's.
@@ -258,6 +272,7 @@ struct LinkType {
   bool confidential;  // may be used with `encrypt`: it encrypts, or never leaves the host
   std::unique_ptr<Link> (*make)(const LinkContext& context);  // throws Error that says why it is unusable here
   bool datagram = false;  // its channels need no descriptor or queue pair of their own
+  bool rdma = false;      // `make` throws `unsupported` only on a host that has no such device
 };
 
 // Every link between workers, fastest first.

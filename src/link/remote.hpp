@@ -9,27 +9,9 @@
 
 #include "link/cursor.hpp"
 #include "memory/extent.hpp"
+#include "rdma/registration.hpp"
 
 namespace weft {
-
-// The address and rkey with which a peer's adapter reaches registered memory. It is sent in frames.
-struct AdapterKey {
-  std::uint64_t address;
-  std::uint32_t key;
-  std::uint32_t atomics;  // not 0 if the adapter's atomics may be used on it
-};
-static_assert(sizeof(AdapterKey) == 16);
-
-// Memory registered with an adapter. Once the destructor returns, no adapter accesses it. It may outlive its link.
-class Registration {
- public:
-  Registration() = default;
-  Registration(const Registration&) = delete;
-  Registration& operator=(const Registration&) = delete;
-  virtual ~Registration() = default;
-
-  virtual AdapterKey key() const = 0;
-};
 
 struct Transfer {
   // add and compare_swap work on an aligned 64-bit word. Its previous value goes to `local`, unless that is empty.
@@ -40,7 +22,8 @@ struct Transfer {
   Kind kind;
   std::uint32_t id;
   Cursor local;
-  std::weak_ptr<Registration> local_registration{};  // parts of `local` inside it need no copy or registration
+  Span first_buffer{};           // all of it, even if this is one piece of the whole
+  std::weak_ptr<Lease> lease{};  // of the region in which that lies
   AdapterKey remote;
   // Their sizes add up to that of `local`, and not to 0. The list and the local buffers must outlive the transfer.
   std::span<const Extent> extents;
@@ -54,11 +37,15 @@ class RemoteAccess {
  public:
   // Identifies the protection domain. A Registration is valid on every channel that returns the same value.
   virtual const void* domain() const = 0;
-  // The size from which registering a buffer for one transfer is faster than copying it.
-  virtual std::size_t worth_pinning() const = 0;
-  // Returns null on failure, such as at the locked-memory limit. `lasting` means that it will serve many transfers.
-  virtual std::shared_ptr<Registration> register_memory(Span memory, bool peers_read, bool peers_write,
-                                                        bool lasting) = 0;
+  // These two return null if it is not worth it, or fails, as at the locked-memory limit. A receive's registration may
+  // be kept for the next, and the peer's key stays good until it is revoked. `lease` may be null, or for other memory.
+  virtual std::shared_ptr<Registration> register_region(Span memory, bool peers_read, bool peers_write) = 0;
+  virtual std::shared_ptr<Registration> register_receive(Span buffer, Lease* lease) = 0;
+  // No shorter message goes by RDMA.
+  virtual std::size_t least_kept() const = 0;
+  // Whether a message from this buffer had better wait for its receive's key than be copied. If so, the buffer is now
+  // registered, and the peer is of a release that knows `message_flag::paid`.
+  virtual bool sends_in_place(Span buffer, Lease* lease) = 0;
 
   // Returns false if it cannot do this transfer. Otherwise Sink::on_transferred() follows, unless the transfer is
   // stopped or the channel closes.

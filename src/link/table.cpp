@@ -15,9 +15,9 @@ namespace {
 // clang-format off
 constexpr LinkType table[] = {
     {"shm", Path::local, true, make_shm_link},
-    {"rc", Path::any, false, make_rc_link},
+    {"rc", Path::any, false, make_rc_link, false, true},
     {"tcp", Path::network, true, make_tcp_link},
-    {"ud", Path::any, true, make_ud_link, true},
+    {"ud", Path::any, true, make_ud_link, true, true},
     {"udp", Path::network, true, make_udp_link, true},
     {"ugni", Path::any, true, make_ugni_link, true},
 };

@@ -83,6 +83,8 @@ inline constexpr std::uint8_t ack_delivered = 0x08;
 inline constexpr std::uint8_t ack_matched = 0x10;
 inline constexpr std::uint8_t pushed = 0x20;  // the stream follows unasked, against credit
 inline constexpr std::uint8_t pull = 0x40;    // announced only for lack of credit: send the CTS now, if there is room
+// Both: it is covered by credit, but waits for a CTS, which comes at once. So an adapter can write it to its receive.
+inline constexpr std::uint8_t paid = pushed | pull;
 inline constexpr std::uint8_t ack = ack_delivered | ack_matched;
 }  // namespace message_flag
 

@@ -8,7 +8,10 @@
 #include <rdma/rdma_cma.h>
 #endif
 
+#include <algorithm>
+
 #include "base/mapping.hpp"
+#include "rdma/rc_states.hpp"
 #include "rdma/survey.hpp"
 
 namespace weft::rdma {
@@ -41,12 +44,7 @@ class Prober {
   bool has_inline_data() const {
     ibv_qp_init_attr_ex init = qp_attributes(IBV_QPT_RC);
     init.cap.max_inline_data = 16;
-    return make(init) != nullptr;
-  }
-
-  bool places_in_order() const {
-    const Owned<ibv_qp> pair = make(qp_attributes(IBV_QPT_RC));
-    return pair && ibv_query_qp_data_in_order(pair.get(), IBV_WR_RDMA_WRITE, 0) == 1;
+    return Owned<ibv_qp>(ibv_create_qp_ex(context_, &init)) && init.cap.max_inline_data != 0;
   }
 
   bool has_source_qpn() const {
@@ -95,6 +93,24 @@ class Prober {
   Owned<ibv_cq> queue_;
 };
 
+// mlx5 answers only for a queue pair that is ready to send. So this connects one to itself.
+bool places_in_order(const PortInfo& info, const Config& config) try {
+  const Port port(info, config, Service::connections);
+  const Source& self = port.plan().sources.front();
+  const Owned<ibv_cq> queue = port.create_completion_queue(1, nullptr, nullptr);
+  ibv_qp_init_attr init{.send_cq = queue.get(),
+                        .recv_cq = queue.get(),
+                        .cap = {.max_send_wr = 1, .max_send_sge = 1},
+                        .qp_type = IBV_QPT_RC};
+  const Owned<ibv_qp> pair = port.create_queue_pair(init);
+  initialise_rc(pair.get(), port, IBV_ACCESS_REMOTE_WRITE);
+  connect_rc(pair.get(),
+             {.path = port.path({self, self.address}, 0, false), .mtu = port.plan().mtu, .peer_qpn = pair->qp_num});
+  return ibv_query_qp_data_in_order(pair.get(), IBV_WR_RDMA_WRITE, 0) == 1;
+} catch (const Error&) {
+  return false;
+}
+
 bool has_connection_manager() {
 #if WEFT_HAVE_RDMACM
   if (rdma_event_channel* const channel = rdma_create_event_channel()) {
@@ -133,7 +149,7 @@ Mlx5 probe_mlx5([[maybe_unused]] ibv_context* context, [[maybe_unused]] const Pr
 
 }  // namespace
 
-std::vector<Capability> probe_capabilities(ibv_context* context) {
+std::vector<Capability> probe_capabilities(ibv_context* context, const Config& config) {
   const ibv_device_attr_ex device = query_device(context);
   const Prober prober(context);
   const Mlx5 mlx5 = probe_mlx5(context, prober);
@@ -160,7 +176,8 @@ std::vector<Capability> probe_capabilities(ibv_context* context) {
       {"odp_implicit", upstream,
        (device.odp_caps.general_caps & IBV_ODP_SUPPORT_IMPLICIT) != 0 && prober.on_demand(nullptr, SIZE_MAX)},
       {"odp_prefetch", upstream, paging && prober.prefetches()},
-      {"in_order_placement", upstream, prober.places_in_order()},
+      {"in_order_placement", upstream,
+       std::ranges::any_of(query_ports(context), [&](const PortInfo& port) { return places_in_order(port, config); })},
       {"cq_ignore_overrun", upstream, prober.has_cq_with(0, IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN)},
       {"cq_moderation", upstream, device.cq_mod_caps.max_cq_count != 0},
       {"raw_ethernet", upstream, prober.make(prober.qp_attributes(IBV_QPT_RAW_PACKET)) != nullptr},

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include "rdma/config.hpp"
 #include "rdma/verbs.hpp"
 
 namespace weft::rdma {
@@ -15,6 +16,6 @@ struct Capability {
 };
 
 // Some are found by trying them, with short-lived objects that send nothing. Throws Error.
-std::vector<Capability> probe_capabilities(ibv_context* context);
+std::vector<Capability> probe_capabilities(ibv_context* context, const Config& config);
 
 }  // namespace weft::rdma

@@ -1,6 +1,8 @@
 // Implements rdma::Config.
 #include "rdma/config.hpp"
 
+#include <infiniband/verbs.h>
+
 #include <algorithm>
 
 namespace weft::rdma {
@@ -64,8 +66,9 @@ RoceReach read_roce_reach(const Settings& settings) {
 Config::Config(const Settings& settings)
     : is_global(settings.flag("ib_is_global")),
       flid_route(settings.flag("ib_flid_route")),
-      service_level(unless_auto<std::uint8_t>(settings, "ib_sl").value_or(0)),
-      reverse_service_level(unless_auto<std::uint8_t>(settings, "ib_reverse_sl").value_or(service_level)),
+      relaxed_ordering(settings.flag("ib_pci_relaxed_ordering") ? IBV_ACCESS_RELAXED_ORDERING : 0),
+      service_level(unless_auto<std::uint8_t>(settings, "ib_sl")),
+      reverse_service_level(unless_auto<std::uint8_t>(settings, "ib_reverse_sl")),
       traffic_class(unless_auto<std::uint8_t>(settings, "ib_traffic_class")),
       hop_limit(static_cast<std::uint8_t>(settings.number("ib_hop_limit"))),
       paths(unless_auto<unsigned>(settings, "ib_num_paths")),

@@ -30,8 +30,9 @@ struct Config {
 
   bool is_global;
   bool flid_route;
-  std::uint8_t service_level;
-  std::uint8_t reverse_service_level;
+  unsigned relaxed_ordering;  // an access flag, or 0
+  std::optional<std::uint8_t> service_level;
+  std::optional<std::uint8_t> reverse_service_level;
   std::optional<std::uint8_t> traffic_class;
   std::uint8_t hop_limit;
   std::optional<unsigned> paths;

@@ -20,6 +20,18 @@ struct Pkey {
   std::uint16_t value;
 };
 
+void check_transport(const PortInfo& port, Service service) {
+  using enum PortInfo::Transport;
+  if (port.transport == iwarp) {
+    fail(Errc::unsupported,
+         "it is iWARP, which has no datagrams and connects only through rdma_cm; Weft cannot use it, and takes tcp");
+  }
+  if (port.transport == usnic) fail(Errc::unsupported, "it is usNIC, which Weft cannot use");
+  if (port.transport == unspecified && service == Service::connections) {
+    fail(Errc::unsupported, "it is neither InfiniBand nor RoCE, so it has no rc; on EFA, WEFT_LINKS=shm,ud uses it");
+  }
+}
+
 Pkey choose_pkey(const PortInfo& port, const Config& config) {
   if (port.roce()) return {0, default_pkey};
   std::optional<Pkey> limited;
@@ -40,7 +52,6 @@ Mtu choose_mtu(const PortInfo& port, const Config& config) {
     fail(Errc::invalid_argument, "WEFT_IB_PATH_MTU is above its active MTU of {}", bytes_in(port.mtu));
   }
   // ConnectX-3 is faster at an MTU of 2048 than at 4096.
-  constexpr std::uint32_t mellanox = 0x02c9;
   constexpr std::array<std::uint32_t, 4> connectx3_parts{4099, 4100, 4103, 4104};
   const bool connectx3 = port.vendor == mellanox && std::ranges::count(connectx3_parts, port.part) != 0;
   return config.mtu.value_or(connectx3 ? min_mtu(port.mtu, Mtu::b2048) : port.mtu);
@@ -104,13 +115,16 @@ double PortInfo::gigabits() const {
   return lane_rates[std::countr_zero(speed)] * lanes[std::countr_zero(width)];
 }
 
-PortPlan plan_port(const PortInfo& port, const Config& config) {
+PortPlan plan_port(const PortInfo& port, const Config& config, Service service) {
+  check_transport(port, service);
   if (!port.active) {
     fail(Errc::unreachable, "it is not active; check the cable, and {}",
          port.roce() ? "that its network interface is up" : "that a subnet manager runs");
   }
   const Pkey pkey = choose_pkey(port, config);
   PortPlan plan{.number = port.number, .pkey_index = pkey.index, .mtu = choose_mtu(port, config)};
+  plan.service_level =
+      config.service_level.value_or(port.adaptive_levels != 0 ? std::countr_zero(port.adaptive_levels) : 0);
   for (const GidEntry& entry : choose_gids(port, config)) {
     plan.sources.push_back(source_for(port, config, entry, plan.mtu, pkey.value));
   }
@@ -129,7 +143,7 @@ PortPlan plan_port(const PortInfo& port, const Config& config) {
 }
 
 std::vector<PortInfo> select_ports(std::vector<PortInfo> ports, std::span<const std::string> wanted) {
-  std::ranges::sort(ports, {}, [](const PortInfo& port) { return std::pair(-port.gigabits(), port.name()); });
+  std::ranges::sort(ports, {}, [](const PortInfo& port) { return std::pair(port.rank(), port.name()); });
   if (wanted.empty()) return ports;
   std::vector<Selection::Item> items;
   std::vector<std::string> known;

@@ -1,11 +1,13 @@
-// Implements Port and open_ports().
+// Implements Port.
 #include "rdma/port.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-#include "base/selection.hpp"
+#include "base/mapping.hpp"
+#include "rdma/adaptive_routing.hpp"
+#include "rdma/registration_cache.hpp"
 #include "rdma/survey.hpp"
 
 namespace weft::rdma {
@@ -27,24 +29,28 @@ ibv_ah_attr to_verbs(const PathAttributes& path) {
   return attributes;
 }
 
-// Before Linux 5.12, copy-on-write after fork() could give the parent new pages while the adapter kept using the old.
-void prepare_for_fork(const Settings& settings) {
-  const std::string& mode = settings.text("ib_fork_init");
-  if (mode == "no" || ibv_is_fork_initialized() != IBV_FORK_DISABLED) return;
-  const int result = ibv_fork_init();
-  if (mode == "yes") check("ibv_fork_init (WEFT_IB_FORK_INIT)", result);
-}
-
 }  // namespace
 
-Port::Port(PortInfo info, Config config)
+Port::Port(PortInfo info, Config config, Service service)
     : info_(std::move(info)),
       config_(std::move(config)),
+      service_(service),
       context_(open_device(info_.device)),
       device_(query_device(context())),
-      domain_(own("ibv_alloc_pd", ibv_alloc_pd(context()))),
-      plan_(plan_port(info_, config_)) {
+      domain_(own("ibv_alloc_pd", ibv_alloc_pd(context()))) {
   make_nonblocking(event_fd());
+  // Datagrams that overtake each other would be taken for losses.
+  if (service == Service::connections && !config_.service_level && !info_.roce() && info_.vendor == mellanox) {
+    info_.adaptive_levels = adaptive_service_levels(context()->device, info_.number);
+  }
+  query();
+}
+
+void Port::query() {
+  PortInfo fresh = query_ports(context()).at(info_.number - 1);
+  fresh.adaptive_levels = info_.adaptive_levels;
+  info_ = std::move(fresh);
+  plan_ = plan_port(info_, config_, service_);
 }
 
 ibv_ah_attr Port::path(const Route& route, unsigned index, bool passive) const {
@@ -63,7 +69,11 @@ ibv_ah* Port::handle(const Route& route, unsigned index, bool passive) {
 }
 
 Owned<ibv_mr> Port::register_memory(ConstSpan bytes, unsigned access) const {
-  ibv_mr* const region = ibv_reg_mr(domain(), const_cast<std::byte*>(bytes.data()), bytes.size(), access);
+  auto* const start = const_cast<std::byte*>(bytes.data());
+  ibv_mr* const region = with_locked_memory([&] {
+    return ibv_reg_mr_iova2(domain(), start, bytes.size(), reinterpret_cast<std::uintptr_t>(start),
+                            access | config_.relaxed_ordering);
+  });
   if (region == nullptr) {
     const int number = errno;
     // A limit of 0 is reported as a lack of permission.
@@ -72,16 +82,31 @@ Owned<ibv_mr> Port::register_memory(ConstSpan bytes, unsigned access) const {
   return Owned<ibv_mr>(region);
 }
 
+// Only the kernel knows whether the limit applies to this process, and what else has been pinned.
+bool Port::can_pin(std::size_t size) const {
+  size -= std::min(size, RegistrationCache::of_process().pinned_bytes());
+  if (size == 0) return true;
+  const Mapping scratch(size);
+  return Owned<ibv_mr>(ibv_reg_mr(domain(), scratch.data(), size, IBV_ACCESS_LOCAL_WRITE)) != nullptr;
+}
+
+Owned<ibv_cq> Port::create_completion_queue(std::uint32_t depth, void* owner, ibv_comp_channel* channel) const {
+  const auto create = [&] { return ibv_create_cq(context(), static_cast<int>(depth), owner, channel, 0); };
+  return own("ibv_create_cq", with_locked_memory(create));
+}
+
 Owned<ibv_qp> Port::create_queue_pair(ibv_qp_init_attr& init) const {
   for (std::uint32_t inline_size = init.cap.max_inline_data;; inline_size /= 2) {
     init.cap.max_inline_data = inline_size;
-    ibv_qp* const pair = ibv_create_qp(domain(), &init);
+    ibv_qp* const pair = with_locked_memory([&] { return ibv_create_qp(domain(), &init); });
     if (pair != nullptr || inline_size == 0) return own("ibv_create_qp", pair);
   }
 }
 
 void Port::read_events(const std::function<void(const ibv_async_event&)>& callback) {
-  for (ibv_async_event event{}; ibv_get_async_event(context(), &event) == 0; ibv_ack_async_event(&event)) {
+  for (ibv_async_event event{};; ibv_ack_async_event(&event)) {
+    errno = EAGAIN;
+    if (ibv_get_async_event(context(), &event) != 0) break;
     switch (event.event_type) {
       case IBV_EVENT_PORT_ACTIVE:
       case IBV_EVENT_PORT_ERR:
@@ -95,52 +120,15 @@ void Port::read_events(const std::function<void(const ibv_async_event&)>& callba
     }
     callback(event);
   }
+  if (errno != EAGAIN && errno != EINTR) callback({.event_type = IBV_EVENT_DEVICE_FATAL});
 }
 
 void Port::refresh() noexcept {
   try {
-    info_ = query_ports(context()).at(info_.number - 1);
-    plan_ = plan_port(info_, config_);
+    query();
   } catch (const std::exception&) {
     info_.active = false;  // the old plan stays, for the peers that use it
   }
-}
-
-std::vector<std::unique_ptr<Port>> open_ports(const Settings& settings, const Log& log, std::size_t limit) {
-  const Config config(settings);
-  const std::vector<std::string> wanted = settings.list("rdma_devices");
-  const std::vector<std::string> devices = device_names();
-  prepare_for_fork(settings);
-
-  std::vector<std::string> refusals;
-  const auto refuse = [&](const std::string& name, const Error& error) {
-    log.info("{} is not used: {}", name, cause(error));
-    refusals.push_back(fmt::format("{}: {}", name, cause(error)));
-  };
-  std::vector<PortInfo> found;
-  for (const std::string& device : devices) {
-    try {
-      std::ranges::move(query_ports(open_device(device).get()), std::back_inserter(found));
-    } catch (const Error& error) {
-      if (Selection("WEFT_RDMA_DEVICES", wanted).asks_for({device})) {
-        fail(Errc::unreachable, "{} (WEFT_RDMA_DEVICES): {}", device, cause(error));
-      }
-      refuse(device, error);
-    }
-  }
-  if (!found.empty()) found = select_ports(std::move(found), wanted);
-  std::vector<std::unique_ptr<Port>> ports;
-  for (const PortInfo& info : found) {
-    try {
-      if (ports.size() < limit) ports.push_back(std::make_unique<Port>(info, config));
-    } catch (const Error& error) {
-      refuse(info.name(), error);
-    }
-  }
-  if (ports.empty()) {
-    fail(Errc::unreachable, "no RDMA port can be used ({})", fmt::to_string(fmt::join(refusals, "; ")));
-  }
-  return ports;
 }
 
 }  // namespace weft::rdma

@@ -1,8 +1,9 @@
 // An open RDMA port. It owns the device context, a protection domain and the address handles. Each link opens its
 // own, so nothing here is shared or locked.
 //
-//   auto ports = open_ports(settings, log, 1);
-//   pack_addresses(port.plan().sources, out);                    // this end's part of an offer
+//   const PortList list(settings, log, service);
+//   Port port(list.entries().front().info, list.config(), service);
+//   pack_addresses(addresses_of(port.plan().sources), out);      // this end's part of an offer
 //   const Route route = port.route_to(unpack_addresses(in));     // throws why the peer is out of reach
 //   ibv_ah* const handle = port.handle(route);
 #pragma once
@@ -14,7 +15,6 @@
 #include <vector>
 
 #include "base/log.hpp"
-#include "base/settings.hpp"
 #include "rdma/reach.hpp"
 #include "rdma/verbs.hpp"
 
@@ -23,7 +23,7 @@ namespace weft::rdma {
 // Everything made from a port must be destroyed before it. Members throw Error unless they say otherwise.
 class Port {
  public:
-  Port(PortInfo info, Config config);
+  Port(PortInfo info, Config config, Service service);
 
   const PortInfo& info() const { return info_; }
   const PortPlan& plan() const { return plan_; }
@@ -39,7 +39,11 @@ class Port {
   // one on RoCE resolves the neighbour, which may block for a second.
   ibv_ah* handle(const Route& route, unsigned index = 0, bool passive = false);
 
+  // For a link's own buffers, whose contents are read only after a completion.
   Owned<ibv_mr> register_memory(ConstSpan bytes, unsigned access) const;
+  // Whether that much more memory could be locked, if need be after evicting cached registrations.
+  bool can_pin(std::size_t size) const;
+  Owned<ibv_cq> create_completion_queue(std::uint32_t depth, void* owner, ibv_comp_channel* channel) const;
   // No device attribute gives the inline limit, so this halves `init.cap.max_inline_data` until creation succeeds. On
   // return, `init.cap` holds what the device provided.
   Owned<ibv_qp> create_queue_pair(ibv_qp_init_attr& init) const;
@@ -47,23 +51,22 @@ class Port {
   // Readable when the device has an asynchronous event.
   int event_fd() const { return context_->async_fd; }
   // Never throws. If the port's state, address or partition changed, info() and plan() are refreshed before the
-  // callback, which must not destroy the object that the event names.
+  // callback, which must not destroy the object that the event names. After IBV_EVENT_DEVICE_FATAL the device's
+  // descriptors may be ready for ever.
   void read_events(const std::function<void(const ibv_async_event&)>& callback);
 
  private:
+  void query();
   void refresh() noexcept;
 
   PortInfo info_;
   Config config_;
+  Service service_;
   Owned<ibv_context> context_;
   ibv_device_attr_ex device_;
   Owned<ibv_pd> domain_;
-  PortPlan plan_;
+  PortPlan plan_{};
   std::map<PathAttributes, Owned<ibv_ah>> handles_;
 };
-
-// Opens at most `limit` of the best usable ports that the settings allow. If there is none, throws Error that gives the
-// reason for each.
-std::vector<std::unique_ptr<Port>> open_ports(const Settings& settings, const Log& log, std::size_t limit);
 
 }  // namespace weft::rdma

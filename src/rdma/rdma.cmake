@@ -29,7 +29,7 @@ target_link_libraries(weft_core PUBLIC $<$<NOT:$<BOOL:$<TARGET_PROPERTY:WEFT_VER
 weft_probe(WEFT_HAVE_MLX5 infiniband/mlx5dv.h mlx5 "mlx5dv_is_supported(0) + MLX5DV_CONTEXT_MASK_NUM_LAG_PORTS")
 weft_probe(WEFT_HAVE_RDMACM rdma/rdma_cma.h rdmacm "rdma_create_event_channel()")
 add_library(weft_rdma_capabilities STATIC rdma/capabilities.cpp)
-target_compile_definitions(weft_rdma_capabilities PRIVATE
-  WEFT_HAVE_MLX5=$<BOOL:${WEFT_HAVE_MLX5}> WEFT_HAVE_RDMACM=$<BOOL:${WEFT_HAVE_RDMACM}>)
+target_compile_definitions(weft_core PUBLIC WEFT_HAVE_MLX5=$<BOOL:${WEFT_HAVE_MLX5}>)
+target_compile_definitions(weft_rdma_capabilities PRIVATE WEFT_HAVE_RDMACM=$<BOOL:${WEFT_HAVE_RDMACM}>)
 target_link_libraries(weft_rdma_capabilities
   PUBLIC weft_core PRIVATE $<$<BOOL:${WEFT_HAVE_MLX5}>:mlx5> $<$<BOOL:${WEFT_HAVE_RDMACM}>:rdmacm>)

@@ -31,12 +31,6 @@ bool same_port(const Source& from, const DeviceAddress& to) {
   return from.address.lid == to.lid && (!to.whole_gid || from.entry.gid.interface_id() == to.gid.interface_id());
 }
 
-// How many of the two ends are link-local. Those work only within one network segment, and the routing table cannot
-// tell whether they share one.
-int link_local_ends(const Route& route) {
-  return route.to.roce ? int{route.from.entry.gid.link_local()} + int{route.to.gid.link_local()} : 0;
-}
-
 }  // namespace
 
 std::string why_unreachable(const Source& from, const DeviceAddress& to, const Config& config,
@@ -55,11 +49,13 @@ std::string why_unreachable(const Source& from, const DeviceAddress& to, const C
   return scope == Scope::device && !same_port(from, to) ? "it is another port" : "";
 }
 
+int Route::link_local_ends() const { return to.roce ? int{from.entry.gid.link_local()} + int{to.gid.link_local()} : 0; }
+
 int Route::cost() const {
   const Gid& own = from.entry.gid;
   const bool same_subnet =
       to.roce ? own.shares_subnet(to.gid, from.entry.prefix_length) : own.prefix() == to.gid.prefix();
-  return 2 * link_local_ends(*this) + (same_subnet ? 0 : 1);
+  return 2 * link_local_ends() + (same_subnet ? 0 : 1);
 }
 
 std::string Route::str() const { return fmt::format("{} to {}", from.address.str(), to.str()); }
@@ -73,7 +69,7 @@ Route choose_route(std::span<const Source> from, std::span<const DeviceAddress> 
       const Route route{source, address};
       if (best && best->cost() <= route.cost()) continue;
       std::string why = why_unreachable(source, address, config, has_route);
-      if (why.empty() && link_local_ends(route) == 1 && address.roce == RoceVersion::v2) why = "one is link-local";
+      if (why.empty() && route.link_local_ends() == 1 && address.roce == RoceVersion::v2) why = "one is link-local";
       if (why.empty()) {
         best = route;
       } else {
@@ -85,9 +81,15 @@ Route choose_route(std::span<const Source> from, std::span<const DeviceAddress> 
   return *best;
 }
 
-void pack_addresses(std::span<const Source> sources, Writer& out) {
-  out.put(static_cast<std::uint8_t>(sources.size()));
-  for (const Source& source : sources) source.address.pack(out);
+std::vector<DeviceAddress> addresses_of(std::span<const Source> sources) {
+  std::vector<DeviceAddress> addresses(sources.size());
+  std::ranges::transform(sources, addresses.begin(), &Source::address);
+  return addresses;
+}
+
+void pack_addresses(std::span<const DeviceAddress> addresses, Writer& out) {
+  out.put(static_cast<std::uint8_t>(addresses.size()));
+  for (const DeviceAddress& address : addresses) address.pack(out);
 }
 
 std::vector<DeviceAddress> unpack_addresses(Reader& in) {
@@ -103,9 +105,10 @@ PathAttributes path_attributes(const PortPlan& plan, const Route& route, const C
                                bool passive) {
   const DeviceAddress& own = route.from.address;
   const DeviceAddress& to = route.to;
-  PathAttributes path{.port = plan.number,
-                      .service_level = passive ? config.reverse_service_level : config.service_level,
-                      .traffic_class = route.from.traffic_class};
+  PathAttributes path{
+      .port = plan.number,
+      .service_level = passive ? config.reverse_service_level.value_or(plan.service_level) : plan.service_level,
+      .traffic_class = route.from.traffic_class};
   std::uint32_t flow_label = 0;
   if (own.roce) {
     // Some drivers use the given source port, and others derive it from the flow label. Both differ between paths, so

@@ -31,6 +31,8 @@ struct Route {
   DeviceAddress to;
 
   Mtu mtu() const { return min_mtu(from.address.mtu, to.mtu); }
+  // Link-local addresses work only within one network segment, and the routing table cannot tell whether two share one.
+  int link_local_ends() const;
   // Lower is better: routable addresses before link-local ones, then a shared subnet before a router.
   int cost() const;
   std::string str() const;
@@ -40,8 +42,9 @@ struct Route {
 Route choose_route(std::span<const Source> from, std::span<const DeviceAddress> to, const Config& config,
                    const RouteCheck& has_route = kernel_has_route);
 
+std::vector<DeviceAddress> addresses_of(std::span<const Source> sources);
 // A port's addresses as one record. Reading throws Error.
-void pack_addresses(std::span<const Source> sources, Writer& out);
+void pack_addresses(std::span<const DeviceAddress> addresses, Writer& out);
 std::vector<DeviceAddress> unpack_addresses(Reader& in);
 
 // The fields of an address handle.

@@ -4,6 +4,7 @@
 #include <endian.h>
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <sched.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -71,6 +72,32 @@ std::vector<GidEntry> query_gids(ibv_context* context, const PortInfo& port, int
   return gids;
 }
 
+PortInfo::Transport transport_of(const ibv_device& device) {
+  switch (device.transport_type) {
+    case IBV_TRANSPORT_IB: return PortInfo::Transport::infiniband;
+    case IBV_TRANSPORT_IWARP: return PortInfo::Transport::iwarp;
+    case IBV_TRANSPORT_USNIC:
+    case IBV_TRANSPORT_USNIC_UDP: return PortInfo::Transport::usnic;
+    default: return PortInfo::Transport::unspecified;
+  }
+}
+
+// True too if that is not known. The file holds ranges, as in "0-15,32-47".
+bool is_near(const ibv_device& device) {
+  std::ifstream list(fmt::format("{}/device/local_cpulist", +device.ibdev_path));
+  std::array<cpu_set_t, 8> allowed{};
+  if (sched_getaffinity(0, sizeof allowed, allowed.data()) != 0) return true;
+  bool any = false;
+  for (unsigned cpu = 0; list >> cpu; list.ignore()) {
+    unsigned last = cpu;
+    if (list.peek() == '-') list.ignore() >> last;
+    for (any = true; cpu <= last && cpu < 8 * sizeof allowed; ++cpu) {
+      if (CPU_ISSET_S(cpu, sizeof allowed, allowed.data())) return true;
+    }
+  }
+  return !any;
+}
+
 void query_ethernet(PortInfo& port) {
   match_interfaces(port.gids);
   port.traffic_class = read_number(
@@ -85,12 +112,10 @@ void query_ethernet(PortInfo& port) {
 std::vector<std::string> device_names() {
   const DeviceList list;
   std::vector<std::string> names;
-  for (ibv_device* device : list.devices()) {
-    if (device->transport_type == IBV_TRANSPORT_IB) names.emplace_back(ibv_get_device_name(device));
-  }
+  std::ranges::transform(list.devices(), std::back_inserter(names), ibv_get_device_name);
   if (names.empty()) {
     fail(
-        Errc::unsupported, "no InfiniBand or RoCE device was found; if `rdma link` shows one, {}",
+        Errc::unsupported, "no RDMA device was found; if `rdma link` shows one, {}",
         access("/dev/infiniband", F_OK) == 0 ? "install its driver (ibverbs-providers)" : "/dev/infiniband is missing");
   }
   std::ranges::sort(names);
@@ -136,7 +161,9 @@ std::vector<PortInfo> query_ports(ibv_context* context) {
                   .grh_required = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0,
                   .max_message = attributes.max_msg_sz,
                   .vendor = device.vendor_id,
-                  .part = device.vendor_part_id};
+                  .part = device.vendor_part_id,
+                  .transport = transport_of(*context->device),
+                  .near = is_near(*context->device)};
     for (int index = 0; index < attributes.pkey_tbl_len; ++index) {
       __be16 pkey = 0;
       port.pkeys.push_back(ibv_query_pkey(context, port.number, index, &pkey) == 0 ? be16toh(pkey) : 0);

@@ -9,7 +9,7 @@
 
 namespace weft::rdma {
 
-// The InfiniBand and RoCE devices. Throws Error that says why there are none.
+// Throws Error that says why there are none.
 std::vector<std::string> device_names();
 
 // These throw Error.

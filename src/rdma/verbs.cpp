@@ -3,11 +3,17 @@
 
 #include <fcntl.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/error.hpp"
 #include "base/settings.hpp"
 
 namespace weft::rdma {
+
+std::size_t physical_memory() {
+  static const auto bytes = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
+  return bytes;
+}
 
 std::string locked_memory_limit() {
   rlimit limit{};

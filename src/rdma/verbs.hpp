@@ -34,6 +34,7 @@ struct Deleter {
 template <class T>
 using Owned = std::unique_ptr<T, Deleter>;
 
+std::size_t physical_memory();
 // RLIMIT_MEMLOCK, in words.
 std::string locked_memory_limit();
 

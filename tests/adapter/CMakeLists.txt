@@ -35,7 +35,24 @@ weft_add_test(adapter_test LABEL adapters TIMEOUT 120 LIBRARIES adapter_model SO
 target_compile_definitions(adapter_test PRIVATE
   ADAPTER_MODEL="$<TARGET_FILE:adapter_model>" WEFT_HAVE_MLX5=$<BOOL:${WEFT_HAVE_MLX5}>)
 
-add_custom_target(adapter_programs DEPENDS adapter_test conformance_test faults_test)
+# What Weft does on the model, through each front end.
+weft_add_test(adapter_weft_test LABEL adapters TIMEOUT 120 LIBRARIES adapter_model SOURCES
+  weft/buffers.cpp weft/devices.cpp weft/hosts.cpp weft/ports.cpp weft/queues.cpp weft/regions.cpp)
+target_compile_definitions(adapter_weft_test PRIVATE
+  ADAPTER_MODEL="$<TARGET_FILE:adapter_model>" WEFT_COMMAND="$<TARGET_FILE:weft_command>")
+add_dependencies(adapter_weft_test weft_command)
+if(TARGET weft-fi)
+  target_sources(adapter_weft_test PRIVATE weft/provider.cpp ../provider/node.cpp)
+  target_link_libraries(adapter_weft_test PRIVATE libfabric)
+  target_compile_definitions(adapter_weft_test PRIVATE PROVIDER_PATH="${PROJECT_BINARY_DIR}/lib/libfabric")
+  add_dependencies(adapter_weft_test weft-fi)
+endif()
+if(TARGET weft-ucp)
+  target_sources(adapter_weft_test PRIVATE weft/ucp.cpp ../ucp/api/rig.cpp)
+  target_link_libraries(adapter_weft_test PRIVATE ucp_test_support)
+endif()
+
+add_custom_target(adapter_programs DEPENDS adapter_test adapter_weft_test conformance_test faults_test)
 if(WEFT_SANITIZE)
   return()
 endif()

@@ -209,7 +209,7 @@ struct WithSender : WithConversation {
   }
 
   IdTable ids;
-  Sender sender{outbox, ids, counters, eager_limit};
+  Sender sender{outbox, ids, counters, resources.regions, eager_limit};
 };
 
 struct WithCompleter : WithSender {

@@ -6,11 +6,10 @@ namespace {
 
 struct FakeAdapter final : RemoteAccess {
   const void* domain() const override { return this; }
-  std::size_t worth_pinning() const override { return SIZE_MAX; }
-  std::shared_ptr<Registration> register_memory(Span /*memory*/, bool /*peers_read*/, bool /*peers_write*/,
-                                                bool /*lasting*/) override {
-    return nullptr;
-  }
+  std::shared_ptr<Registration> register_region(Span /*memory*/, bool /*read*/, bool /*write*/) override { return {}; }
+  std::shared_ptr<Registration> register_receive(Span /*buffer*/, Lease* /*lease*/) override { return {}; }
+  std::size_t least_kept() const override { return SIZE_MAX; }
+  bool sends_in_place(Span /*buffer*/, Lease* /*lease*/) override { return false; }
   bool start(const Transfer& transfer) override {
     if (willing) started.push_back(transfer.kind);
     return willing;

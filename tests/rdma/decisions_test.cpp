@@ -72,7 +72,7 @@ PathAttributes path(const PortInfo& from, const DeviceAddress& to, const Given& 
 
 Route route(const PortInfo& from, const PortInfo& to, const RouteCheck& has_route = always_routed) {
   Writer out;
-  pack_addresses(plan(to).sources, out);
+  pack_addresses(addresses_of(plan(to).sources), out);
   const Buffer bytes = out.take();
   Reader in(bytes);
   return choose_route(plan(from).sources, unpack_addresses(in), config(), has_route);

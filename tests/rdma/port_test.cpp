@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 #include <net/if.h>
 
+#include "rdma/port_list.hpp"
 #include "support/network.hpp"
 
 namespace weft::rdma {
@@ -11,7 +12,8 @@ namespace {
 
 std::unique_ptr<Port> open_port(const std::string& device) {
   const Settings settings({.settings = {{"rdma_devices", device}}});
-  return std::move(open_ports(settings, settings.log(), 1).front());
+  const PortList list(settings, settings.log(), Service::datagrams);
+  return std::make_unique<Port>(list.entries().front().info, list.config(), Service::datagrams);
 }
 
 TEST(RdmaPort, PrefersIpv4AndSharesHandles) {

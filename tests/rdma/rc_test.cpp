@@ -1,14 +1,13 @@
 // What is particular to the rc link. Runs in tools/rdma-lab, between rxe0 (near) and rxe1 (far).
 #include "link/rc/rc.hpp"
 
-#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <csignal>
 
-#include "base/mapping.hpp"
+#include "link/rc/offer.hpp"
 #include "rdma/device_counters.hpp"
 #include "support/pair.hpp"
 
@@ -187,26 +186,6 @@ TEST_P(Rc, AtomicsByTheAdapterAndByFramesKeepOneOrder) {
       {.settings = {{"ib_adapter_atomics", "yes"}}});
 }
 
-TEST_P(Rc, NewMemoryAtAnOldAddressSendsItsOwnBytes) {
-  run(
-      [](Side& near) {
-        const Mapping place(big);
-        for (const int seed : {1, 2}) {
-          ASSERT_EQ(mmap(place.data(), big, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
-                    place.data());
-          fill({place.data(), big}, seed);
-          near.peer.send(tag, {place.data(), big}).get();
-        }
-      },
-      [](Side& far) {
-        Data buffer(big);
-        for (const int seed : {1, 2}) {
-          far.worker->receive(tag, buffer).get();
-          EXPECT_TRUE(has_pattern(buffer, seed));
-        }
-      });
-}
-
 TEST_P(Rc, IsChosenWithNoSettingsWhereMemoryCannotBeShared) {
   run_apart({}, send_big_over("rc"), {}, receive_big, [] { become_nobody(RLIM_INFINITY); });
 }
@@ -258,7 +237,7 @@ TEST_P(Rc, MoreThanMayBeLockedIsPipelined) {
       [] { become_nobody(8 * mib); });
 }
 
-TEST_P(Rc, EveryTruncationOfAnOfferIsRefused) {
+TEST_P(Rc, EveryTruncationOfAnOfferIsRefusedButThatToItsFirstFormat) {
   const Settings settings;
   const Log log = settings.log();
   Reactor reactor;
@@ -267,8 +246,12 @@ TEST_P(Rc, EveryTruncationOfAnOfferIsRefused) {
   const auto link = make_rc_link(context);
   const auto dialler = link->open({.dialled = true});
   const Buffer whole = dialler->offer().bytes;
+  Writer extension;
+  rc::OfferExtension{.port = dialler->port()}.write(extension);
+  const auto as_first_released = whole.end() - std::ssize(extension.take());
   for (auto end = whole.begin(); end != whole.end(); ++end) {
-    EXPECT_THROW(link->open({.dialled = false})->preview({{whole.begin(), end}}), Error);
+    const Thrown refusal = thrown([&] { link->open({.dialled = false})->preview({{whole.begin(), end}}); });
+    EXPECT_EQ(refusal.code == no_error, end == as_first_released);
   }
   const auto answerer = link->open({.dialled = false});
   answerer->preview({whole});

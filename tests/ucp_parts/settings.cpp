@@ -227,6 +227,8 @@ TEST_F(UcxSettings, TwinsAreReadInUcxsSyntax) {
       {"UCX_IB_TX_MAX_CHUNK_SIZE", "inf", "ib_tx_max_chunk_size", "1GiB"},
       {"UCX_RC_MLX5_RX_MAX_CHUNK_SIZE", "128M", "ib_rx_max_chunk_size", "128MiB"},
       {"UCX_RC_VERBS_TX_GROW_FACTOR", "1.000", "ib_tx_grow_factor", "1"},
+      {"UCX_IB_PCI_RELAXED_ORDERING", "off", "ib_pci_relaxed_ordering", "no"},
+      {"UCX_RCACHE_MAX_SIZE", "512mb", "ib_pin_limit", "512MiB"},
       {"UCX_RC_FAILURE", "fatal", "ib_failure", "warn"},
       {"UCX_RC_TIMEOUT", "2000000.00us", "ib_rc_timeout", "2s"},
       {"UCX_RC_VERBS_TIMEOUT", "5m", "ib_rc_timeout", "1min"},
@@ -246,7 +248,8 @@ TEST_F(UcxSettings, EveryRdmaSettingHasATwinUnlessUcxLacksIt) {
     const std::string name = "UCX" + each.variable().substr(std::strlen("WEFT"));
     if (status_with({{name, "?"}}) == UCS_OK) without.push_back(each.name);
   }
-  EXPECT_EQ(without, (std::vector<std::string_view>{"ib_pin_threshold", "ib_odp", "ib_adapter_atomics"}));
+  EXPECT_EQ(without,
+            (std::vector<std::string_view>{"ib_pin_threshold", "ib_pin_limit", "ib_odp", "ib_adapter_atomics"}));
 }
 
 TEST_F(UcxSettings, ABadValueIsRefusedByName) {

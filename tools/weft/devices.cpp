@@ -41,7 +41,7 @@ DeviceSurvey::Device survey_device(const std::string& name, const Settings& sett
     const auto context = rdma::open_device(name);
     for (const rdma::PortInfo& info : rdma::query_ports(context.get()))
       device.ports.push_back(survey_port(info, settings));
-    for (const rdma::Capability& each : rdma::probe_capabilities(context.get())) {
+    for (const rdma::Capability& each : rdma::probe_capabilities(context.get(), rdma::Config(settings))) {
       device.capabilities.push_back({std::string(each.name), each.built, each.available});
     }
   } catch (const Error& error) {

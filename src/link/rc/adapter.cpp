@@ -11,6 +11,10 @@ namespace weft::rc {
 namespace {
 
 constexpr std::uint32_t full_send_queues = 16;  // the send CQ has room for this many full send queues
+constexpr std::uint32_t frugal_send_depth = 32;
+// Without a shared receive queue, each peer has buffers to itself. Two more than its window take empty sends.
+constexpr std::uint32_t widest_own_window = 16;
+constexpr std::uint32_t spare_receives = 2;
 
 }  // namespace
 
@@ -19,28 +23,26 @@ Adapter::Adapter(std::unique_ptr<rdma::Port> opened, const Tuning& link_tuning, 
       tuning(link_tuning),
       context(link_context),
       probes(context.settings),
-      send_pool(*port, tuning.send_pool, context.log),
-      receive_pool(*port, tuning.receive_pool, context.log),
+      send_pool(*port, tuning, tuning.send_pool, context.log),
+      receive_pool(*port, tuning, tuning.receive_pool, context.log),
+      pinning(port, tuning, context.log),
       comp_channel_(rdma::own("ibv_create_comp_channel", ibv_create_comp_channel(port->context()))),
       receive_chain_(tuning.receive_batch),
       receive_pieces_(tuning.receive_batch),
-      cq_budget_(std::min<std::uint32_t>(full_send_queues * tuning.send_queue, port->device().orig_attr.max_cqe)),
+      cq_budget_(std::min<std::uint32_t>((full_send_queues * tuning.send_queue) - 1, port->device().orig_attr.max_cqe)),
       cq_watch_(context.reactor, comp_channel_->fd, EPOLLIN, [this](std::uint32_t) { on_cq_event(); }),
       async_watch_(context.reactor, port->event_fd(), EPOLLIN, [this](std::uint32_t) {
         port->read_events([this](const ibv_async_event& event) { on_async_event(event); });
       }) {
   const ibv_device_attr& device = port->device().orig_attr;
-  const auto check_depth = [](std::string_view variable, std::int64_t depth, int limit) {
-    if (depth > limit) fail(Errc::invalid_argument, "{} is above the device's limit of {}", variable, limit);
-  };
-  if (device.max_srq == 0) fail(Errc::unsupported, "the device has no shared receive queues");
-  check_depth("WEFT_IB_TX_QUEUE_LEN", tuning.send_queue, std::min(device.max_qp_wr, device.max_cqe));
-  check_depth("WEFT_IB_RX_QUEUE_LEN", tuning.receive_queue, std::min(device.max_srq_wr, device.max_cqe));
+  const bool shares_receives = device.max_srq > 0;
+  tuning.check_depths(device, shares_receives ? device.max_srq_wr : device.max_cqe);
   rdma::make_nonblocking(comp_channel_->fd);
   create_cq(send_cq_, cq_budget_.capacity(), tuning.send_poll);
   create_cq(receive_cq_, tuning.receive_queue, tuning.receive_poll);
+  if (!shares_receives) return;
   ibv_srq_init_attr init{.attr = {.max_wr = tuning.receive_queue, .max_sge = 1}};
-  srq_ = rdma::own("ibv_create_srq", ibv_create_srq(port->domain(), &init));
+  srq_ = rdma::own("ibv_create_srq", rdma::with_locked_memory([&] { return ibv_create_srq(port->domain(), &init); }));
 }
 
 Adapter::~Adapter() {
@@ -50,13 +52,18 @@ Adapter::~Adapter() {
     for (Connection& connection : connections_) closing |= connection.progress_if_closing();
     if (closing && poll() == 0) std::this_thread::sleep_for(50us);
   }
-  if (counters_.receive_completions != 0) best_effort([this] { context.log.debug("rc closes {}", describe()); });
+  if (counters_.receive_completions != 0) {
+    best_effort([this] {
+      context.log.debug("rc closes {} after {} send and {} receive completions, with {} and {} buffers",
+                        port->info().name(), counters_.send_completions, counters_.receive_completions,
+                        send_pool.size(), receive_pool.size());
+    });
+  }
   connections_.clear_and_dispose(std::default_delete<Connection>());
 }
 
 void Adapter::create_cq(CompletionQueue& cq, std::uint32_t size, std::uint32_t batch) {
-  cq.queue =
-      rdma::own("ibv_create_cq", ibv_create_cq(port->context(), static_cast<int>(size), &cq, comp_channel_.get(), 0));
+  cq.queue = port->create_completion_queue(size, &cq, comp_channel_.get());
   cq.batch.resize(batch);
 }
 
@@ -71,6 +78,32 @@ void Adapter::add_peer() {
   receive_pool.preallocate();
   ++peers_;
   post_receives();
+}
+
+std::uint32_t Adapter::window() const {
+  return srq_ ? tuning.window : std::min({tuning.window, widest_own_window, tuning.receive_queue - spare_receives});
+}
+
+std::uint32_t Adapter::own_receive_depth() const { return window() + spare_receives; }
+
+Segment& Adapter::lend_receive_buffer() {
+  if (receives_posted_ == tuning.receive_queue) {
+    fail(Errc::out_of_resources,
+         "the device has no shared receive queue, and its peers have all of WEFT_IB_RX_QUEUE_LEN");
+  }
+  Segment& segment = receive_pool.demand();
+  ++receives_posted_;
+  return segment;
+}
+
+void Adapter::return_receive_buffer(Segment& segment) {
+  --receives_posted_;
+  receive_pool.give(segment);
+}
+
+std::uint32_t Adapter::send_depth() const {
+  const bool frugal = send_pool.lacks_locked_memory() || receive_pool.lacks_locked_memory();
+  return frugal ? std::min(tuning.send_queue, frugal_send_depth) : tuning.send_queue;
 }
 
 void Adapter::schedule(Connection& connection) {
@@ -112,11 +145,12 @@ std::size_t Adapter::poll_sends() {
 std::size_t Adapter::poll_receives() {
   const std::span<const ibv_wc> batch = poll_cq(receive_cq_);
   check_invariant(batch.size() <= receives_posted_);
-  receives_posted_ -= batch.size();
+  if (srq_) receives_posted_ -= batch.size();
   for (const ibv_wc& completion : batch) {
     Segment& segment = *reinterpret_cast<Segment*>(completion.wr_id);
     const auto qp = qps_.find(completion.qp_num);
-    if (qp == qps_.end() || !qp->second->handler().on_received(segment, completion)) receive_pool.give(segment);
+    const bool taken = qp != qps_.end() && qp->second->handler().on_received(segment, completion);
+    if (!taken && srq_) receive_pool.give(segment);
   }
   counters_.receive_completions += batch.size();
   return batch.size();
@@ -137,7 +171,7 @@ void Adapter::drain_receives() {
 void Adapter::post_receives() {
   const std::size_t batch = tuning.receive_batch;
   const std::size_t wanted = std::min<std::size_t>(tuning.receive_queue, peers_ * tuning.window + 2 * batch);
-  while (peers_ != 0 && !failed_ && receives_posted_ + batch <= wanted) {
+  while (srq_ && peers_ != 0 && !failed_ && receives_posted_ + batch <= wanted) {
     std::size_t count = 0;
     for (; count < batch; ++count) {
       Segment* const segment = receive_pool.take();
@@ -213,14 +247,6 @@ void Adapter::report_failure(std::string_view what) const {
     case Log::Level::info: context.log.info("{}", line); break;
     case Log::Level::debug: context.log.debug("{}", line); break;
   }
-}
-
-std::string Adapter::describe() const {
-  std::string text = fmt::format("{} ({})", port->info().name(), port->plan().sources.front().address.str());
-  if (counters_.receive_completions == 0) return text;
-  return text + fmt::format(" after {} send and {} receive completions, with {} and {} buffers",
-                            counters_.send_completions, counters_.receive_completions, send_pool.size(),
-                            receive_pool.size());
 }
 
 }  // namespace weft::rc

@@ -1,5 +1,5 @@
-// Owns what the rc connections on one port share (two completion queues, the shared receive queue and the buffer
-// pools), and the connections themselves.
+// Owns what the rc connections on one port share (two completion queues, the shared receive queue if the device has
+// one, and the buffer pools), and the connections themselves.
 //
 // Handling a completion only updates state and schedules its connection. Only poll() calls a Sink, so the completion
 // queues can be drained at any time.
@@ -13,6 +13,7 @@
 
 #include "link/idle_probes.hpp"
 #include "link/link.hpp"
+#include "link/rc/pinning.hpp"
 #include "link/rc/segments.hpp"
 #include "link/rc/tuning.hpp"
 #include "rdma/port.hpp"
@@ -57,6 +58,13 @@ class Adapter {
   void add_peer();
   void remove_peer() { --peers_; }
 
+  // It has been of use to a peer, so it stays open when that has gone.
+  void keep_open() { kept_open_ = true; }
+  // It has no connection, and should be closed.
+  bool spent() const { return connections_.empty() && (failed_ || !kept_open_); }
+  // The segments that a peer may send before it gets credit.
+  std::uint32_t window() const;
+
   std::size_t poll();
   void arm();
   void disarm() { armed_ = false; }
@@ -69,13 +77,18 @@ class Adapter {
   bool first_since_poll(std::uint64_t& mark) const { return std::exchange(mark, polls_) != polls_; }
   void report_failure(std::string_view what) const;
   bool usable() const { return !failed_ && port->info().active; }
-  std::string describe() const;
 
   // ---- For its queue pairs
 
   ibv_cq* send_cq() const { return send_cq_.queue.get(); }
   ibv_cq* receive_cq() const { return receive_cq_.queue.get(); }
-  ibv_srq* srq() const { return srq_.get(); }
+  ibv_srq* srq() const { return srq_.get(); }  // null if the device has none
+  // Without one: the receives of each connection, and their buffers. Lending throws Error.
+  std::uint32_t own_receive_depth() const;
+  Segment& lend_receive_buffer();
+  void return_receive_buffer(Segment& segment);
+  // For a new queue pair. It is less while locked memory is short.
+  std::uint32_t send_depth() const;
   CqBudget& cq_budget() { return cq_budget_; }
   // A number that no other queue pair of this adapter has had, unlike a QPN.
   std::uint64_t next_serial() { return ++last_serial_; }
@@ -94,6 +107,7 @@ class Adapter {
   const TcpProbes probes;  // for control sockets
   SegmentPool send_pool;
   SegmentPool receive_pool;
+  const Pinning pinning;
 
  private:
   struct CompletionQueue {
@@ -117,13 +131,14 @@ class Adapter {
   rdma::Owned<ibv_srq> srq_;
   std::vector<ibv_recv_wr> receive_chain_;
   std::vector<ibv_sge> receive_pieces_;
-  std::size_t receives_posted_ = 0;
+  std::size_t receives_posted_ = 0;  // or lent
   std::size_t peers_ = 0;
   CqBudget cq_budget_;
   std::uint64_t last_serial_ = 0;
   std::uint64_t polls_ = 1;
   bool armed_ = false;
   bool failed_ = false;
+  bool kept_open_ = false;
   Counters counters_;
   boost::unordered_flat_map<std::uint32_t, QueuePair*> qps_;  // by queue pair number
   List<Connection> scheduled_;

@@ -17,10 +17,12 @@ constexpr Duration close_timeout = 1s;
 
 Connection::Connection(Adapter& owner)
     : adapter(owner),
+      own_receives_(owner.srq() == nullptr ? std::optional<OwnReceives>(std::in_place, owner) : std::nullopt),
       qp_(owner, *this, QueuePair::Role::frames),
       timer_(owner.context.reactor, [this] { adapter.schedule(*this); }) {}
 
 Connection::~Connection() {
+  stage_ = Stage::finished;
   while (!received_.empty()) release(received_.front());
 }
 
@@ -37,6 +39,7 @@ bool Connection::released() const {
 void Connection::connect(const QpParams& params, QpAddress peer, std::uint32_t peer_window) {
   adapter.add_peer();
   stage_ = Stage::connected;
+  if (own_receives_) rdma::check("ibv_post_recv", own_receives_->post_all(qp_.verbs()));
   qp_.connect(params, 0, peer);
   credits_ = peer_window;
   transfers_.emplace(*this, params);
@@ -48,7 +51,13 @@ bool Connection::probe() {
   return probed_ && qp_.idle();
 }
 
+bool Connection::has_heard() {
+  adapter.drain_receives();
+  return heard_;
+}
+
 void Connection::start(Sink& sink, Fd control) {
+  adapter.keep_open();
   control_ = std::move(control);
   adapter.probes.enable(control_.get());
   control_watch_.emplace(adapter.context.reactor, control_.get(), EPOLLIN,
@@ -158,10 +167,16 @@ bool Connection::on_received(Segment& segment, const ibv_wc& completion) {
     on_error(completion.status, ibv_wc_status_str(completion.status));
     return false;
   }
+  heard_ = true;
+  if (!keep(segment, completion)) recycle(segment);
+  return true;
+}
+
+bool Connection::keep(Segment& segment, const ibv_wc& completion) {
   if (!is_open()) return false;
   if ((completion.wc_flags & IBV_WC_WITH_IMM) != 0) credits_ += be32toh(completion.imm_data);
   if (completion.byte_len == 0) return false;
-  if (credits_held_ == adapter.tuning.window) {
+  if (credits_held_ == adapter.window()) {
     fail("the peer sent without credit");
     return false;
   }
@@ -173,9 +188,15 @@ bool Connection::on_received(Segment& segment, const ibv_wc& completion) {
   return true;
 }
 
+void Connection::recycle(Segment& segment) {
+  if (!own_receives_) return adapter.receive_pool.give(segment);
+  if (stage_ == Stage::draining || stage_ == Stage::finished) return;
+  if (const int error = OwnReceives::post(qp_.verbs(), segment)) fail(failure_text("ibv_post_recv", error));
+}
+
 void Connection::release(Segment& segment) {
   segment.unlink();
-  adapter.receive_pool.give(segment);
+  recycle(segment);
   ++credits_to_return_;
 }
 
@@ -216,7 +237,7 @@ std::size_t Connection::progress() try {
     report_end();
     return work + 1;
   }
-  const bool credit_due = credits_to_return_ >= (adapter.tuning.window + 1) / 2;
+  const bool credit_due = credits_to_return_ >= (adapter.window() + 1) / 2;
   if ((credit_due && !send_empty(0)) || !received_.empty() || transfers_->waits_for_room()) adapter.schedule(*this);
   return work + (end_reason_ ? 1 : 0);
 } catch (const std::bad_alloc&) {
@@ -313,6 +334,7 @@ void Connection::progress_close() {
     stage_ = Stage::draining;
     deadline_ = after(close_timeout);
     timer_.set(deadline_);
+    if (own_receives_) on_last_wqe();  // only a shared receive queue has that event
   } else if (last_wqe_reached_ || expired) {
     adapter.drain_receives();
     stage_ = Stage::finished;

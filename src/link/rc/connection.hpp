@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include "link/rc/own_receives.hpp"
 #include "link/rc/queue_pair.hpp"
 #include "link/rc/transfers.hpp"
 
@@ -25,6 +26,7 @@ class Connection final : public Hook<>, public Hook<Adapter>, private QueuePair:
   QpAddress address() const { return qp_.address(); }
   void connect(const QpParams& params, QpAddress peer, std::uint32_t peer_window);  // throws Error
   bool probe();
+  bool has_heard();  // anything from the peer, such as its probe
   void start(Sink& sink, Fd control);
   std::byte* reserve(std::size_t size);
   void commit(std::size_t size, Push push);
@@ -76,6 +78,8 @@ class Connection final : public Hook<>, public Hook<Adapter>, private QueuePair:
   void finish_segment();
   void send(ibv_sge piece, unsigned flags, Segment* segment);
   bool send_empty(unsigned flags);
+  bool keep(Segment& segment, const ibv_wc& completion);
+  void recycle(Segment& segment);
   std::size_t deliver();
   void release(Segment& segment);
   void check_control_socket();
@@ -83,6 +87,7 @@ class Connection final : public Hook<>, public Hook<Adapter>, private QueuePair:
   void report_end();
   void progress_close();
 
+  std::optional<OwnReceives> own_receives_;
   QueuePair qp_;
   Stage stage_ = Stage::offered;
   Sink* sink_ = nullptr;
@@ -94,6 +99,7 @@ class Connection final : public Hook<>, public Hook<Adapter>, private QueuePair:
   std::uint32_t credits_to_return_ = 0;  // those of them that have been delivered
   std::uint64_t pushed_in_poll_ = 0;     // the adapter's poll count at the last immediate send
   bool probed_ = false;
+  bool heard_ = false;
   bool last_wqe_reached_ = false;
   std::optional<std::string> end_reason_;  // set once the connection has failed or the peer has gone
   std::optional<Transfers> transfers_;

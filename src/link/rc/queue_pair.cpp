@@ -2,34 +2,37 @@
 #include "link/rc/queue_pair.hpp"
 
 #include "link/best_effort.hpp"
+#include "rdma/rc_states.hpp"
 
 namespace weft::rc {
 namespace {
 
-constexpr std::uint32_t mask_24_bits = 0xffffff;  // the width of queue pair numbers and packet sequence numbers
 // Queue pairs start their request ids 2^44 apart, so a stale completion for a reused QPN matches no request.
 constexpr unsigned request_id_bits = 44;
-constexpr std::uint8_t retry_for_ever = 7;
-constexpr std::uint8_t rnr_timer_code = 12;  // the code for 0.64 ms
 
 }  // namespace
 
 QueuePair::QueuePair(Adapter& adapter, Handler& handler, Role role)
     : adapter_(adapter),
       handler_(handler),
-      first_psn_(random_value<std::uint32_t>() & mask_24_bits),
+      depth_(adapter.send_depth()),
+      signal_interval_(std::min(adapter.tuning.signal_interval, depth_ / 4)),
+      first_psn_(random_value<std::uint32_t>() >> 8),  // it has 24 bits
       added_(adapter.next_serial() << request_id_bits),
-      held_(adapter.tuning.send_queue) {
+      held_(depth_) {
   chain_.reserve(adapter.tuning.send_batch);
   const rdma::Port& port = *adapter.port;
-  ibv_qp_init_attr init{.qp_context = this,
-                        .send_cq = adapter.send_cq(),
-                        .recv_cq = adapter.receive_cq(),
-                        .srq = role == Role::frames ? adapter.srq() : nullptr,
-                        .cap = {.max_send_wr = adapter.tuning.send_queue,
-                                .max_send_sge = 1,
-                                .max_inline_data = adapter.tuning.inline_size},
-                        .qp_type = IBV_QPT_RC};
+  ibv_qp_init_attr init{
+      .qp_context = this,
+      .send_cq = adapter.send_cq(),
+      .recv_cq = adapter.receive_cq(),
+      .srq = role == Role::frames ? adapter.srq() : nullptr,
+      .cap = {.max_send_wr = depth_, .max_send_sge = 1, .max_inline_data = adapter.tuning.inline_size},
+      .qp_type = IBV_QPT_RC};
+  if (role == Role::frames && adapter.srq() == nullptr) {
+    init.cap.max_recv_wr = adapter.own_receive_depth();
+    init.cap.max_recv_sge = 1;
+  }
   qp_ = port.create_queue_pair(init);
   inline_size_ = adapter.tuning.inline_size == 0 ? 0 : init.cap.max_inline_data;
   unsigned access = 0;
@@ -37,11 +40,7 @@ QueuePair::QueuePair(Adapter& adapter, Handler& handler, Role role)
     access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE;
     if (port.device().orig_attr.atomic_cap != IBV_ATOMIC_NONE) access |= IBV_ACCESS_REMOTE_ATOMIC;
   }
-  modify({.qp_state = IBV_QPS_INIT,
-          .qp_access_flags = access,
-          .pkey_index = port.plan().pkey_index,
-          .port_num = port.plan().number},
-         IBV_QP_ACCESS_FLAGS | IBV_QP_PKEY_INDEX | IBV_QP_PORT);
+  rdma::initialise_rc(qp_.get(), port, access);
   adapter.attach(qp_->qp_num, *this);
 }
 
@@ -59,28 +58,15 @@ QueuePair::~QueuePair() {
   }
 }
 
-void QueuePair::modify(ibv_qp_attr attributes, int mask) {
-  rdma::check("ibv_modify_qp", ibv_modify_qp(qp_.get(), &attributes, mask | IBV_QP_STATE));
-}
-
 void QueuePair::connect(const QpParams& params, unsigned path, QpAddress peer) {
-  modify(
-      {.qp_state = IBV_QPS_RTR,
-       .path_mtu = static_cast<ibv_mtu>(params.route.mtu()),
-       .rq_psn = peer.psn & mask_24_bits,
-       .dest_qp_num = peer.qpn & mask_24_bits,
-       .ah_attr = adapter_.port->path(params.route, path, params.passive),
-       .max_dest_rd_atomic = params.reads,
-       .min_rnr_timer = rnr_timer_code},
-      IBV_QP_PATH_MTU | IBV_QP_RQ_PSN | IBV_QP_DEST_QPN | IBV_QP_AV | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER);
-  // Retry RNR for ever: a peer with no receive posted is only slow, and keepalives detect a dead one.
-  modify({.qp_state = IBV_QPS_RTS,
-          .sq_psn = first_psn_,
-          .max_rd_atomic = params.reads,
-          .timeout = adapter_.tuning.timeout_code,
-          .retry_cnt = adapter_.tuning.retries,
-          .rnr_retry = retry_for_ever},
-         IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY);
+  rdma::connect_rc(qp_.get(), {.path = adapter_.port->path(params.route, path, params.passive),
+                               .mtu = params.route.mtu(),
+                               .peer_qpn = peer.qpn,
+                               .peer_psn = peer.psn,
+                               .psn = first_psn_,
+                               .reads = params.reads,
+                               .timeout_code = adapter_.tuning.timeout_code,
+                               .retries = adapter_.tuning.retries});
 }
 
 void QueuePair::move_to_error() {
@@ -90,7 +76,7 @@ void QueuePair::move_to_error() {
 }
 
 bool QueuePair::reserve_slot() {
-  if (failed_ || reserved_ == adapter_.tuning.send_queue || adapter_.cq_budget().full()) return false;
+  if (failed_ || reserved_ == depth_ || adapter_.cq_budget().full()) return false;
   ++reserved_;
   adapter_.cq_budget().acquire();
   return true;
@@ -113,7 +99,7 @@ void QueuePair::add(ibv_send_wr request, ibv_sge piece, Work work) {
     held_.push_back({request.wr_id, std::move(work)});
     chain_needs_signal_ = true;
   }
-  if (added_ - signalled_ >= adapter_.tuning.signal_interval) request.send_flags |= IBV_SEND_SIGNALED;
+  if (added_ - signalled_ >= signal_interval_) request.send_flags |= IBV_SEND_SIGNALED;
   if ((request.send_flags & IBV_SEND_SIGNALED) != 0) signalled_ = added_;
   chain_.push_back({request, piece, inlined});
   if (chain_.size() == adapter_.tuning.send_batch) post();
@@ -131,8 +117,7 @@ void QueuePair::post() {
     chain_[i].request.sg_list = &chain_[i].piece;
     chain_[i].request.next = i + 1 < chain_.size() ? &chain_[i + 1].request : nullptr;
   }
-  adapter_.check_invariant(added_ - retired_ <= adapter_.tuning.send_queue &&
-                           added_ - signalled_ < adapter_.tuning.signal_interval);
+  adapter_.check_invariant(added_ - retired_ <= depth_ && added_ - signalled_ < signal_interval_);
   ibv_send_wr* bad_request = nullptr;
   const int error = failed_ ? 0 : ibv_post_send(qp_.get(), &chain_.front().request, &bad_request);
   for (const Chained& chained : chain_) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "link/rc/adapter.hpp"
+#include "link/rc/offer.hpp"
 
 namespace weft::rc {
 
@@ -21,20 +22,14 @@ struct QpParams {
   bool passive;        // this end was dialled
   std::uint8_t reads;  // RDMA reads and atomics in flight, each way
   std::uint8_t paths;
+  std::size_t peer_keeps_pinned_from;
 };
-
-// What one end of a queue pair must know about the other. It is part of the wire format.
-struct QpAddress {
-  std::uint32_t qpn;
-  std::uint32_t psn;  // of its first packet
-};
-static_assert(sizeof(QpAddress) == 8);
 
 // The resources of one request, held until it has completed.
 struct Work {
   Segment* segment = nullptr;
   Job* job = nullptr;
-  rdma::Owned<ibv_mr> region{};
+  Pinning::Registered region{};
   Span local{};         // the part of the job's buffers that it moves
   bool direct = false;  // the adapter accesses `local` itself, with no bounce buffer
 };
@@ -65,6 +60,7 @@ class QueuePair {
   ~QueuePair();  // afterwards the adapter accesses none of its buffers
 
   QpAddress address() const { return {qp_->qp_num, first_psn_}; }
+  ibv_qp* verbs() const { return qp_.get(); }
   Handler& handler() const { return handler_; }
   void connect(const QpParams& params, unsigned path, QpAddress peer);  // throws Error
   void move_to_error();
@@ -95,12 +91,13 @@ class QueuePair {
     Work work;
   };
 
-  void modify(ibv_qp_attr attributes, int mask);
   void retire(std::uint64_t end);
 
   Adapter& adapter_;
   Handler& handler_;
   rdma::Owned<ibv_qp> qp_;
+  const std::uint32_t depth_;
+  const std::uint32_t signal_interval_;
   std::uint32_t first_psn_;
   std::uint32_t inline_size_;
   // Work request ids: one past the last request that was added, signalled and retired. Each queue pair has its own

@@ -1,8 +1,6 @@
 // Implements SegmentPool.
 #include "link/rc/segments.hpp"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
 #include "link/best_effort.hpp"
@@ -10,25 +8,18 @@
 namespace weft::rc {
 namespace {
 
-constexpr std::size_t huge_page = std::size_t{2} << 20;
+// What a pool leaves for the queues of further peers, and for the program's buffers.
+constexpr std::size_t locked_headroom = std::size_t{4} << 20;
 
 }  // namespace
 
-Mapping SegmentPool::allocate(std::size_t size) const {
-  for (const std::string& allocator : tuning_.allocators) {
-    try {
-      Mapping memory = allocator == "huge" ? Mapping(round_up(size, huge_page), MAP_HUGETLB) : Mapping(size);
-      if (allocator != "thp" || madvise(memory.data(), memory.size(), MADV_HUGEPAGE) == 0) return memory;
-    } catch (const Error& error) {
-      log_.debug("rc gets no buffers from \"{}\": {}", allocator, cause(error));
-    }
-  }
-  fail(Errc::out_of_resources, "no allocator of WEFT_IB_ALLOC could give {} bytes", size);
+std::size_t SegmentPool::chunk_for(std::size_t count) const {
+  return std::min({count, tuning_.chunk_bytes / segment_size, tuning_.limit - size_});
 }
 
 void SegmentPool::grow(std::size_t count) {
-  count = std::min({count, tuning_.chunk_bytes / segment_size, tuning_.limit - size_});
-  Mapping memory = allocate(count * segment_size);
+  count = chunk_for(count);
+  Mapping memory = queues_.allocate(count * segment_size, log_);
   auto region = port_.register_memory({memory.data(), count * segment_size}, IBV_ACCESS_LOCAL_WRITE);
   Chunk& chunk = chunks_.emplace_back(Chunk{std::move(memory), std::move(region), std::vector<Segment>(count)});
   std::byte* next = chunk.memory.data();
@@ -45,13 +36,24 @@ void SegmentPool::preallocate() {
   if (chunks_.empty()) grow(tuning_.first_chunk);
 }
 
+Segment& SegmentPool::demand() {
+  if (free_.empty() && size_ == tuning_.limit)
+    fail(Errc::out_of_resources, "WEFT_IB_RX_MAX_BUFS allows no more buffers");
+  if (free_.empty()) grow(tuning_.first_chunk);
+  return *take();
+}
+
 bool SegmentPool::try_to_grow() {
   if (size_ == tuning_.limit || Clock::now() < next_attempt_) return false;
   try {
+    if (!port_.can_pin((chunk_for(next_chunk_) * segment_size) + locked_headroom)) {
+      fail(Errc::out_of_resources, "the locked-memory limit (ulimit -l) is {}", rdma::locked_memory_limit());
+    }
     grow(next_chunk_);
+    next_attempt_ = {};
     return true;
   } catch (const std::exception& error) {
-    best_effort([&] { log_.info("rc goes on with {} buffers: {}", size_, cause(error)); });
+    if (!lacks_locked_memory()) best_effort([&] { log_.info("rc goes on with {} buffers: {}", size_, cause(error)); });
     next_chunk_ = tuning_.first_chunk;
     next_attempt_ = after(1s);
     return false;

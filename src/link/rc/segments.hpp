@@ -32,12 +32,14 @@ struct Segment : Hook<> {
 // segments, including those in use.
 class SegmentPool {
  public:
-  SegmentPool(const rdma::Port& port, const PoolTuning& tuning, const Log& log)
-      : port_(port), tuning_(tuning), log_(log) {}
+  SegmentPool(const rdma::Port& port, const rdma::QueueTuning& queues, const PoolTuning& tuning, const Log& log)
+      : port_(port), queues_(queues), tuning_(tuning), log_(log) {}
 
   // Makes the first chunk, if there is none. Throws Error.
   void preallocate();
-  // Null if the pool is empty and cannot grow.
+  // For a buffer that its taker cannot do without. Throws Error.
+  Segment& demand();
+  // Null if the pool is empty, and cannot grow and still leave locked memory for queues.
   Segment* take() {
     if (free_.empty() && !try_to_grow()) return nullptr;
     Segment& segment = free_.front();
@@ -47,6 +49,7 @@ class SegmentPool {
   }
   void give(Segment& segment) { free_.push_front(segment); }
   std::size_t size() const { return size_; }
+  bool lacks_locked_memory() const { return next_attempt_ != Time(); }
 
  private:
   struct Chunk {
@@ -55,18 +58,19 @@ class SegmentPool {
     std::vector<Segment> segments;
   };
 
-  Mapping allocate(std::size_t size) const;
+  std::size_t chunk_for(std::size_t count) const;
   void grow(std::size_t count);
   bool try_to_grow();
 
   const rdma::Port& port_;
+  const rdma::QueueTuning& queues_;
   const PoolTuning& tuning_;
   const Log& log_;
   List<Segment> free_;
   std::vector<Chunk> chunks_;
   std::size_t size_ = 0;
   std::size_t next_chunk_ = tuning_.first_chunk;
-  Time next_attempt_;
+  Time next_attempt_;  // to grow, if the last has failed
 };
 
 }  // namespace weft::rc

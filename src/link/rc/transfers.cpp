@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <thread>
 
+#include "base/warn_once.hpp"
 #include "link/best_effort.hpp"
 #include "link/rc/connection.hpp"
-#include "link/rc/memory_region.hpp"
 
 namespace weft::rc {
 namespace {
@@ -19,6 +19,7 @@ constexpr std::size_t min_stripe = std::size_t{64} << 10;
 // Bounds the memory that is registered for transfers, and how much stop() may have to wait for.
 constexpr std::size_t max_bytes_in_flight = 4 * max_piece;
 constexpr Duration stop_timeout = 1s;  // as RemoteAccess::stop() promises
+constexpr Duration pause_time = 1s;
 constexpr std::size_t page = 4096;
 constexpr std::size_t bounce_size = max_frame / page * page;  // the whole pages that fit a segment
 
@@ -48,17 +49,27 @@ ibv_send_wr request_for(const Transfer& transfer, std::uint64_t offset) {
 Transfers::Transfers(Connection& connection, const QpParams& params)
     : connection_(connection), adapter_(connection.adapter), params_(params) {}
 
-std::shared_ptr<Registration> Transfers::register_memory(Span memory, bool peers_read, bool peers_write, bool lasting) {
-  if (state_ == State::disabled) return nullptr;
-  std::shared_ptr<Registration> registration;
-  best_effort([&] { registration = MemoryRegion::make(adapter_, memory, peers_read, peers_write, lasting); });
-  return registration;
+bool Transfers::available() const {
+  return state_ != State::disabled && (state_ != State::paused || Clock::now() >= resume_at_);
+}
+
+std::shared_ptr<Registration> Transfers::register_region(Span memory, bool peers_read, bool peers_write) {
+  return available() ? adapter_.pinning.for_region(memory, peers_read, peers_write) : nullptr;
+}
+
+std::shared_ptr<Registration> Transfers::register_receive(Span buffer, Lease* lease) {
+  return available() ? adapter_.pinning.for_receive(buffer, lease) : nullptr;
+}
+
+bool Transfers::sends_in_place(Span buffer, Lease* lease) {
+  return buffer.size() >= std::max(least_kept(), params_.peer_keeps_pinned_from) && available() &&
+         adapter_.pinning.kept(buffer, lease) != nullptr;
 }
 
 // ---- Generations of queue pairs
 
-// Destroys the queue pairs and marks their jobs as lost. Creates new ones if `wanted`, and otherwise disables RDMA.
-void Transfers::recreate_qps(std::uint32_t generation, bool wanted) {
+// Destroys the queue pairs and marks their jobs as lost. Creates new ones if that is the state to enter.
+void Transfers::recreate_qps(std::uint32_t generation, State state) {
   adapter_.drain_sends();
   // An atomic may be repeated only if it is known not to have run. That is so if it, or an earlier request on its queue
   // pair, got a remote access error. Atomics use the first queue pair, and only striped jobs use the others.
@@ -78,27 +89,32 @@ void Transfers::recreate_qps(std::uint32_t generation, bool wanted) {
   bytes_in_flight_ = 0;
   failure_ = IBV_WC_SUCCESS;
   generation_ = generation;
-  state_ = wanted ? State::created : State::disabled;
+  state_ = state;
+  resume_at_ = never;
   try {
-    while (wanted && qps_.size() < params_.paths) {
+    while (state == State::created && qps_.size() < params_.paths) {
       qps_.push_back(std::make_unique<QueuePair>(adapter_, static_cast<Handler&>(*this), QueuePair::Role::transfers));
     }
   } catch (const std::exception& error) {
     qps_.clear();
-    state_ = State::disabled;
-    best_effort([&] { report_disabled(cause(error)); });
+    state_ = State::paused;
+    best_effort([&] { report_no_rdma(cause(error)); });
   }
   state_unsent_ = true;
   connection_.progress_soon();
 }
 
-void Transfers::report_disabled(std::string_view why) const {
-  adapter_.report_failure(fmt::format("no RDMA to a peer: {}", why));
+void Transfers::report_no_rdma(std::string_view why) const {
+  static WarnOnce warn;
+  warn(adapter_.context.log,
+       fmt::format("rc on {} copies to a peer instead of using RDMA: {}", adapter_.port->info().name(), why));
 }
 
 void Transfers::send_state() {
   Writer record;
-  record.put(generation_).put(state_);
+  record.put(generation_);
+  if (state_ == State::paused) record.put(State::disabled);
+  record.put(state_);
   for (const auto& qp : qps_) record.put(qp->address());
   state_unsent_ = !connection_.send_transfers_record(record.take());
 }
@@ -113,9 +129,15 @@ void Transfers::on_record(ConstSpan record) {
       ++adapter_.context.drops;
       return connection_.fail("the peer sent an impossible state of its queue pairs");
     }
-    if (theirs == State::disabled) return recreate_qps(generation, false);
-    if (generation > generation_) recreate_qps(generation, true);
+    const bool pauses = theirs == State::disabled && !in.rest().empty();
+    if (theirs == State::disabled && !pauses) return recreate_qps(generation, State::disabled);
     if (generation < generation_) return;
+    if (pauses) {
+      if (generation > generation_ || state_ != State::paused) recreate_qps(generation, State::paused);
+      resume_at_ = after(pause_time);
+      return;
+    }
+    if (generation > generation_) recreate_qps(generation);
     if (state_ == State::created) {
       for (unsigned path = 0; path < qps_.size(); ++path) qps_[path]->connect(params_, path, in.get<QpAddress>());
       state_ = State::connected;
@@ -123,8 +145,8 @@ void Transfers::on_record(ConstSpan record) {
     }
     if (state_ == State::connected && theirs != State::created) state_ = State::ready;
   } catch (const Error& error) {
-    report_disabled(cause(error));
-    recreate_qps(generation_ + 1, false);
+    report_no_rdma(cause(error));
+    recreate_qps(generation_ + 1, State::disabled);
   }
 }
 
@@ -148,9 +170,9 @@ void Transfers::close() {
 // ---- Jobs
 
 bool Transfers::start(const Transfer& transfer) {
-  if (state_ == State::none) recreate_qps(1, true);
+  if (state_ == State::none || (state_ == State::paused && available())) recreate_qps(generation_ + 1);
   const bool lacks_atomics = adapter_.port->device().orig_attr.atomic_cap == IBV_ATOMIC_NONE;
-  if (state_ == State::disabled || (transfer.atomic() && lacks_atomics)) return false;
+  if (!available() || (transfer.atomic() && lacks_atomics)) return false;
   if (!best_effort([&] { waiting_.push_back(*jobs_.make(transfer)); })) return false;
   // As with frames: the first goes at once, and the rest of a burst in one chain.
   if (adapter_.first_since_poll(posted_in_poll_)) {
@@ -174,7 +196,7 @@ void Transfers::stop(std::uint32_t id) {
     }
     if (list == &lost_) return;
     for (const Time limit = after(stop_timeout); job.direct != 0; std::this_thread::yield()) {
-      if (failure_ != IBV_WC_SUCCESS || Clock::now() >= limit) return recreate_qps(generation_ + 1, true);
+      if (failure_ != IBV_WC_SUCCESS || Clock::now() >= limit) return recreate_qps(generation_ + 1);
       adapter_.drain_sends();
     }
     return;
@@ -187,8 +209,8 @@ std::size_t Transfers::progress(Sink& sink) {
     // too.
     const bool deregistered =
         failure_ == IBV_WC_REM_ACCESS_ERR || failure_ == IBV_WC_LOC_PROT_ERR || failure_ == IBV_WC_WR_FLUSH_ERR;
-    if (!deregistered) report_disabled(ibv_wc_status_str(failure_));
-    recreate_qps(generation_ + 1, deregistered);
+    if (!deregistered) report_no_rdma(ibv_wc_status_str(failure_));
+    recreate_qps(generation_ + 1, deregistered ? State::created : State::disabled);
   }
   if (state_unsent_) send_state();
   std::size_t work = 0;
@@ -243,15 +265,24 @@ bool Transfers::post_next(Job& job) {
   job.direct += work.direct ? 1 : 0;
   bytes_in_flight_ += work.local.size();
   if (work.local.size() >= min_stripe) request.send_flags |= IBV_SEND_SIGNALED;
-  const bool registered = work.region != nullptr;
+  const bool registered = work.region != nullptr && work.region != job.kept;
   qp.add(request, piece, std::move(work));
   if (registered) qp.post();  // so that it moves while the next piece is being registered
   return true;
 }
 
-// Chooses how the adapter accesses `work.local`: inline, through an existing or a temporary registration, or through a
+// Each of a job's buffers is looked up once and whole, so that the same registration serves however it is cut.
+void Transfers::find_kept(Job& job, Span piece) const {
+  if (job.whole_size() <= bounce_size || contains(job.looked_up, piece) ||
+      (job.kept && contains(job.kept->memory(), piece)))
+    return;
+  job.looked_up = contains(job.rest.first_buffer, piece) ? job.rest.first_buffer : job.rest.local.run();
+  job.kept = adapter_.pinning.kept(job.looked_up, job.rest.lease.lock().get());
+}
+
+// Chooses how the adapter accesses `work.local`: inline, through a kept or a temporary registration, or through a
 // bounce buffer, which may shorten it. False if no bounce buffer is free.
-bool Transfers::choose_buffer(const Job& job, const QueuePair& qp, ibv_send_wr& request, ibv_sge& piece, Work& work) {
+bool Transfers::choose_buffer(Job& job, const QueuePair& qp, ibv_send_wr& request, ibv_sge& piece, Work& work) {
   const bool inbound = job.rest.kind != Kind::write;
   piece = {reinterpret_cast<std::uintptr_t>(work.local.data()), static_cast<std::uint32_t>(work.local.size()), 0};
   if (!inbound && qp.fits_inline(piece.length)) {
@@ -259,17 +290,13 @@ bool Transfers::choose_buffer(const Job& job, const QueuePair& qp, ibv_send_wr& 
     return true;
   }
   if (!job.atomic()) {
-    const std::shared_ptr<Registration> registration = job.rest.local_registration.lock();
-    const auto within =
-        registration ? static_cast<MemoryRegion&>(*registration).piece(work.local, inbound) : std::nullopt;
-    if (!within && std::max(job.size, job.rest.part_of) >= worth_pinning() && piece.length > segment_size) {
-      work.region.reset(ibv_reg_mr(adapter_.port->domain(), work.local.data(), work.local.size(),
-                                   inbound ? IBV_ACCESS_LOCAL_WRITE : 0));
+    find_kept(job, work.local);
+    const bool is_kept = job.kept && job.kept->piece(work.local, inbound);
+    work.region = is_kept ? job.kept : adapter_.pinning.for_one_piece(work.local, job.whole_size(), inbound);
+    if (const auto within = work.region ? work.region->piece(work.local, inbound) : std::nullopt) {
+      piece = *within;
+      return work.direct = true;
     }
-    if (within) piece = *within;
-    if (work.region) piece.lkey = work.region->lkey;
-    work.direct = within || work.region;
-    if (work.direct) return true;
   }
   work.segment = adapter_.send_pool.take();
   if (work.segment == nullptr) return false;

@@ -21,12 +21,15 @@ struct Job : Hook<> {
   explicit Job(const Transfer& transfer) : rest(transfer), size(transfer.local.left()) {}
 
   bool atomic() const { return rest.atomic(); }
+  std::size_t whole_size() const { return std::max(size, rest.part_of); }
 
   Transfer rest;  // `local` and `extents` advance as requests are posted
   std::size_t size;
   std::uint64_t extent_offset = 0;  // bytes of the first extent that have been posted
   unsigned requests = 0;            // in flight
   unsigned direct = 0;              // those of them that access the job's buffers directly
+  Span looked_up{};                 // the buffer for which a kept registration was last sought
+  Pinning::Registered kept{};       // and what was found
   bool nothing_to_post = false;     // all of it has been posted, or it was stopped
   bool stopped = false;
 };
@@ -38,9 +41,11 @@ class Transfers final : public RemoteAccess, private QueuePair::Handler {
   Transfers& operator=(const Transfers&) = delete;
   ~Transfers() { close(); }
 
-  const void* domain() const override { return &adapter_; }
-  std::size_t worth_pinning() const override { return adapter_.tuning.worth_pinning; }
-  std::shared_ptr<Registration> register_memory(Span memory, bool peers_read, bool peers_write, bool lasting) override;
+  const void* domain() const override { return adapter_.port.get(); }
+  std::shared_ptr<Registration> register_region(Span memory, bool peers_read, bool peers_write) override;
+  std::shared_ptr<Registration> register_receive(Span buffer, Lease* lease) override;
+  std::size_t least_kept() const override { return adapter_.tuning.keep_pinned_from; }
+  bool sends_in_place(Span buffer, Lease* lease) override;
   bool start(const Transfer& transfer) override;
   void stop(std::uint32_t id) override;
   void close() override;
@@ -58,24 +63,29 @@ class Transfers final : public RemoteAccess, private QueuePair::Handler {
     connected = 2,  // this end's queue pairs are connected; the peer's may not be
     ready = 3,
     disabled = 4,  // permanently
+    // For lack of queue pairs. It is sent as `disabled` and one more byte, which the first release does not read.
+    paused = 5,
   };
 
   void on_retired(Work& work) override;
   void on_room() override;
   void on_error(ibv_wc_status status, std::string_view why) override;
 
-  void recreate_qps(std::uint32_t generation, bool wanted);
-  void report_disabled(std::string_view why) const;
+  bool available() const;
+  void recreate_qps(std::uint32_t generation, State state = State::created);
+  void report_no_rdma(std::string_view why) const;
   void send_state();
   std::size_t post_jobs();
   bool post_next(Job& job);
-  bool choose_buffer(const Job& job, const QueuePair& qp, ibv_send_wr& request, ibv_sge& piece, Work& work);
+  void find_kept(Job& job, Span piece) const;
+  bool choose_buffer(Job& job, const QueuePair& qp, ibv_send_wr& request, ibv_sge& piece, Work& work);
 
   Connection& connection_;
   Adapter& adapter_;
   const QpParams params_;
   State state_ = State::none;
   std::uint32_t generation_ = 0;
+  Time resume_at_ = never;                  // while paused, once the peer has shown that it can resume too
   bool state_unsent_ = false;               // the peer has not been sent the current state
   ibv_wc_status failure_ = IBV_WC_SUCCESS;  // the first error of this generation
   std::vector<std::unique_ptr<QueuePair>> qps_;

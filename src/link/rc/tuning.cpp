@@ -21,35 +21,25 @@ std::uint8_t timeout_code_for(Duration timeout) {
 }  // namespace
 
 PoolTuning::PoolTuning(const Settings& settings, const std::string& direction)
-    : allocators(settings.list("ib_alloc")),
-      first_chunk(settings.number("ib_" + direction + "_bufs_grow")),
+    : first_chunk(settings.number("ib_" + direction + "_bufs_grow")),
       limit(settings.number("ib_" + direction + "_max_bufs")),
       factor(settings.number("ib_" + direction + "_grow_factor")),
       chunk_bytes(settings.number("ib_" + direction + "_max_chunk_size")) {
   if (limit < first_chunk) fail(Errc::invalid_argument, "ib_{0}_max_bufs is below ib_{0}_bufs_grow", direction);
-  for (const std::string& name : allocators) {
-    if (name != "huge" && name != "thp" && name != "mmap") {
-      fail(Errc::invalid_argument, "WEFT_IB_ALLOC: \"{}\" is not one of huge, thp, mmap", printable(name));
-    }
-  }
 }
 
 Tuning::Tuning(const Settings& settings)
-    : send_pool(settings, "tx"),
+    : QueueTuning(settings, {.send_queue = 256, .receive_queue = 4095, .inline_size = 64}),
+      send_pool(settings, "tx"),
       receive_pool(settings, "rx"),
-      send_queue(count(settings, "ib_tx_queue_len")),
-      receive_queue(count(settings, "ib_rx_queue_len")),
-      send_batch(count(settings, "ib_tx_max_batch")),
-      receive_batch(std::min(count(settings, "ib_rx_max_batch"), receive_queue / 4)),
-      send_poll(count(settings, "ib_tx_max_poll")),
-      receive_poll(count(settings, "ib_rx_max_poll")),
-      inline_size(count(settings, "ib_tx_min_inline")),
-      signal_interval(std::min(count(settings, "ib_rc_signal_interval"), send_queue / 4)),
+      signal_interval(count(settings, "ib_rc_signal_interval")),
       window(count(settings, "ib_rc_window")),
       timeout_code(timeout_code_for(settings.duration("ib_rc_timeout"))),
       retries(static_cast<std::uint8_t>(settings.number("ib_rc_retry_count"))),
       peer_limit(settings.number("ib_max_num_eps")),
-      worth_pinning(settings.number("ib_pin_threshold")),
+      keep_pinned_from(settings.number_or("ib_pin_threshold", std::size_t{16} << 10)),
+      pin_once_from(settings.number_or("ib_pin_threshold", std::size_t{256} << 10)),
+      pin_limit(settings.number_or("ib_pin_limit", rdma::physical_memory() / 4)),
       on_demand_paging(settings.flag("ib_odp")),
       adapter_atomics(settings.flag("ib_adapter_atomics")),
       failure_level(settings.log_level("ib_failure")) {}

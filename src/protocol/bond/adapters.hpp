@@ -25,7 +25,6 @@ using RailKeys = boost::container::small_vector<RailKey, 1>;
 struct Leg {
   RailId rail;
   AdapterKey remote;
-  std::weak_ptr<Registration> local{};
 };
 using Legs = boost::container::small_vector<Leg, 1>;
 

@@ -110,7 +110,6 @@ bool Striper::start_piece(Jobs::iterator job, Rail& rail, std::size_t size, Time
   const Leg& leg = *leg_on(job->legs, rail);
   part.id = id;
   part.remote = leg.remote;
-  part.local_registration = leg.local;
   part.part_of = job->size;
   // An atomic's cursor is empty if it fetches nothing.
   if (part.atomic()) part.extents = job->rest.extents;

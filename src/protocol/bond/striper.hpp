@@ -17,7 +17,7 @@ class Striper {
  public:
   explicit Striper(RailSet& rails) : rails_(rails) {}
 
-  // As in RemoteAccess. The legs stand for the transfer's `remote` and `local_registration`.
+  // As in RemoteAccess. The legs stand for the transfer's `remote`.
   bool start(const Transfer& transfer, const Legs& legs);
   void stop(std::uint32_t id);
 

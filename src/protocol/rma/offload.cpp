@@ -31,18 +31,15 @@ AdapterKey key_from_zero(AdapterKey key, std::uint64_t origin) {
 
 bool Offload::start(Conversation& conversation, Operation& operation, Transfer& transfer, const RailKeys& keys,
                     std::uint64_t origin) try {
-  CachedRegion* local = nullptr;
+  transfer.first_buffer = operation.cursor.run();
   if (operation.cursor.left() > max_inline) {
-    Registry& registry = conversation.mailbox().registry();
-    const std::optional<std::uint64_t> key = registry.key_at(operation.cursor.run().data());
-    if (key) local = local_.find(registry, *key);
+    transfer.lease = local_.lease_at(conversation.mailbox().registry(), transfer.first_buffer);
   }
   Legs legs;
   for (const auto [rail, adapter] : paths_.adapters()) {
     const auto theirs = std::ranges::find(keys, rail, &RailKey::rail);
     if (theirs == keys.end()) continue;
     legs.push_back({rail, key_from_zero(theirs->key, origin)});
-    if (local != nullptr) legs.back().local = local->registration(*adapter);
   }
   transfer.id = operation.id;
   if (legs.empty() || !paths_.start_transfer(transfer, legs)) return false;

@@ -3,33 +3,21 @@
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>
-#include <map>
 #include <memory>
 #include <vector>
 
-#include "link/remote.hpp"
 #include "memory/registry.hpp"
+#include "protocol/rma/region_keys.hpp"
 #include "protocol/vocabulary.hpp"
 
 namespace weft {
 
 struct CachedRegion {
-  // A region is registered with an adapter when that first needs it, and stays so until it closes. Null if it cannot
-  // be.
-  const std::shared_ptr<Registration>& registration(RemoteAccess& adapter) {
-    const auto [entry, fresh] = registrations.try_emplace(adapter.domain());
-    const Window& window = region.window;
-    if (fresh && region.registrable) {
-      entry->second = adapter.register_memory({window.at(0), window.size}, (window.rights & may_read) != 0,
-                                              (window.rights & may_write) != 0, true);
-    }
-    return entry->second;
-  }
-
   LocalRegion& region;
-  std::size_t streams = 0;                                               // now flowing in or out
-  std::vector<PeerRef> mappers{};                                        // the peers that have asked to map it
-  std::map<const void*, std::shared_ptr<Registration>> registrations{};  // by RemoteAccess::domain()
+  std::size_t streams = 0;         // now flowing in or out
+  std::vector<PeerRef> mappers{};  // the peers that have asked to map it
+  RegionKeys keys{};
+  std::shared_ptr<Lease> lease{};
 };
 
 class RegionCache {
@@ -45,7 +33,19 @@ class RegionCache {
     return regions_.emplace(Key(&registry, key), std::make_unique<CachedRegion>(*region)).first->second.get();
   }
 
-  // Null if it is not here.
+  // For the region in which `buffer` starts. Null if there is none, or for lack of memory.
+  std::shared_ptr<Lease> lease_at(Registry& registry, Span buffer) noexcept try {
+    const std::optional<std::uint64_t> key = registry.key_at(buffer.data());
+    CachedRegion* const cached = key ? find(registry, *key) : nullptr;
+    if (cached == nullptr) return nullptr;
+    const Window& window = cached->region.window;
+    if (!cached->lease) cached->lease = std::make_shared<Lease>(Lease{{window.at(0), window.size}});
+    return cached->lease;
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+
+  // Null if it is not here. Destroying it may take long, and needs no guard.
   std::unique_ptr<CachedRegion> remove(const LocalRegion& region) {
     const auto found = regions_.find({region.registry.get(), region.key});
     if (found == regions_.end() || &found->second->region != &region) return nullptr;

@@ -159,6 +159,9 @@ void Responder::count(PeerRef from, CachedRegion* region, Errc error, Effect eff
   if (effect != Effect::read) bytes_written_ += size;
   if (effect != Effect::write) bytes_read_ += size;
   ++counters_.accesses_served;
+  if (!keys_owed_.empty()) [[unlikely]] {
+    offer_keys(*region, size);
+  }
   resources_.operations.count_events();  // the program may be waiting for its memory to change
   if (effect != Effect::read && region->region.counted.load(std::memory_order_relaxed)) {
     region->region.changes.fetch_add(1, std::memory_order_release);
@@ -167,6 +170,25 @@ void Responder::count(PeerRef from, CachedRegion* region, Errc error, Effect eff
     ServedCounts& served = conversation->mailbox().served();
     count_one(effect == Effect::write ? served.writes : served.reads);
   }
+}
+
+// An `unmap` makes the peer ask again.
+void Responder::offer_keys(CachedRegion& region, std::uint64_t size) noexcept {
+  const auto owed = std::ranges::find(keys_owed_, &region);
+  if (owed == keys_owed_.end()) return;
+  region.keys.count_copy(size);
+  try {
+    if (region.keys.find(region.region.window, outbox_.paths().adapters()).empty()) return;
+  } catch (const std::bad_alloc&) {
+    return;
+  }
+  keys_owed_.erase(owed);
+  outbox_.control({.type = FrameType::unmap, .value = region.region.key});
+}
+
+void Responder::on_unmap(const CachedRegion& region) {
+  std::erase(keys_owed_, &region);
+  outbox_.control({.type = FrameType::unmap, .value = region.region.key});
 }
 
 void Responder::add_to(Statistics& sum) const {
@@ -183,9 +205,9 @@ void Responder::on_map(Conversation& conversation, std::uint64_t key, PeerRef ma
   Paths& paths = outbox_.paths();
   if (cached != nullptr) {
     const LocalRegion& region = cached->region;
-    for (const auto [rail, adapter] : paths.adapters()) {
-      if (conversation.mailbox().served().complete) break;
-      if (const auto& registration = cached->registration(*adapter)) keys.push_back({registration->key(), rail});
+    if (region.registrable && paths.offloads() && !conversation.mailbox().served().complete) {
+      keys = cached->keys.find(region.window, paths.adapters());
+      if (keys.empty() && std::ranges::find(keys_owed_, cached) == keys_owed_.end()) keys_owed_.push_back(cached);
     }
     const bool shared = !keys.empty() || (region.file && paths.share_file(region.file.get()));
     error = shared ? no_error : Errc::unsupported;
@@ -285,6 +307,7 @@ void Responder::abort_all() {
   end_replies([](const Operation&) { return true; }, Errc::cancelled);
   puts_ = decltype(puts_)();
   staged_ = std::vector<Extent>();
+  keys_owed_ = decltype(keys_owed_)();
 }
 
 }  // namespace weft

@@ -21,8 +21,9 @@ class Responder {
   // A put or a get.
   void on_transfer(Conversation& conversation, const FrameHeader& header, ConstSpan body);
   void on_atomic(Conversation& conversation, const FrameHeader& header, ConstSpan body);
-  // `mapper` is told when the region closes.
+  // When the region closes, the responder of `mapper` gets on_unmap(), and tells its peer.
   void on_map(Conversation& conversation, std::uint64_t key, PeerRef mapper);
+  void on_unmap(const CachedRegion& region);
 
   // ---- Streams
 
@@ -68,6 +69,7 @@ class Responder {
   void remove_put(std::uint32_t id);
   void end_replies(Outbox::Lane& lane, const std::function<bool(const Operation&)>& chosen, Errc error);
   void end_replies(const std::function<bool(const Operation&)>& chosen, Errc error);
+  void offer_keys(CachedRegion& region, std::uint64_t size) noexcept;
   void count(PeerRef from, CachedRegion* region, Errc error, Effect effect, std::uint64_t size);
 
   Resources& resources_;
@@ -75,7 +77,8 @@ class Responder {
   Counters& counters_;
   std::vector<Extent> staged_;  // of the put or get that is being read
   boost::unordered_flat_map<std::uint32_t, InboundPut> puts_;
-  std::uint32_t load_ = 0;  // the shares of the access window that streams hold
+  std::vector<const CachedRegion*> keys_owed_;  // the peer has asked for adapter keys, and has got none so far
+  std::uint32_t load_ = 0;                      // the shares of the access window that streams hold
   std::uint64_t bytes_written_ = 0;
   std::uint64_t bytes_read_ = 0;
   std::uint64_t refused_ = 0;

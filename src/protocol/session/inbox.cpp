@@ -24,15 +24,17 @@ Space space_of(std::uint8_t flags) { return static_cast<Space>(flags & message_f
 struct Announcement {
   std::uint64_t data = 0;
   std::uint64_t size = 0;
-  bool pushed;
+  bool pushed;  // against credit
+  bool paid;    // the same, but its stream waits for a CTS
 };
 
 // Leaves only an active message's header in `body`.
 Announcement read_rts(const FrameHeader& header, ConstSpan& body) {
-  Announcement rts{.pushed = (header.flags & message_flag::pushed) != 0};
+  Announcement rts{.pushed = (header.flags & message_flag::pushed) != 0,
+                   .paid = (header.flags & message_flag::paid) == message_flag::paid};
   if (!read_envelope(header, body, rts.data) || !take_word(body, rts.size) || body.size() != header.aux ||
       rts.size > max_message || (rts.pushed && rts.size == 0) ||
-      (space_of(header.flags) == Space::active && rts.pushed != (rts.size <= max_active_payload))) {
+      (space_of(header.flags) == Space::active && (rts.paid || rts.pushed != (rts.size <= max_active_payload)))) {
     protocol_error("a malformed announcement");
   }
   return rts;
@@ -96,7 +98,7 @@ void Inbox::keep_message(Conversation& conversation, const FrameHeader& header, 
 }
 
 void Inbox::on_rts(Conversation& conversation, const FrameHeader& header, ConstSpan body) {
-  const auto [data, size, pushed] = read_rts(header, body);
+  const auto [data, size, pushed, paid] = read_rts(header, body);
   const Space space = space_of(header.flags);
   Account& account = conversation.account(space);
   const std::uint64_t cost =
@@ -112,7 +114,12 @@ void Inbox::on_rts(Conversation& conversation, const FrameHeader& header, ConstS
 
   Operation* const receive =
       space == Space::active ? nullptr : conversation.matcher().match(space, header.value, message.peer.id, size);
-  if (receive == nullptr) return keep_announced(message, body, cost);
+  if (receive == nullptr) {
+    keep_announced(message, body, cost);
+    if (paid) outbox_.control({.type = FrameType::cts, .id = header.id, .value = size});
+    return;
+  }
+  if (paid) message.payload = Payload::remote;
   take(message, *receive);
   // A sender that lacked credit for one whole message never runs low, since it spends none.
   if (account.low() || (header.flags & message_flag::pull) != 0) conversation.replenish(space);
@@ -157,7 +164,7 @@ void Inbox::refuse(Conversation& conversation, const FrameHeader& header, ConstS
     return;
   }
   const Announcement rts = read_rts(header, body);
-  if (!rts.pushed) return outbox_.answer(header.id, conversation.error());
+  if (!rts.pushed || rts.paid) return outbox_.answer(header.id, conversation.error());
   check_id(header.id);
   Arrival& message = record(conversation, header, rts.data, rts.size);
   open_id(message);
@@ -253,7 +260,7 @@ void Inbox::open_id(Arrival& message) {
 void Inbox::close_id(Arrival& message) {
   by_id_[message.id] = nullptr;
   message.open = false;
-  if (!registered_.empty()) registered_.erase(message.id);
+  if (keys_) keys_->revoke(message.id);
   --open_ids_;
 }
 
@@ -287,17 +294,15 @@ void Inbox::take(Arrival& message, Operation& receive) {
 // then stands for the whole stream.
 void Inbox::send_cts(const Arrival& message, const Cursor& buffer) {
   const FrameHeader header{.type = FrameType::cts, .id = message.id, .value = message.missing};
-  const Paths& paths = outbox_.paths();
+  const std::span<const RailAdapter> adapters = outbox_.paths().adapters();
+  const Span run = buffer.run();
   try {
-    RailKeys keys;
-    for (const auto [rail, adapter] : paths.adapters()) {
-      if (buffer.left() < adapter->worth_pinning() || buffer.run().size() != buffer.left()) break;
-      if (auto registration = adapter->register_memory(buffer.run(), false, true, false)) {
-        keys.push_back({registration->key(), rail});
-        registered_[message.id].push_back(std::move(registration));
-      }
+    if (!adapters.empty() && run.size() == buffer.left() && run.size() >= adapters.front().access->least_kept()) {
+      if (!keys_) keys_ = std::make_unique<ReceiveKeys>();
+      const auto lease = resources_.regions.lease_at(message.conversation.mailbox().registry(), run);
+      const RailKeys keys = keys_->add(message.id, adapters, run, lease.get());
+      if (!keys.empty()) return outbox_.control(header, bytes_of_keys(outbox_.paths(), keys));
     }
-    if (!keys.empty()) return outbox_.control(header, bytes_of_keys(paths, keys));
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the payload comes as a stream instead
   }
   outbox_.control(header);
@@ -342,7 +347,7 @@ std::size_t Inbox::discard_held(Conversation& conversation) {
 void Inbox::cancel_landing(Operation& receive, Errc reason) {
   Arrival& message = *receive.match.arrival;
   message.cursor = {};
-  registered_.erase(message.id);
+  if (keys_) keys_->revoke(message.id);
   ++counters_.drops;
   finish_receive(message, reason);
 }
@@ -409,6 +414,7 @@ void Inbox::abort_inbound(Arrival& message, Errc error) {
 }
 
 void Inbox::abort_all(Errc error) noexcept {
+  keys_.reset();  // the paths have closed, so no key needs revoking
   // Those that are only announced go first. Ending one that flows lets the active messages behind it through.
   for (const bool flowing : {false, true}) {
     for (Arrival* const message : by_id_) {
@@ -419,7 +425,6 @@ void Inbox::abort_all(Errc error) noexcept {
     }
   }
   by_id_ = std::vector<Arrival*>();
-  registered_ = decltype(registered_)();
 }
 
 }  // namespace weft

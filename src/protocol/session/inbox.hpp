@@ -7,10 +7,10 @@
 // end. Calls that read frames throw ProtocolError and std::bad_alloc, after which the session must end.
 #pragma once
 
-#include <boost/unordered/unordered_flat_map.hpp>
 #include <memory>
 #include <vector>
 
+#include "protocol/rma/receive_keys.hpp"
 #include "protocol/session/conversation.hpp"
 
 namespace weft {
@@ -48,6 +48,10 @@ class Inbox {
   Arrival* find(std::uint32_t id) const { return id < by_id_.size() ? by_id_[id] : nullptr; }
   // So many bytes of its stream have been written to its cursor, or dropped.
   bool on_bulk(Arrival& message, std::size_t size);
+  // The peer's adapter has written that message. on_bulk() follows.
+  void on_written(std::uint32_t id) {
+    if (keys_) keys_->on_written(id);
+  }
   void on_abort(Arrival& message);
 
   // ---- For those who hold a message
@@ -97,9 +101,7 @@ class Inbox {
   Outbox& outbox_;
   std::vector<Arrival*> by_id_;
   std::size_t open_ids_ = 0;
-  // The buffers of receives that the peer's adapter may write, by id.
-  using Registrations = boost::container::small_vector<std::shared_ptr<Registration>, 1>;  // one for each rail
-  boost::unordered_flat_map<std::uint32_t, Registrations> registered_;
+  std::unique_ptr<ReceiveKeys> keys_;  // made when an adapter first needs it
 };
 
 [[gnu::always_inline]] inline void Inbox::count_taken(Account& account, std::uint64_t cost, std::uint64_t bytes) {

@@ -139,10 +139,9 @@ class Paths {
   // Null unless it is open, and has one.
   const Bond* bond() const { return bond_; }
   // As in RemoteAccess. There is at least one leg.
-  bool start_transfer(Transfer& transfer, Legs& legs) {
+  bool start_transfer(Transfer& transfer, const Legs& legs) {
     if (bond_ != nullptr) return bond_->start_transfer(transfer, legs);
     transfer.remote = legs.front().remote;
-    transfer.local_registration = std::move(legs.front().local);
     return adapter_.access->start(transfer);
   }
   void stop_transfer(std::uint32_t id) {

@@ -115,9 +115,7 @@ void PeerTable::keep_if_unobserved(const Operation& operation) {
 }
 
 void PeerTable::withdraw(CachedRegion& region) {
-  for (const PeerRef mapper : region.mappers) {
-    resolve(mapper).session().outbox().control({.type = FrameType::unmap, .value = region.region.key});
-  }
+  for (const PeerRef mapper : region.mappers) resolve(mapper).session().responder().on_unmap(region);
   for (auto next = live_.begin(); region.streams != 0 && next != live_.end(); ++next) {
     next->session.responder().withdraw(region);
   }

@@ -59,6 +59,16 @@ void Sender::prepare(Operation& operation, const Envelope& envelope, Pieces payl
   if (options.until == Until::matched) operation.flags |= message_flag::ack_matched;
 }
 
+// Returns whether it had better go by RDMA. One that is reported as sent has to be copied in any case.
+bool Sender::register_payload(Conversation& conversation, const Operation& operation) {
+  const std::span<const RailAdapter> adapters = outbox_.paths().adapters();
+  const Span buffer = operation.cursor.run();
+  if (adapters.empty() || operation.reported || buffer.size() != operation.size) return false;
+  RemoteAccess& adapter = *adapters.front().access;
+  return buffer.size() >= adapter.least_kept() &&
+         adapter.sends_in_place(buffer, regions_.lease_at(conversation.mailbox().registry(), buffer).get());
+}
+
 bool Sender::issue(Conversation& conversation, Operation& operation) {
   const std::size_t size = operation.size;
   const std::size_t header_size = operation.message.header_size;
@@ -87,7 +97,9 @@ bool Sender::issue(Conversation& conversation, Operation& operation) {
                      .aux = static_cast<std::uint16_t>(header_size),
                      .id = needs_id ? ids_.take(operation, 0) : 0,
                      .value = operation.tag};
-  if (small && !whole) header.flags |= eager ? message_flag::pushed : message_flag::pull;
+  const bool streams = eager && !whole && (active || !register_payload(conversation, operation));
+  if (size > short_pin) register_payload(conversation, operation);  // in the background, while it waits for its CTS
+  if (small && !whole) header.flags |= streams ? message_flag::pushed : eager ? message_flag::paid : message_flag::pull;
   append(bytes_of(header));
   append(bytes_of(operation.data).first(data_size));
   if (!whole) append(bytes_of(size));
@@ -96,7 +108,7 @@ bool Sender::issue(Conversation& conversation, Operation& operation) {
   credit -= cost;
   count(size, eager);
 
-  if (eager && !whole) {
+  if (streams) {
     outbox_.commit(number, frame_size, Push::flushed);  // it leaves with the first fragment
     conversation.start_stream(operation);
     return true;

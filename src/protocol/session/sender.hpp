@@ -9,12 +9,13 @@ namespace weft {
 
 class Sender {
  public:
-  Sender(Outbox& outbox, IdTable& ids, Counters& counters, std::size_t eager_limit)
+  Sender(Outbox& outbox, IdTable& ids, Counters& counters, RegionCache& regions, std::size_t eager_limit)
       : outbox_(outbox),
         counters_(counters),
         direct_limit_(std::min(max_inline, eager_limit)),
         eager_limit_(eager_limit),
-        ids_(ids) {}
+        ids_(ids),
+        regions_(regions) {}
 
   // The fast paths. Each sends a small message if it can go now; if not, nothing has happened.
 
@@ -87,6 +88,7 @@ class Sender {
  private:
   bool stream_now(Conversation& conversation, Space space, std::uint64_t tag, const std::uint64_t* data,
                   ConstSpan payload) noexcept;
+  bool register_payload(Conversation& conversation, const Operation& operation);
   bool hoards_ids(Conversation& conversation) const;
   void count(std::size_t size, bool eager) {
     ++(eager ? counters_.eager_sends : counters_.rendezvous_sends);
@@ -98,6 +100,7 @@ class Sender {
   const std::size_t direct_limit_;
   const std::size_t eager_limit_;
   IdTable& ids_;
+  RegionCache& regions_;
 };
 
 }  // namespace weft

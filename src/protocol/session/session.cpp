@@ -24,7 +24,7 @@ Session::Session(Resources& resources, Observer& observer, std::shared_ptr<Mailb
     : paths_(resources.scheduler, *this),
       outbox_(paths_),
       keepalive_(outbox_, counters_),
-      sender_(outbox_, ids_, counters_, resources.eager_limit),
+      sender_(outbox_, ids_, counters_, resources.regions, resources.eager_limit),
       inbox_(resources, outbox_, counters_),
       main_(resources, this, outbox_, std::move(mailbox), 0),
       resources_(resources),
@@ -346,6 +346,7 @@ bool Session::dispatch(Conversation& conversation, const FrameHeader& header, Co
     case FrameType::data: return deliver_bulk(header.id, body);
     case FrameType::written:
       if (!paths_.offloads()) protocol_error("a write on a link with no adapter");
+      inbox_.on_written(header.id);
       return on_bulk(header.id, header.value);
     case FrameType::abort: on_abort(header.id); break;
     case FrameType::done: completer_.on_done(header, body); break;

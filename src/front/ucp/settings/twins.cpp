@@ -81,6 +81,10 @@ std::string yes_no_or_try(const Setting& /*twin*/, const UcxVariable& given) {
   return word == "try" || word == "maybe" ? "try" : as_typed({.type = Type::flag}, given);
 }
 
+std::string on_unless_off(const Setting& twin, const UcxVariable& given) {
+  return given.word() == "auto" || given.word() == "try" ? "" : as_typed(twin, given);
+}
+
 // What Weft lacks, such as "heap" and "md:*", is passed over.
 std::string allocators(const Setting& /*twin*/, const UcxVariable& given) {
   std::vector<std::string> kept;
@@ -136,6 +140,8 @@ constexpr Twin twins[] = {{"log", log_level, "LOG_LEVEL"},
                           {"ib_roce_subnet_prefix_len"},
                           {"ib_roce_subnets", subnets},
                           {"ib_fork_init", yes_no_or_try},
+                          {"ib_pci_relaxed_ordering", on_unless_off},
+                          {"ib_pin_limit", nearest, "RCACHE_MAX_SIZE"},
                           {"ib_tx_queue_len", nearest},
                           {"ib_rx_queue_len", nearest},
                           {"ib_tx_max_batch", nearest},

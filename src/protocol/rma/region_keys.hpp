@@ -1,0 +1,33 @@
+// The registrations by which peers' adapters reach one local region. It owns them, and they end with it. Every other
+// call needs the worker's guard.
+//
+// A small region is registered when a peer first asks. Pinning a large one takes long and makes all of it resident, so
+// peers reach it by frames until their accesses have shown that it is worth that.
+#pragma once
+
+#include <map>
+
+#include "memory/window.hpp"
+#include "protocol/bond/adapters.hpp"
+
+namespace weft {
+
+class RegionKeys {
+ public:
+  RegionKeys() = default;
+  RegionKeys(const RegionKeys&) = delete;
+  RegionKeys& operator=(const RegionKeys&) = delete;
+  ~RegionKeys();
+
+  // Registers the region where that is due. The result is empty while any of the adapters is still pinning it.
+  RailKeys find(const Window& window, std::span<const RailAdapter> adapters);
+  // An access has gone by frames for lack of a key.
+  void count_copy(std::uint64_t size);
+
+ private:
+  std::map<const void*, std::shared_ptr<Registration>> registrations_;  // by RemoteAccess::domain()
+  std::uint64_t copied_ = 0;
+  std::uint64_t retry_at_ = 0;  // the value of `copied_` at which to try again after a failure
+};
+
+}  // namespace weft
