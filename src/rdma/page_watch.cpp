@@ -18,8 +18,6 @@
 namespace weft::rdma {
 namespace {
 
-constexpr Duration refusal_time = 1s;
-
 struct Area {
   Pages pages;
   bool private_anonymous;

@@ -31,6 +31,9 @@ class PageWatch {
     in_doubt,     // another thread is changing some mapping just now
   };
 
+  // For so long an address that was unwatchable is taken to be so still, since finding out takes about 100 us.
+  static constexpr Duration refusal_time = 50ms;
+
   // `report` is called for changed pages, from inside the members below. `on_event` is raised when there are some to
   // report. Throws Error that says why this kernel or sandbox allows no watch.
   PageWatch(std::function<void(Pages)> report, const Signal& on_event);
@@ -58,7 +61,6 @@ class PageWatch {
   const Signal& on_event_;
   Fd fd_;
   PageSet watched_;  // one interval for each mapping, as it was when it was added
-  // No event tells when these change, so they are forgotten after a while.
   PageSet refused_;
   Time refused_until_;
 

@@ -2,6 +2,8 @@
 // it has pinned, as an adapter does. STALE_SEED and STALE_ROUNDS give another run.
 #include <sys/syscall.h>
 
+#include <thread>
+
 #include "rdma/registration_cache.hpp"
 #include "rdma/replacements.hpp"
 #include "support/pair.hpp"
@@ -62,6 +64,7 @@ void replace_in_every_way(Side& near, bool expects_keeping) {
       // Long enough to be registered for one transfer, or short enough to be so only if it can be kept.
       const std::size_t size = ((round % 4 < 2 ? 20 : 260) * kib) + (random() % 12 * 4 * kib);
       std::size_t most_kept = 0;
+      if (expects_keeping) std::this_thread::sleep_for(rdma::PageWatch::refusal_time);  // a file may have lain there
       way.run(size, random, [&](Memory buffer) {
         const Memory part = buffer.subspan(random() % 100);
         EXPECT_TRUE(there_and_back(near, key, part, random(), round % 2 == 0))

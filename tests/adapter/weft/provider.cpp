@@ -10,9 +10,8 @@ namespace {
 
 class ThroughLibfabric : public OnModel {
   const ScopedVariable links_{"WEFT_LINKS", "rc"};
+  const ScopedVariable pins_{"WEFT_PROVIDER_PINS", "yes"};
 };
-
-const Node::Shape pinning{.adjust = [](fi_info& hints) { hints.domain_attr->mr_mode = FI_MR_ALLOCATED; }};
 
 void send_tagged(Nodes& two, Data& from, Data& to, std::uint64_t seed) {
   fill(from, seed);
@@ -25,7 +24,7 @@ void send_tagged(Nodes& two, Data& from, Data& to, std::uint64_t seed) {
 
 TEST_F(ThroughLibfabric, AReusedBufferIsNeitherRegisteredAgainNorCopied) {
   model::set_devices({{"both"}});
-  Nodes two(pinning);
+  Nodes two;
   for (const std::size_t size : {16 * kib, 100 * kib, 4 * mib}) {
     Data from(size), to(size), exposed(size);
     const Owned<fid_mr> region = two.b.expose(exposed.data(), size, 1);
@@ -48,7 +47,7 @@ TEST_F(ThroughLibfabric, LocalRegistrationsAreKeptWithoutUserfaultfd) {
   model::set_devices({{"both"}});
   in_forked_child([] {
     deny_system_call(SYS_userfaultfd);
-    Nodes two(pinning);
+    Nodes two;
     Data from(mib), to(mib);
     const Owned<fid_mr> source = two.a.expose(from.data(), mib, 1, FI_SEND),
                         sink = two.b.expose(to.data(), mib, 1, FI_RECV);
