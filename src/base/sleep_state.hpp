@@ -74,6 +74,9 @@ class SleepState {
   void work_posted() {
     if (settled_) unsettle();
   }
+  // What a link has measured, if that may be longer than a waiter would spin. Any thread may read it.
+  void set_round_trip(Duration time) { round_trip_.store(time, relaxed); }
+  Duration round_trip() const { return round_trip_.load(relaxed); }
   // Whether it is the keeper that runs the present step.
   bool keeper_drives() const { return keeper_drives_; }
   void timer_added(Time when);
@@ -180,6 +183,7 @@ class SleepState {
   std::mutex making_descriptor_;
   std::optional<Descriptor> descriptor_;
   std::atomic<bool> has_descriptor_ = false;  // publishes `descriptor_`
+  std::atomic<Duration> round_trip_{};
 };
 
 // Sleeps until one of two descriptors is readable or `deadline` has come. A negative descriptor is left out.

@@ -78,7 +78,7 @@ void Negotiation::propose(const std::shared_ptr<Attempt>& attempt) {
     if (error.code() == Errc::out_of_resources) error_ = Errc::out_of_resources;
     listener_lacks_resources_ = listener_lacks_resources_ || attempt->handshake->hung_up();
     if (link().rdma && error.code() != Errc::unsupported) rdma_failure_ = cause(error);
-    reject(cause(error));
+    if (attempt->handshake->hung_up() || !try_other_ports(cause(error))) reject(cause(error));
   }
 }
 
@@ -153,7 +153,9 @@ void Negotiation::on_reply(Handshake::Message reply) {
   }
   const std::string why = "the listener declined: " + decline.reason;
   if (link().rdma && decline.kind != Decline::Kind::over_limit) rdma_failure_ = why;
-  if (decline.kind == Decline::Kind::unusable && try_other_ports(why)) return;
+  const bool may_differ = decline.kind == Decline::Kind::unusable ||
+                          (decline.kind == Decline::Kind::no_resources && port_try_.first_answered);
+  if (may_differ && try_other_ports(why)) return;
   if (decline.kind == Decline::Kind::no_resources) listener_lacks_resources_ = true;
   if (decline.kind != Decline::Kind::over_limit || last_resort_) return reject(why);
   postpone(why);

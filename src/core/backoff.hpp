@@ -3,6 +3,7 @@
 // Several threads may use one without a lock. Its fields are atomic only for that, and a lost update does no harm.
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 
 #include "base/clock.hpp"
@@ -29,15 +30,17 @@ class Backoff {
   template <class Poll>
   void consider_yielding(Poll poll);
 
-  // Calls `poll` until it is done, and returns true; or false at the deadline. It spins briefly, and then calls
-  // `sleep` between polls.
+  // Calls `poll` until it is done, and returns true; or false at the deadline. It spins briefly, or for a few of
+  // a slow link's round trips, and then calls `sleep` between polls.
   template <class Poll, class Sleep>
-  bool wait(Poll poll, Sleep sleep, Time deadline);
+  bool wait(Poll poll, Sleep sleep, Time deadline, Duration round_trip);
 
  private:
   static constexpr auto relaxed = std::memory_order_relaxed;
   // About three times the cost of sleeping and being woken.
   static constexpr Duration spin_time = 100us;
+  static constexpr int round_trips = 8;
+  static constexpr Duration longest_spin = 2ms;
   static constexpr unsigned polls_per_clock = 64;
 
   bool spins(Duration per_round, Duration per_poll);
@@ -68,7 +71,7 @@ void Backoff::consider_yielding(Poll poll) {
 }
 
 template <class Poll, class Sleep>
-bool Backoff::wait(Poll poll, Sleep sleep, Time deadline) {
+bool Backoff::wait(Poll poll, Sleep sleep, Time deadline, Duration round_trip) {
   Time spin_until = never;
   for (unsigned polls = 1;; ++polls) {
     const Polled polled = poll();
@@ -83,7 +86,8 @@ bool Backoff::wait(Poll poll, Sleep sleep, Time deadline) {
     const Time now = Clock::now();
     if (now >= deadline) return false;
     if (spin_until == never) {
-      spin_until = now + (crowded == 0 ? spin_time : spin_time / 10);
+      spin_until =
+          now + (crowded == 0 ? std::clamp(round_trips * round_trip, spin_time, longest_spin) : spin_time / 10);
     } else if (now >= spin_until) {
       if (crowded != 0) crowded_waits_.store(crowded - 1, relaxed);
       sleep();

@@ -119,7 +119,9 @@ bool WaitSet::wait_until(const std::function<bool()>& done, Time deadline) {
     hold(true);
     if (!check()) sleep(check, deadline);
   };
-  backoff_.wait(poll, rest, deadline);
+  Duration round_trip{};
+  for (const auto& member : members_) round_trip = std::max(round_trip, member.worker->round_trip());
+  backoff_.wait(poll, rest, deadline, round_trip);
   hold(true);
   return finished;
 }

@@ -406,7 +406,7 @@ std::size_t Worker::drive(Done done, Time deadline) {
     events += result.events;
     return Backoff::Polled{over(), result.worked};
   };
-  backoff_.wait(poll, [&] { events += sleep_unless(over, deadline, signalled); }, deadline);
+  backoff_.wait(poll, [&] { events += sleep_unless(over, deadline, signalled); }, deadline, round_trip());
   return events;
 }
 

@@ -130,6 +130,7 @@ class Worker final : public RegionUser {
   // These run callbacks. progress() never blocks, and returns how many events it handled.
   std::size_t progress(const InPlaceHandler* in_place = nullptr);
   Turn poll_while_waiting();
+  Duration round_trip() { return sleep().round_trip(); }
   std::size_t wait(Time deadline);
   void wait_for(const Operation& operation);
   // The same, but the deadline, wake() and a signal end it too.

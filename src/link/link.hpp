@@ -114,7 +114,7 @@ struct Headway {
   std::uint64_t retransmissions = 0;  // packets
 };
 
-// How far a dial has come through the pairs of ports, on a link that has them. Only that link reads it.
+// How far a dial has come through the pairs of ports, on a link that has them.
 struct PortTry {
   std::size_t port = 0;
   unsigned failed_on_port = 0;

@@ -86,9 +86,10 @@ LocalRegion* Registry::add(std::unique_ptr<LocalRegion> region, Exposure exposur
   do {
     region->key = key ? *key : random_value<std::uint64_t>();
   } while (entries_.contains(region->key));
-  entries_.emplace(region->key, Entry{region.get()});
+  Entry& entry = entries_.emplace(region->key, Entry{region.get()}).first->second;
   try {
-    if (region->registrable && !region->is_grant) registrable_.emplace(region->window.base, region.get());
+    if (region->registrable && !region->is_grant)
+      entry.listed = registrable_.emplace(region->window.base, region.get());
   } catch (const std::bad_alloc&) {
     entries_.erase(region->key);
     throw;
@@ -101,7 +102,7 @@ Registry::Entry Registry::remove(const LocalRegion& region) {
   const auto found = entries_.find(region.key);
   Entry entry = std::move(found->second);
   entries_.erase(found);
-  registrable_.erase({region.window.base, &region});
+  if (entry.listed) registrable_.erase(*entry.listed);
   return entry;
 }
 
@@ -142,7 +143,7 @@ LocalRegion* Registry::find(std::uint64_t key, const std::weak_ptr<RegionUser>& 
 std::optional<std::uint64_t> Registry::key_at(const std::byte* byte) const {
   const auto address = reinterpret_cast<std::uintptr_t>(byte);
   const std::lock_guard lock(mutex_);
-  const auto later = registrable_.lower_bound({address + 1, nullptr});
+  const auto later = registrable_.upper_bound(address);
   if (later == registrable_.begin()) return {};
   const LocalRegion& region = *std::prev(later)->second;
   return address - region.window.base < region.window.size ? std::optional(region.key) : std::nullopt;

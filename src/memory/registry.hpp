@@ -5,10 +5,10 @@
 #pragma once
 
 #include <boost/unordered/unordered_flat_map.hpp>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <set>
 #include <vector>
 
 #include "base/log.hpp"
@@ -45,13 +45,15 @@ class Registry : public std::enable_shared_from_this<Registry> {
 
   // The result stays valid until `user` is told to withdraw it.
   LocalRegion* find(std::uint64_t key, const std::weak_ptr<RegionUser>& user);
-  // The key of a registrable region that holds `byte`. Of those that overlap, only the one that starts last counts.
+  // The key of a registrable region that holds `byte`. Of those that overlap, only the newest that starts last counts.
   std::optional<std::uint64_t> key_at(const std::byte* byte) const;
 
  private:
+  using ByBase = std::multimap<std::uintptr_t, const LocalRegion*>;  // and then by age
   struct Entry {
     LocalRegion* region;
     std::vector<std::weak_ptr<RegionUser>> users{};
+    std::optional<ByBase::iterator> listed{};
   };
 
   LocalRegion* add(std::unique_ptr<LocalRegion> region, Exposure exposure);
@@ -64,7 +66,7 @@ class Registry : public std::enable_shared_from_this<Registry> {
   std::mutex grants_mutex_;
   mutable std::mutex mutex_;
   boost::unordered_flat_map<std::uint64_t, Entry> entries_;
-  std::set<std::pair<std::uintptr_t, const LocalRegion*>> registrable_;  // by base
+  ByBase registrable_;
 };
 
 }  // namespace weft

@@ -108,6 +108,7 @@ struct Operation : detail::Result, Hook<> {
     const std::byte* header;
     std::size_t header_size;
     bool blocking;  // as in Envelope
+    bool copies;    // as SendOptions::copy
   };
   struct Accessing {
     std::uint64_t key;

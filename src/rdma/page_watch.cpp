@@ -18,6 +18,11 @@
 namespace weft::rdma {
 namespace {
 
+constexpr std::size_t most_areas = 4096;
+// Reading the list of mappings may take a twentieth of the time, and 50 ms at once.
+constexpr int time_per_reading_time = 20;
+constexpr Duration most_reading_debt = time_per_reading_time * 50ms;
+
 struct Area {
   Pages pages;
   bool private_anonymous;
@@ -103,13 +108,19 @@ PageWatch::Answer PageWatch::watch(Pages pages, bool again) {
 bool PageWatch::add(Pages pages) {
   const Time now = Clock::now();
   if (now >= refused_until_) refused_.clear();
-  if (boost::icl::intersects(refused_, pages)) return false;
+  if (boost::icl::intersects(refused_, pages) || watched_.iterative_size() >= most_areas ||
+      reading_repaid_at_ > now + most_reading_debt) {
+    return false;
+  }
+  const std::vector<Area> areas = areas_over(pages);
+  reading_repaid_at_ =
+      std::max(reading_repaid_at_, now) + (time_per_reading_time * std::min<Duration>(Clock::now() - now, 10ms));
   const auto refuse = [&](Pages area) {
     if (refused_.empty()) refused_until_ = now + refusal_time;
     refused_.add(area);
     return false;
   };
-  for (const auto& [area, private_anonymous] : areas_over(pages)) {
+  for (const auto& [area, private_anonymous] : areas) {
     if (!private_anonymous) return refuse(area);
     if (boost::icl::contains(watched_, area)) continue;
     forget(area);

@@ -1,9 +1,11 @@
 // Learns from userfaultfd(2) when the pages under an address are replaced: by munmap, mmap, mremap, madvise or brk, in
-// any thread and by any route. It owns the descriptor and a thread that reads it. Its caller serialises all calls.
+// any thread, through libc or not. Only MADV_GUARD_INSTALL escapes it. It owns the descriptor and a thread that reads
+// it. Its caller serialises all calls.
 //
 // It asks for write-protection faults and protects nothing, so it gets no fault, only the events. It watches only
 // private anonymous memory, since other processes can replace the pages of a file. It watches whole mappings, since
-// watching a part would split one, and mremap() would then fail on it.
+// watching a part would split one, and mremap() would then fail on it. Even so a watched mapping no longer merges
+// with a new neighbour, such as the heap's next growth. So their number is bounded, far below vm.max_map_count.
 //
 // A thread that changes a watched mapping sleeps until the event has been read. So a PageWatch is never destroyed, and
 // its thread allocates nothing and waits for no lock that is held during an allocation.
@@ -63,6 +65,7 @@ class PageWatch {
   PageSet watched_;  // one interval for each mapping, as it was when it was added
   PageSet refused_;
   Time refused_until_;
+  Time reading_repaid_at_;  // when the time spent on reading the list of mappings will be back within its share
 
   // The thread holds the mutex from before it reads an event until it has put that here.
   std::mutex mutex_;

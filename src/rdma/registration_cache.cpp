@@ -11,6 +11,7 @@ namespace {
 
 constexpr std::size_t most_entries = 65536;
 constexpr Duration lately = 1s;
+constexpr Duration pause_when_full = 100ms;
 // Within a lease, neighbouring buffers for local use share a registration of this size.
 constexpr std::uintptr_t leased_cell = std::uintptr_t{2} << 20;
 
@@ -108,7 +109,7 @@ void RegistrationCache::insert(Shelf& shelf, Entry entry) {
   by_use_.push_back(added);
   ++count_;
   bytes_ += size_of(pages);
-  if (added.leased) leased_bytes_ += size_of(pages);
+  if (added.lease != nullptr) leased_bytes_ += size_of(pages);
 }
 
 // Those who hold its registration may go on using it.
@@ -116,7 +117,7 @@ void RegistrationCache::remove(Entry& entry) noexcept {
   entry.unlink();
   --count_;
   bytes_ -= size_of(entry.pages);
-  if (entry.leased) leased_bytes_ -= size_of(entry.pages);
+  if (entry.lease != nullptr) leased_bytes_ -= size_of(entry.pages);
   removed_.insert(entry.shelf->extract(entry.pages.lower()));
 }
 
@@ -135,7 +136,7 @@ std::size_t RegistrationCache::remove_idle(std::size_t bytes, Duration unused_fo
   std::size_t freed = 0;
   for (auto next = by_use_.begin(); freed < bytes && next != by_use_.end() && next->used <= latest;) {
     Entry& entry = *next++;
-    if (entry.region.use_count() != 1 || (entry.leased && !leased_too)) continue;
+    if (entry.region.use_count() != 1 || (entry.lease != nullptr && !leased_too)) continue;
     freed += size_of(entry.pages);
     remove(entry);
   }
@@ -173,10 +174,8 @@ std::shared_ptr<MemoryRegion> RegistrationCache::find_or_pin(const PinRequest& r
   Pages pages = pages_of(request.bytes);
   if (lease == nullptr && size_of(pages) > cap) return nullptr;
   if (lease != nullptr && !lease->at_end) {
-    lease->at_end = std::shared_ptr<void>(this, [leased = pages_of(lease->memory)](RegistrationCache* cache) {
-      if (cache->generation_ != fork_generation()) return;
-      const Lock lock(*cache);
-      cache->remove_overlapping(leased);
+    lease->at_end = std::shared_ptr<void>(lease, [this, leased = pages_of(lease->memory), cap](const Lease* ended) {
+      if (generation_ == fork_generation()) end_lease(ended, leased, cap);
     });
   }
   std::shared_ptr<MemoryRegion> region;
@@ -184,11 +183,16 @@ std::shared_ptr<MemoryRegion> RegistrationCache::find_or_pin(const PinRequest& r
   try {
     const Lock lock(*this);
     if (watch_ != nullptr) watch_->catch_up();
-    Shelf& shelf = shelves_[{request.port.get(), request.access}];
+    const bool for_peer = (request.access & IBV_ACCESS_REMOTE_WRITE) != 0;
+    Shelf& shelf = shelves_[{request.port.get(), request.access, for_peer && size_of(pages) > short_pin}];
+    const auto is_useless = [&](const Entry& each) {
+      return each.region->revoked() || (!each.watched && each.lease != nullptr && each.lease != lease);
+    };
     Entry* entry = find(shelf, pages);
-    for (; entry != nullptr && entry->region->revoked(); entry = find(shelf, pages)) remove(*entry);
+    for (; entry != nullptr && is_useless(*entry); entry = find(shelf, pages)) remove(*entry);
     if (entry != nullptr && !entry->watched) return use(*entry);
-    const bool shares_cell = lease != nullptr && (request.access & IBV_ACCESS_REMOTE_WRITE) == 0;
+    if (entry == nullptr && request.modest && Clock::now() < full_until_.load()) return nullptr;
+    const bool shares_cell = lease != nullptr && !for_peer;
     if (entry == nullptr && shares_cell) pages = pages_of(request.bytes, leased_cell) & pages_of(lease->memory);
 
     const PageWatch::Answer answer =
@@ -200,11 +204,14 @@ std::shared_ptr<MemoryRegion> RegistrationCache::find_or_pin(const PinRequest& r
     }
     const bool on_demand = !watched && lease == nullptr;
     if (answer == PageWatch::Answer::in_doubt || (on_demand && !request.on_demand)) return nullptr;
-    if (!make_room(lease != nullptr ? 0 : size_of(pages), cap, spared_by(request))) return nullptr;
+    if (!make_room(lease != nullptr ? 0 : size_of(pages), cap, spared_by(request))) {
+      full_until_ = after(pause_when_full);
+      return nullptr;
+    }
     region = make(request, {reinterpret_cast<std::byte*>(pages.lower()), size_of(pages)},
                   request.access | (on_demand ? IBV_ACCESS_ON_DEMAND : 0));
     // It is shelved before it is pinned, so that a change meanwhile removes it.
-    insert(shelf, {{}, region, &shelf, pages, watched, lease != nullptr, Clock::now()});
+    insert(shelf, {{}, region, &shelf, pages, watched, lease, Clock::now()});
   } catch (const Error&) {
     return nullptr;
   }
@@ -243,6 +250,7 @@ std::shared_ptr<MemoryRegion> RegistrationCache::start(std::shared_ptr<MemoryReg
     }
     if (error != 0 && on_demand) retry_with(access | IBV_ACCESS_ON_DEMAND);
     if (error == 0) return;
+    if (error == ENOMEM && size <= short_pin) full_until_ = after(pause_when_full);
     region->revoke();
     report_unpinned(log, size, error);
   };
@@ -273,6 +281,20 @@ bool RegistrationCache::evict(std::size_t bytes, Duration unused_for) noexcept {
   return !evicted.empty();
 }
 
+// What is watched can stay, as far as the cap allows. So a program may open a region around each message.
+void RegistrationCache::end_lease(const Lease* lease, Pages pages, std::size_t cap) noexcept {
+  const Lock lock(*this);
+  for (auto& [key, shelf] : shelves_) {
+    for (auto next = shelf.lower_bound(pages.lower()); next != shelf.end() && next->first < pages.upper();) {
+      Entry& entry = (next++)->second;
+      if (entry.lease != lease) continue;
+      entry.lease = nullptr;
+      leased_bytes_ -= size_of(entry.pages);
+      if (!entry.watched || bytes_ - leased_bytes_ > cap) remove(entry);
+    }
+  }
+}
+
 std::size_t RegistrationCache::pinned_bytes() {
   const Lock lock(*this);
   return bytes_;
@@ -280,7 +302,8 @@ std::size_t RegistrationCache::pinned_bytes() {
 
 void RegistrationCache::forget(const Port& port) noexcept {
   const Lock lock(*this);
-  for (auto next = shelves_.lower_bound({&port, 0}); next != shelves_.end() && next->first.first == &port;) {
+  for (auto next = shelves_.lower_bound({&port, 0, false});
+       next != shelves_.end() && std::get<0>(next->first) == &port;) {
     while (!next->second.empty()) remove(next->second.begin()->second);
     next = shelves_.erase(next);
   }

@@ -10,6 +10,7 @@
 
 #include <map>
 #include <mutex>
+#include <tuple>
 
 #include "base/clock.hpp"
 #include "base/list.hpp"
@@ -57,7 +58,7 @@ class RegistrationCache {
     Shelf* shelf;
     Pages pages;
     bool watched;
-    bool leased;
+    const Lease* lease;  // under which it was made, while that lasts
     Time used;
   };
   class Lock;
@@ -70,6 +71,7 @@ class RegistrationCache {
   bool make_room(std::size_t size, std::size_t cap, Duration unused_for);
   void insert(Shelf& shelf, Entry entry);
   void remove(Entry& entry) noexcept;
+  void end_lease(const Lease* lease, Pages pages, std::size_t cap) noexcept;
   void remove_overlapping(Pages pages) noexcept;
   std::size_t remove_idle(std::size_t bytes, Duration unused_for, bool leased_too) noexcept;
 
@@ -82,8 +84,10 @@ class RegistrationCache {
   std::mutex mutex_;
   std::atomic<Pinner*> pinner_ = nullptr;  // these two are made when first needed
   PageWatch* watch_ = nullptr;
-  std::map<std::pair<const Port*, unsigned>, Shelf> shelves_;  // by port and access
-  List<Entry> by_use_;                                         // oldest first
+  // By port and access. Long receives have shelves of their own, since revoking a short one must not take long.
+  std::map<std::tuple<const Port*, unsigned, bool>, Shelf> shelves_;
+  std::atomic<Time> full_until_{};  // meanwhile nothing new is pinned for a modest request
+  List<Entry> by_use_;              // oldest first
   std::size_t count_ = 0;
   std::size_t bytes_ = 0;
   std::size_t leased_bytes_ = 0;

@@ -33,14 +33,7 @@ Region::Region(Domain& domain, const fi_mr_attr& attributes, std::uint64_t flags
   if ((domain.mr_mode & FI_MR_VIRT_ADDR) != 0) exposure_.origin = window_.base;
   // MPICH's region for a dynamic window is the whole address space, which is more than a peer can be told of.
   exposure_.registrable = (flags & FI_RMA_EVENT) == 0 && window_.size <= max_message && domain.may_pin();
-  window_.rights != 0 ? expose() : lend();
-}
-
-// Peers cannot reach a local buffer. But an adapter may keep it pinned while it is a region, whatever its pages are.
-void Region::lend() {
-  lent_ = {};
-  if (!exposure_.registrable || !exposure_.pieces.empty() || window_.size <= max_inline) return;
-  lent_ = front::Owned(domain_->registry().expose(window_, false, {}));
+  if (window_.rights != 0) expose();
 }
 
 void Region::expose() {
@@ -82,7 +75,6 @@ int Region::control(int command, void* argument) {
     case FI_ENABLE: return 0;  // it is usable at once
     case FI_REFRESH:
       if (exposed_ && exposure_.registrable) expose();  // any other holds addresses, and no pages
-      if (lent_) lend();
       return 0;
     case FI_GET_RAW_MR: return get_raw_key(*static_cast<const struct fi_mr_raw_attr*>(argument));
     default: return -FI_ENOSYS;

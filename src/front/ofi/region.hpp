@@ -19,14 +19,12 @@ class Region : public Object<fid_mr, FI_CLASS_MR> {
   void count_changes();
   // Puts it in the registry, in place of any earlier entry.
   void expose();
-  void lend();
   int get_raw_key(const struct fi_mr_raw_attr& attributes) const;
 
   const Use<Domain> domain_;
   Window window_;
   Exposure exposure_;
-  front::Owned<front::Region> exposed_;  // empty for a local buffer
-  front::Owned<front::Region> lent_;     // only for such a one
+  front::Owned<front::Region> exposed_;  // empty for a local buffer, which needs no registration
   Use<Counter> write_counter_;
   std::uint64_t counted_ = 0;
 };

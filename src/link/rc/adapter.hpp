@@ -14,6 +14,7 @@
 #include "link/idle_probes.hpp"
 #include "link/link.hpp"
 #include "link/rc/pinning.hpp"
+#include "link/rc/round_trip.hpp"
 #include "link/rc/segments.hpp"
 #include "link/rc/tuning.hpp"
 #include "rdma/port.hpp"
@@ -108,6 +109,7 @@ class Adapter {
   SegmentPool send_pool;
   SegmentPool receive_pool;
   const Pinning pinning;
+  RoundTrip round_trip{context.reactor.sleep()};
 
  private:
   struct CompletionQueue {

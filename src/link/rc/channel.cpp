@@ -122,7 +122,7 @@ void RcChannel::accept(Offer theirs) {
 // A hasty probe may fail only because its packet was lost. So the first port that got an answer has one more try at
 // the end, unless it was the only pair and has had all the time.
 std::optional<PortTry> RcChannel::next_try() const {
-  if (!connection_ || try_.is_last) return std::nullopt;
+  if (try_.is_last) return std::nullopt;
   PortTry next = try_;
   if (peer_choices_ != 0) {
     next.first_answered = try_.first_answered.value_or(try_.port);
@@ -132,7 +132,7 @@ std::optional<PortTry> RcChannel::next_try() const {
     ++next.port;
     next.failed_on_port = 0;
   }
-  if (next.port < ports_.size() && next.failed < most_hasty_tries) return next;
+  if (connection_ && next.port < ports_.size() && next.failed < most_hasty_tries) return next;
   if (!try_.first_answered) return std::nullopt;
   return PortTry{.port = *try_.first_answered, .is_last = true};
 }

@@ -113,6 +113,12 @@ void QueuePair::post() {
     chain_.back().request.send_flags |= IBV_SEND_SIGNALED;
     signalled_ = added_;
   }
+  if (chain_.size() == 1 && chain_[0].piece.length <= segment_size &&
+      (signalled() || adapter_.round_trip.wants_sample())) {
+    chain_[0].request.send_flags |= IBV_SEND_SIGNALED;
+    signalled_ = added_;
+    adapter_.round_trip.on_posted(added_ - 1);
+  }
   for (std::size_t i = 0; i < chain_.size(); ++i) {
     chain_[i].request.sg_list = &chain_[i].piece;
     chain_[i].request.next = i + 1 < chain_.size() ? &chain_[i + 1].request : nullptr;
@@ -138,6 +144,7 @@ void QueuePair::complete(const ibv_wc& completion) {
   // An id outside the outstanding range is from an earlier queue pair with the same QPN.
   if (failed_ || completion.wr_id - retired_ >= added_ - retired_) return;
   if (completion.status == IBV_WC_SUCCESS) {
+    adapter_.round_trip.on_completed(completion.wr_id);
     retire(completion.wr_id + 1);
     handler_.on_room();
   } else {

@@ -260,7 +260,6 @@ void Inbox::open_id(Arrival& message) {
 void Inbox::close_id(Arrival& message) {
   by_id_[message.id] = nullptr;
   message.open = false;
-  if (keys_) keys_->revoke(message.id);
   --open_ids_;
 }
 
@@ -347,12 +346,12 @@ std::size_t Inbox::discard_held(Conversation& conversation) {
 void Inbox::cancel_landing(Operation& receive, Errc reason) {
   Arrival& message = *receive.match.arrival;
   message.cursor = {};
-  if (keys_) keys_->revoke(message.id);
   ++counters_.drops;
   finish_receive(message, reason);
 }
 
 void Inbox::finish_receive(Arrival& message, Errc error) {
+  if (keys_) keys_->revoke(message.id);  // first, since another thread may reuse the buffer at once
   Operation& receive = *std::exchange(message.receive, nullptr);
   receive.unlink();
   resources_.operations.finish(receive, error);

@@ -52,18 +52,19 @@ void Sender::prepare(Operation& operation, const Envelope& envelope, Pieces payl
   operation.space = envelope.space;
   operation.tag = envelope.tag;
   operation.data = options.data.value_or(0);
-  operation.message = {envelope.header.data(), envelope.header.size(), envelope.blocking};
+  operation.message = {envelope.header.data(), envelope.header.size(), envelope.blocking, options.copy};
   operation.flags = static_cast<std::uint8_t>(envelope.space);
   if (options.data) operation.flags |= message_flag::has_data;
   if (options.until == Until::delivered) operation.flags |= message_flag::ack_delivered;
   if (options.until == Until::matched) operation.flags |= message_flag::ack_matched;
 }
 
-// Returns whether it had better go by RDMA. One that is reported as sent has to be copied in any case.
+// Returns whether it had better go by RDMA. One whose buffer must be free on return is copied in any case.
 bool Sender::register_payload(Conversation& conversation, const Operation& operation) {
   const std::span<const RailAdapter> adapters = outbox_.paths().adapters();
   const Span buffer = operation.cursor.run();
-  if (adapters.empty() || operation.reported || buffer.size() != operation.size) return false;
+  if (adapters.empty() || operation.reported || operation.message.copies || buffer.size() != operation.size)
+    return false;
   RemoteAccess& adapter = *adapters.front().access;
   return buffer.size() >= adapter.least_kept() &&
          adapter.sends_in_place(buffer, regions_.lease_at(conversation.mailbox().registry(), buffer).get());

@@ -2,6 +2,7 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
+#include <fstream>
 #include <list>
 
 #include "adapter/weft/hosts.hpp"
@@ -203,6 +204,42 @@ TEST_F(Buffers, WithoutUserfaultfdOnlyThoseInRegionsAreKept) {
     }
     EXPECT_EQ(alive(), before);
   });
+}
+
+TEST_F(Buffers, ANewRegionAtAnOldAddressIsPinnedAfreshThoughTheOldOneIsStillOpen) {
+  without_userfaultfd([] {
+    Two two;
+    const Pages from(mib);
+    const Region old = two.near.expose(from.bytes()), target = two.far.allocate(mib);
+    two.message(from.bytes(), target.bytes());
+    from.replace();
+    const Region fresh = two.near.expose(from.bytes());
+    EXPECT_EQ(during([&] { two.message(from.bytes(), target.bytes()); }).registrations, 1);
+  });
+}
+
+TEST_F(Buffers, OneStaysRegisteredThoughARegionIsOpenedAroundEachMessage) {
+  Two two;
+  Data from(mib), to(mib);
+  const auto message = [&] {
+    const Region source = two.near.expose(from), target = two.far.expose(to);
+    two.message(from, to);
+  };
+  message();
+  EXPECT_TRUE(moves_in_place(from, mib, message));
+}
+
+TEST_F(Buffers, AGrowingHeapDoesNotUseUpTheMappingsOfTheProcess) {
+  if (sanitized) GTEST_SKIP() << "a sanitizer's allocator has no such heap";
+  Two two;
+  Data to(16 * kib);
+  std::vector<std::unique_ptr<std::byte[]>> blocks;
+  for (int i = 0; i < 12'000; ++i) {
+    blocks.push_back(std::make_unique_for_overwrite<std::byte[]>(120 * kib));
+    two.message({blocks.back().get(), to.size()}, to);
+  }
+  std::ifstream maps("/proc/self/maps");
+  EXPECT_LT(std::count(std::istreambuf_iterator<char>(maps), {}, '\n'), 4500);
 }
 
 TEST_F(Buffers, OnDemandPagingNeedsNoWatch) {

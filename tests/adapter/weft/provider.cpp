@@ -43,14 +43,13 @@ TEST_F(ThroughLibfabric, AReusedBufferIsNeitherRegisteredAgainNorCopied) {
   }
 }
 
-TEST_F(ThroughLibfabric, LocalRegistrationsAreKeptWithoutUserfaultfd) {
+TEST_F(ThroughLibfabric, BuffersInRegionsAreKeptWithoutUserfaultfd) {
   model::set_devices({{"both"}});
   in_forked_child([] {
     deny_system_call(SYS_userfaultfd);
     Nodes two;
     Data from(mib), to(mib);
-    const Owned<fid_mr> source = two.a.expose(from.data(), mib, 1, FI_SEND),
-                        sink = two.b.expose(to.data(), mib, 1, FI_RECV);
+    const Owned<fid_mr> source = two.a.expose(from.data(), mib, 1), sink = two.b.expose(to.data(), mib, 1);
     send_tagged(two, from, to, 1);
     EXPECT_TRUE(moves_in_place(from, mib, [&] { send_tagged(two, from, to, 2); }));
   });
