@@ -258,6 +258,21 @@ TEST_F(Ugni, SaysWhyItIsUnavailable) {
   EXPECT_REFUSAL(make(), "PMI_GNI_PTAG is not set");
 }
 
+TEST_F(Ugni, TakesACookieThatIsPrintedWithASign) {
+  const auto cookie = [](const char* text) {
+    setenv("PMI_GNI_COOKIE", text, 1);
+    return ugni::Credentials().cookie;
+  };
+  EXPECT_EQ(cookie("-1"), 0xffff'ffffU);
+  EXPECT_EQ(cookie("4294967295"), 0xffff'ffffU);
+  EXPECT_EQ(cookie("-2147483648"), 0x8000'0000U);
+  for (const char* bad : {"-2147483649", "4294967296", "-", "--1"}) {
+    EXPECT_REFUSAL(cookie(bad), "a number from -2147483648 to 4294967295");
+  }
+  EXPECT_EQ(cookie("-294967296:-294967295"), 4'000'000'000U);
+  Linked(make_ugni_link, {1, 5}).converse();
+}
+
 TEST_F(Ugni, RefusesAPeerOfAnotherJob) {
   Owner owner(reactor, {});
   const auto ours = make_ugni_link(owner.context);

@@ -13,21 +13,23 @@
 namespace weft::ugni {
 namespace {
 
-// The first entry of a list of decimal numbers with colons between them.
-template <class T>
+// The first entry of a list of decimal numbers with colons between them. A negative one stands for its two's
+// complement.
+template <class T, std::int64_t least = 0>
 T first_number(const char* variable, std::optional<T> fallback = std::nullopt) {
+  constexpr std::int64_t most = std::numeric_limits<T>::max();
   const char* const value = std::getenv(variable);
   if (value == nullptr && fallback) return *fallback;
   if (value == nullptr) fail(Errc::unsupported, "{} is not set, so this is not a job on a Cray XE, XK or XC", variable);
   const std::string_view list = value;
   const std::string_view entry = list.substr(0, list.find(':'));
-  T number{};
+  std::int64_t number = 0;
   const auto [end, error] = std::from_chars(entry.data(), entry.data() + entry.size(), number);
-  if (error != std::errc() || end != entry.data() + entry.size()) {
-    fail(Errc::invalid_argument, "{} is \"{}\", which does not start with a number from 0 to {}", variable,
-         printable(list), std::numeric_limits<T>::max());
+  if (error != std::errc() || end != entry.data() + entry.size() || number < least || number > most) {
+    fail(Errc::invalid_argument, "{} is \"{}\", which does not start with a number from {} to {}", variable,
+         printable(list), least, most);
   }
-  return number;
+  return static_cast<T>(number);
 }
 
 // Empty for an unknown result.
@@ -83,7 +85,7 @@ void require(Result result, std::string_view call) {
 
 Credentials::Credentials()
     : ptag(first_number<std::uint8_t>("PMI_GNI_PTAG")),
-      cookie(first_number<std::uint32_t>("PMI_GNI_COOKIE")),
+      cookie(first_number<std::uint32_t, INT32_MIN>("PMI_GNI_COOKIE")),  // Cray prints it as a signed number
       device(first_number<std::uint32_t>("PMI_GNI_DEV_ID", nearest_device)) {}
 
 }  // namespace weft::ugni
