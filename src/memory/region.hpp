@@ -1,6 +1,8 @@
 // A region of this process's memory that peers may reach. Its registry makes and closes it.
 #pragma once
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstdint>
@@ -17,8 +19,9 @@ namespace weft {
 
 class Registry;
 
-// An allocated region's file starts with this many bytes of its own, of which the first says that it has closed.
-inline constexpr std::size_t region_preamble = 4096;
+// An allocated region's file starts with a page of its own, whose first byte says that it has closed. It is a whole
+// page so that the region starts one, and can be mapped by itself.
+inline const auto region_preamble = static_cast<std::size_t>(getpagesize());
 inline std::atomic<bool>& revoked(const Mapping& file) { return *reinterpret_cast<std::atomic<bool>*>(file.data()); }
 
 // One peer of one worker, by numbers that this process never uses twice.

@@ -276,6 +276,16 @@ TEST_P(Memory, RegionsMayOverlapOrBeEmpty) {
       });
 }
 
+// Whatever the size of pages: UCP maps a region once more, at an address that the program chooses.
+TEST_P(Memory, AnAllocatedRegionStartsAPage) {
+  run(
+      [](Side& near) {
+        const Region region = near.worker->allocate(1);
+        EXPECT_EQ(reinterpret_cast<std::uintptr_t>(region.bytes().data()) % getpagesize(), 0U);
+      },
+      [](Side& /*far*/) {});
+}
+
 TEST_P(Memory, NothingLandsOrIsReadOnceTheRegionIsClosed) {
   const std::size_t rounds = scaled(16) + 2;
   run(
