@@ -5,6 +5,7 @@
 #include <span>
 
 #include "base/error.hpp"
+#include "memory/access_order.hpp"
 #include "memory/atomics.hpp"
 #include "memory/extent.hpp"
 
@@ -39,7 +40,9 @@ struct Window {
     const Errc error = check({&extent, 1}, (loads ? may_read : may_write) | (call.before != nullptr ? may_read : 0));
     if (error != no_error) return error;
     if (((base + offset) & (call.word_size() - 1)) != 0) return Errc::out_of_range;
+    order_atomic();
     weft::apply(call, at(offset));
+    order_atomic();
     return no_error;
   }
 };

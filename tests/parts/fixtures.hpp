@@ -73,6 +73,7 @@ struct Wire {
   std::size_t capacity = unlimited;  // the channel is full while it holds this many frames
   RemoteAccess* adapter = nullptr;
   Fd* shared_file = nullptr;  // if set, descriptors travel through it
+  const std::atomic<bool>* revoked = nullptr;
   Headway headway;
   bool destroyed = false;
 };
@@ -101,6 +102,7 @@ class FakeChannel final : public Channel {
     return can_share_files();
   }
   Fd take_file() override { return can_share_files() ? std::move(*wire_.shared_file) : Fd(); }
+  const std::atomic<bool>* revoked() const override { return wire_.revoked; }
 
  private:
   Wire& wire_;

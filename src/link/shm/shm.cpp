@@ -317,6 +317,7 @@ ShmChannel::~ShmChannel() {
 // The peer reads the flag before and after each piece that it copies, so at most one lands from here on.
 bool ShmChannel::revoke() noexcept {
   out_.control().revoked.store(true);
+  full_fence();  // a get that sees what the memory holds next must also see the flag
   owes_quiescence_ = connected_ && has_shared_;
   return !owes_quiescence_;
 }

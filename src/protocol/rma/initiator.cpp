@@ -63,6 +63,8 @@ Initiator::Issued access_mapped(Operation& operation, const Window& window, cons
     const Errc error = window.check(extents, put ? may_write : may_read);
     if (error != no_error) return {State::carried_out, error};
   }
+  const auto order = [put] { put ? order_put() : order_get(); };
+  order();
   while (access.extents_copied != extents.size() && budget != 0 && !regions.cut_off()) {
     const Extent& extent = extents[access.extents_copied];
     const Span piece(window.at(extent.offset + access.bytes_copied),
@@ -83,6 +85,7 @@ Initiator::Issued access_mapped(Operation& operation, const Window& window, cons
     ++access.extents_copied;
   }
   if (operation.size >= streaming_threshold) end_streaming();
+  order();
   return {access.extents_copied == extents.size() ? State::carried_out : State::waiting};
 }
 

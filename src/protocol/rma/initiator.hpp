@@ -3,6 +3,7 @@
 // worker's guard.
 #pragma once
 
+#include "memory/access_order.hpp"
 #include "protocol/rma/offload.hpp"
 
 namespace weft {
@@ -39,7 +40,9 @@ class Initiator {
     if (window == nullptr || extent.size > mapped_piece || window->check({&extent, 1}, may_write) != no_error)
       return false;
     fault_in({window->at(offset), source.size()});
+    order_put();
     copy_bytes(window->at(offset), source.data(), source.size());
+    order_put();
     if (regions_.cut_off()) return false;
     ++counters_.puts;
     ++counters_.direct_accesses;
@@ -51,7 +54,9 @@ class Initiator {
     const Extent extent{offset, destination.size()};
     if (window == nullptr || extent.size > mapped_piece || window->check({&extent, 1}, may_read) != no_error)
       return false;
+    order_get();
     copy_bytes(destination.data(), window->at(offset), destination.size());
+    order_get();  // also keeps the bytes from being read after the flag that vouches for them
     if (regions_.cut_off()) return false;
     ++counters_.gets;
     ++counters_.direct_accesses;
@@ -67,7 +72,7 @@ class Initiator {
     ++counters_.direct_accesses;
     return true;
   }
-  // Mapped puts are plain stores, so a barrier needs a fence of the processor's.
+  // A later load may pass a mapped put even on x86, so a barrier needs a fence of the processor's.
   void order_mapped_accesses() const {
     if (!regions_.empty()) full_fence();
   }
