@@ -3,6 +3,7 @@
 JOBS ?= $(shell nproc)
 PREFIX ?= /usr/local
 PEERS ?= $(HOME)/.cache/weft-peers
+ARM_CACHE ?= $(HOME)/.cache/weft-arm
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 # Most tests wait more than they compute.
 CTEST := ctest --output-on-failure --no-tests=error -j $(shell echo $$((2 * $(JOBS))))
@@ -14,6 +15,8 @@ TEST_PACKAGES := libgtest-dev git file dpkg-dev iproute2 nftables python3 libfab
 SERVER_PACKAGES := libpython3.11-testsuite memcached libmemcached-tools openssh-server openssh-client socat \
   nginx-light wrk postgresql-15 redis-server iperf3
 LAB_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers redis-server iperf3
+ARM_PACKAGES := g++-aarch64-linux-gnu qemu-user
+ARM_LIBRARIES := libc6-dev libstdc++6 $(filter lib% nlohmann%,$(BUILD_PACKAGES)) libgtest-dev
 CLANG_PACKAGES := clang-19 libclang-rt-19-dev llvm-19
 LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-19 shellcheck mypy flake8 valgrind
 
@@ -26,7 +29,7 @@ need = @missing=$$(for package in $(1); do \
   fi
 
 .PHONY: all build-deps deps install demo test test-mpi test-mpi5 test-sockets test-asan test-tsan test-rdma \
-  test-instructions test-compat test-adapters fuzz soak lint format bench clean
+  test-instructions test-compat test-adapters test-arm fuzz soak lint format bench clean
 
 # The library, the provider and the command, in build/product.
 all: build-deps
@@ -108,6 +111,16 @@ test-adapters: deps
 	cmake --preset release
 	cmake --build build/release -j $(JOBS) --target adapter_programs
 	$(CTEST) --test-dir build/release/tests/adapter
+
+# Built for aarch64, and run under qemu-user.
+test-arm: export TEST_SLOWDOWN ?= 4
+test-arm: deps
+	$(call need,$(ARM_PACKAGES))
+	tools/arm-sysroot $(ARM_CACHE) $(ARM_LIBRARIES)
+	cmake --preset arm -DCMAKE_SYSROOT=$(abspath $(ARM_CACHE))/root
+	cmake --build build/arm -j $(JOBS) --target weft weft_rdma_capabilities weft-alias-fi weft-ucp-shell weft-sockets \
+	  weft_command conformance_test mapped_order_test
+	$(CTEST) --test-dir build/arm/tests/arm
 
 # Each parser for DURATION seconds, under libFuzzer with AddressSanitizer and UndefinedBehaviorSanitizer.
 fuzz: deps

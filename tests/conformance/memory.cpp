@@ -1,4 +1,6 @@
 // Put and get, on exposed and on allocated memory. Unless a test says otherwise, the target never calls the library.
+#include <unistd.h>
+
 #include <algorithm>
 #include <numeric>
 #include <random>

@@ -1,3 +1,7 @@
+if(CMAKE_CROSSCOMPILING)
+  return()  # the jobs need an MPI that runs on this machine
+endif()
+
 # Unmodified MPI programs on the provider and on libucp.so.0. Those programs were built without a sanitizer.
 set(WEFT_MPI_PREFIXES "$ENV{WEFT_MPI_PREFIXES}" CACHE STRING
   "More installations of Open MPI, MPICH, Intel MPI or libfabric to test with, as a list of their prefixes")
