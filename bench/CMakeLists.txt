@@ -11,6 +11,12 @@ add_executable(bench_instructions EXCLUDE_FROM_ALL instructions.cpp)
 target_link_libraries(bench_instructions PRIVATE weft::weft)
 target_compile_options(bench_instructions PRIVATE -fplt)
 
+if(TARGET adapter_model)
+  add_executable(bench_rdma_costs EXCLUDE_FROM_ALL rdma_costs.cpp)
+  target_include_directories(bench_rdma_costs PRIVATE ../tests)
+  target_link_libraries(bench_rdma_costs PRIVATE adapter_model adapter_devices weft_core)
+endif()
+
 # `compare` builds three of these itself. They are named here so that the linters know how to read them.
 add_executable(bench_floor EXCLUDE_FROM_ALL floor.cpp)
 find_package(MPI QUIET COMPONENTS C)

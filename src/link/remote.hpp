@@ -43,8 +43,8 @@ class RemoteAccess {
   virtual std::shared_ptr<Registration> register_receive(Span buffer, Lease* lease) = 0;
   // No shorter message goes by RDMA.
   virtual std::size_t least_kept() const = 0;
-  // Whether a message from this buffer had better wait for its receive's key than be copied. If so, the buffer is now
-  // registered, and the peer is of a release that knows `message_flag::paid`.
+  // Whether a message from this buffer had better wait for its receive's key than be copied. It registers the
+  // buffer if it can. It is never true for a peer whose release lacks `message_flag::paid`.
   virtual bool sends_in_place(Span buffer, Lease* lease) = 0;
 
   // Returns false if it cannot do this transfer. Otherwise Sink::on_transferred() follows, unless the transfer is

@@ -159,14 +159,12 @@ std::shared_ptr<MemoryRegion> RegistrationCache::make(const PinRequest& request,
 
 // ---- Without it
 
-void RegistrationCache::start_watching(const Log& log) try {
+void RegistrationCache::start_watching() {
   const Lock lock(*this);
   if (watch_ != nullptr) return;
   // Otherwise libibverbs hides pinned pages from a forked child, which may need them once they have been reused.
   if (ibv_is_fork_initialized() != IBV_FORK_UNNEEDED) fail(Errc::unsupported, "fork() does not copy pinned pages");
   watch_ = new PageWatch([this](Pages changed) { remove_overlapping(changed); }, pinner().wake());
-} catch (const Error& error) {
-  log.info("buffers outside regions cannot stay pinned for RDMA: {}", cause(error));
 }
 
 std::shared_ptr<MemoryRegion> RegistrationCache::find_or_pin(const PinRequest& request, Lease* lease, std::size_t cap) {
@@ -216,6 +214,13 @@ std::shared_ptr<MemoryRegion> RegistrationCache::find_or_pin(const PinRequest& r
     return nullptr;
   }
   return start(std::move(region), request, lease != nullptr && !watched);
+}
+
+bool RegistrationCache::seems_kept(const Port& port, unsigned access, Span bytes) {
+  const Lock lock(*this);
+  const auto shelf = shelves_.find({&port, access, false});
+  const Entry* const entry = shelf != shelves_.end() ? find(shelf->second, pages_of(bytes)) : nullptr;
+  return entry != nullptr && !entry->region->revoked();
 }
 
 std::shared_ptr<MemoryRegion> RegistrationCache::pin(const PinRequest& request) try {

@@ -35,12 +35,14 @@ class RegistrationCache {
   // It is never destroyed. A forked child gets another.
   static RegistrationCache& of_process();
 
-  // Makes the PageWatch, if there is none and the kernel allows it.
-  void start_watching(const Log& log);
+  // Makes the PageWatch, if there is none. Throws Error that says why there can be none.
+  void start_watching();
 
   // A kept registration that holds the bytes. Null if they cannot be kept, or not within `cap` bytes for all buffers
   // without a lease.
   std::shared_ptr<MemoryRegion> find_or_pin(const PinRequest& request, Lease* lease, std::size_t cap);
+  // Whether it has one for local use. That takes no system call, so the answer may be out of date.
+  bool seems_kept(const Port& port, unsigned access, Span bytes);
   // A registration that is the caller's alone.
   std::shared_ptr<MemoryRegion> pin(const PinRequest& request);
 

@@ -10,6 +10,7 @@
 #include "base/error.hpp"
 #if WEFT_HAVE_VERBS
 #include "rdma/capabilities.hpp"
+#include "rdma/registration_cache.hpp"
 #include "rdma/survey.hpp"
 #endif
 
@@ -87,6 +88,17 @@ DeviceSurvey::DeviceSurvey([[maybe_unused]] const Settings& settings) {
 #else
   absence = "this build has no RDMA support";
 #endif
+}
+
+std::string DeviceSurvey::why_buffers_are_not_kept() {
+#if WEFT_HAVE_VERBS
+  try {
+    rdma::RegistrationCache::of_process().start_watching();
+  } catch (const Error& error) {
+    return cause(error);
+  }
+#endif
+  return "";
 }
 
 void DeviceSurvey::print() const {

@@ -41,6 +41,9 @@ struct DeviceSurvey {
 
   explicit DeviceSurvey(const Settings& settings);
 
+  // Why buffers outside regions cannot stay pinned; empty if they can. Only for a host that has a device.
+  static std::string why_buffers_are_not_kept();
+
   void print() const;
   std::vector<Record> records() const;
 

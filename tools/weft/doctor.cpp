@@ -35,8 +35,16 @@ void check_limits(Report& report, bool has_rdma) {
   getrlimit(RLIMIT_MEMLOCK, &limit);
   if (limit.rlim_cur == RLIM_INFINITY) return report.add(ok, "locked memory", "unlimited");
   report.add(warning, "locked memory",
-             size_text(limit.rlim_cur) + "; rc needs about 1MiB to start, and copies what it cannot pin",
+             size_text(limit.rlim_cur) + "; rc needs about 2MiB to start, and copies what it cannot pin",
              "set `ulimit -l unlimited`: memlock in limits.conf, LimitMEMLOCK in systemd, --ulimit in Docker");
+}
+
+void check_kept_buffers(Report& report, const Settings& settings) {
+  if (settings.number("ib_pin_limit") == 0) return report.add(absent, "kept buffers", "WEFT_IB_PIN_LIMIT is 0");
+  const std::string why = DeviceSurvey::why_buffers_are_not_kept();
+  if (why.empty()) return report.add(ok, "kept buffers", "they stay pinned between transfers, watched by userfaultfd");
+  report.add(warning, "kept buffers", why + "; outside regions, they are copied or pinned for each transfer",
+             "allow userfaultfd in the seccomp profile, on Linux 5.13 or later (6.10 on ARM); or send from regions");
 }
 
 void check_port(Report& report, const DeviceSurvey::Port& port) {
@@ -57,7 +65,7 @@ void check_port(Report& report, const DeviceSurvey::Port& port) {
 void check_host(Report& report, const Settings& settings) {
   const DeviceSurvey survey(settings);
   check_limits(report, !survey.devices.empty());
-  if (survey.devices.empty()) report.add(absent, "RDMA", survey.absence);
+  survey.devices.empty() ? report.add(absent, "RDMA", survey.absence) : check_kept_buffers(report, settings);
   for (const DeviceSurvey::Device& device : survey.devices) {
     if (!device.problem.empty()) report.add(failed, device.name, device.problem);
     for (const DeviceSurvey::Port& port : device.ports) check_port(report, port);

@@ -13,7 +13,11 @@ constexpr unsigned written_by_peers = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE
 
 Pinning::Pinning(std::shared_ptr<rdma::Port> port, const Tuning& tuning, const Log& log)
     : port_(std::move(port)), tuning_(tuning), log_(log) {
-  if (tuning.pin_limit != 0 && tuning.keep_pinned_from != SIZE_MAX) cache_.start_watching(log);
+  try {
+    if (tuning.pin_limit != 0 && tuning.keep_pinned_from != SIZE_MAX) cache_.start_watching();
+  } catch (const Error& error) {
+    log.info("buffers outside regions cannot stay pinned for RDMA: {}", cause(error));
+  }
 }
 
 bool Pinning::has_on_demand_paging(bool atomics) const {
@@ -66,6 +70,11 @@ Pinning::Registered Pinning::for_receive(Span buffer, Lease* lease) const {
 Pinning::Registered Pinning::kept(Span buffer, Lease* lease) const {
   const bool leased = lease != nullptr && contains(lease->memory, buffer);
   return leased || buffer.size() >= tuning_.keep_pinned_from ? keep(buffer, IBV_ACCESS_LOCAL_WRITE, lease) : nullptr;
+}
+
+bool Pinning::prepare(Span buffer, Lease* lease) const {
+  return cache_.seems_kept(*port_, IBV_ACCESS_LOCAL_WRITE | port_->config().relaxed_ordering, buffer) ||
+         kept(buffer, lease);
 }
 
 Pinning::Registered Pinning::for_one_piece(Span piece, std::size_t whole, bool to_write) const {

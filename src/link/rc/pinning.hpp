@@ -21,7 +21,9 @@ class Pinning {
   Registered for_receive(Span buffer, Lease* lease) const;
   // For the local side of transfers, if it can stay registered.
   Registered kept(Span buffer, Lease* lease) const;
-  // The same for one piece of a transfer of `whole` bytes, if that is worth registering and deregistering.
+  // Registers it if need be, and tells whether kept() is likely to succeed.
+  bool prepare(Span buffer, Lease* lease) const;
+  // For the local side of one piece of a transfer of `whole` bytes, if that is worth registering and deregistering.
   Registered for_one_piece(Span piece, std::size_t whole, bool to_write) const;
 
  private:

@@ -63,7 +63,7 @@ std::shared_ptr<Registration> Transfers::register_receive(Span buffer, Lease* le
 
 bool Transfers::sends_in_place(Span buffer, Lease* lease) {
   return buffer.size() >= std::max(least_kept(), params_.peer_keeps_pinned_from) && available() &&
-         adapter_.pinning.kept(buffer, lease) != nullptr;
+         adapter_.pinning.prepare(buffer, lease);
 }
 
 // ---- Generations of queue pairs

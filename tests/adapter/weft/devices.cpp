@@ -1,7 +1,10 @@
 // Devices that are unusual, or that go away.
+#include <sys/syscall.h>
+
 #include <cstdio>
 
 #include "adapter/weft/hosts.hpp"
+#include "support/system.hpp"
 
 namespace weft::test {
 namespace {
@@ -53,6 +56,17 @@ TEST_F(Devices, EfaCarriesUdAndSaysSo) {
   EXPECT_EQ(two.peer.link(), "ud");
   Data from(mib), to(mib);
   EXPECT_EQ(during([&] { two.message(from, to); }).refused_posts, 0);
+}
+
+TEST_F(Devices, DoctorSaysWhetherBuffersCanStayPinned) {
+  if (sanitized) GTEST_SKIP() << "the model cannot be preloaded before a sanitizer's runtime";
+  setenv("WEFT_LINKS", "rc", 1);
+  EXPECT_TRUE(mentions(output_of("doctor"), "they stay pinned between transfers"));
+  in_forked_child([] {
+    deny_system_call(SYS_userfaultfd);
+    EXPECT_TRUE(mentions(output_of("doctor"), "allow userfaultfd"));
+  });
+  unsetenv("WEFT_LINKS");
 }
 
 TEST_F(Devices, InfoAsksAConnectedQueuePairAboutOrderAndReadsTheInlineSizeBack) {
