@@ -64,7 +64,7 @@ void SleepState::timer_added(Time when) {
 
 // Without the guard it is not known who waits, so everybody is told.
 void SleepState::interrupt() {
-  request_attention();
+  attention_ = true;
   signal_.raise();
   request_keeper();
 }

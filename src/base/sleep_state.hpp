@@ -64,7 +64,8 @@ class SleepState {
   // Makes the next progress step run the reactor. Any thread.
   void request_attention() { attention_.store(true, relaxed); }
   bool wants_attention() const { return attention_.load(relaxed); }
-  void clear_attention() { attention_.store(false, relaxed); }
+  // Sequentially consistent, as is the store in interrupt(): either the caller then finds that work, or the flag stays.
+  void clear_attention() { attention_ = false; }
   // A link holds output back for the next progress call. If none comes, the keeper makes one within 3 ms.
   void output_held() {
     if (!output_held_.load(relaxed)) hurry_keeper();
