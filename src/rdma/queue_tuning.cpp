@@ -8,7 +8,10 @@
 namespace weft::rdma {
 namespace {
 
-constexpr std::size_t huge_page = std::size_t{2} << 20;
+// The size is named, since the default is 512 MiB on some ARM kernels.
+constexpr int huge_page_bits = 21;
+constexpr std::size_t huge_page = std::size_t{1} << huge_page_bits;
+constexpr int huge_flags = MAP_HUGETLB | (huge_page_bits << MAP_HUGE_SHIFT);
 
 std::uint32_t count_or(const Settings& settings, std::string_view name, std::uint32_t automatic = 0) {
   return static_cast<std::uint32_t>(settings.number_or(name, automatic));
@@ -44,7 +47,7 @@ void QueueTuning::check_depths(const ibv_device_attr& device, int receive_limit)
 Mapping QueueTuning::allocate(std::size_t size, const Log& log) const {
   for (const std::string& allocator : allocators) {
     try {
-      Mapping memory = allocator == "huge" ? Mapping(round_up(size, huge_page), MAP_HUGETLB) : Mapping(size);
+      Mapping memory = allocator == "huge" ? Mapping(round_up(size, huge_page), huge_flags) : Mapping(size);
       if (allocator != "thp" || madvise(memory.data(), memory.size(), MADV_HUGEPAGE) == 0) return memory;
     } catch (const Error& error) {
       log.debug("RDMA gets no buffers from \"{}\": {}", allocator, cause(error));
