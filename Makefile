@@ -103,7 +103,7 @@ test-instructions: deps
 # This tree against each release in tests/compat/releases.
 test-compat: deps
 	cmake --preset release
-	cmake --build build/release -j $(JOBS) --target weft weft-fi compat_connections
+	cmake --build build/release -j $(JOBS) --target weft weft-fi compat_connections adapter_model
 	JOBS=$(JOBS) tests/compat/run build/release
 
 # On the model of an RDMA adapter in tests/adapter.

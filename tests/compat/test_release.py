@@ -117,6 +117,16 @@ class Peers(CompatTest):
     def test_udp(self) -> None:
         self.check_link("udp")
 
+    def test_rc_on_the_adapter_model(self) -> None:
+        model = {"LD_PRELOAD": str(BUILD / "lib/libadapter_model.so"), "MODEL_DEVICES": "name=a; name=b",
+                 "MODEL_FABRIC": self.output(BIN / "adapter_fabric", os.getpid()).strip()}
+        # The lower limit on locked memory leaves too little for some of the queue pairs for RDMA.
+        for (dialler, listener), limit in itertools.product(DIRECTIONS, (1 << 40, 3 << 20)):
+            with self.case(dialler=dialler, listener=listener, limit=limit):
+                one_port = {"WEFT_RDMA_DEVICES": "a", "WEFT_IB_NUM_PATHS": "16"} if limit < 1 << 40 else {}
+                self.converse(dialler, listener, "rc", False, MODEL_LOCKED_LIMIT=str(limit), WEFT_LOG="off", **one_port,
+                              **model)
+
     def test_rails_and_failover_are_done_without(self) -> None:
         # The release ignores both settings.
         for (dialler, listener), link in itertools.product(DIRECTIONS, ("tcp", "udp")):
