@@ -4,6 +4,7 @@ import itertools
 import os
 import re
 import signal
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -118,8 +119,10 @@ class Peers(CompatTest):
         self.check_link("udp")
 
     def test_rc_on_the_adapter_model(self) -> None:
+        # The fabric stays until this process ends.
+        fabric = subprocess.check_output([BIN / "adapter_fabric", str(os.getpid())], text=True, timeout=30)
         model = {"LD_PRELOAD": str(BUILD / "lib/libadapter_model.so"), "MODEL_DEVICES": "name=a; name=b",
-                 "MODEL_FABRIC": self.output(BIN / "adapter_fabric", os.getpid()).strip()}
+                 "MODEL_FABRIC": fabric.strip()}
         # The lower limit on locked memory leaves too little for some of the queue pairs for RDMA.
         for (dialler, listener), limit in itertools.product(DIRECTIONS, (1 << 40, 3 << 20)):
             with self.case(dialler=dialler, listener=listener, limit=limit):
