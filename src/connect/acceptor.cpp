@@ -93,7 +93,7 @@ void Acceptor::handle(Handshake::Message message) {
   if (message.type == Handshake::Type::propose) return consider(std::move(message));
   if (message.type != Handshake::Type::withdraw) fail(Errc::peer_failed, "it spoke out of turn");
   if (link_ != nullptr && link_->datagram) caller_->datagram_failed = true;
-  if (link_ != nullptr && link_->rdma) caller_->rdma_failure = "the dialler could not use it";
+  if (link_ != nullptr && link_->rdma) caller_->rdma_failure = fmt::format("the dialler gave up on {}", link_->name);
   caller_->declined = true;
   drop_channel();
 }

@@ -112,7 +112,7 @@ std::optional<NewConnection> Negotiation::follow_up() {
   } catch (const Error& error) {
     if (error.code() == Errc::out_of_resources) error_ = Errc::out_of_resources;
     listener_lacks_resources_ = listener_lacks_resources_ || attempt->handshake->hung_up();
-    if (link().rdma) rdma_failure_ = cause(error);
+    if (link().rdma) rdma_failure_ = fmt::format("{} was tried, and {}", link().name, cause(error));
     if (error.code() != Errc::unreachable || !try_other_ports(cause(error))) reject(cause(error));
   }
   ++headway_;

@@ -68,12 +68,14 @@ ibv_ah* Port::handle(const Route& route, unsigned index, bool passive) {
   return found->second.get();
 }
 
+ibv_mr* Port::pin(const std::byte* start, std::size_t size, unsigned access) const {
+  return ibv_reg_mr_iova2(domain(), const_cast<std::byte*>(start), size, reinterpret_cast<std::uintptr_t>(start),
+                          access);
+}
+
 Owned<ibv_mr> Port::register_memory(ConstSpan bytes, unsigned access) const {
-  auto* const start = const_cast<std::byte*>(bytes.data());
-  ibv_mr* const region = with_locked_memory([&] {
-    return ibv_reg_mr_iova2(domain(), start, bytes.size(), reinterpret_cast<std::uintptr_t>(start),
-                            access | config_.relaxed_ordering);
-  });
+  ibv_mr* const region =
+      with_locked_memory([&] { return pin(bytes.data(), bytes.size(), access | config_.relaxed_ordering); });
   if (region == nullptr) {
     const int number = errno;
     // A limit of 0 is reported as a lack of permission.
@@ -87,7 +89,7 @@ bool Port::can_pin(std::size_t size) const {
   size -= std::min(size, RegistrationCache::of_process().pinned_bytes());
   if (size == 0) return true;
   const Mapping scratch(size);
-  return Owned<ibv_mr>(ibv_reg_mr(domain(), scratch.data(), size, IBV_ACCESS_LOCAL_WRITE)) != nullptr;
+  return Owned<ibv_mr>(pin(scratch.data(), size, IBV_ACCESS_LOCAL_WRITE)) != nullptr;
 }
 
 Owned<ibv_cq> Port::create_completion_queue(std::uint32_t depth, void* owner, ibv_comp_channel* channel) const {

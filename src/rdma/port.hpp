@@ -56,6 +56,7 @@ class Port {
   void read_events(const std::function<void(const ibv_async_event&)>& callback);
 
  private:
+  ibv_mr* pin(const std::byte* start, std::size_t size, unsigned access) const;
   void query();
   void refresh() noexcept;
 

@@ -20,8 +20,9 @@ namespace {
 #if WEFT_HAVE_VERBS
 DeviceSurvey::Port survey_port(const rdma::PortInfo& info, const Settings& settings) {
   DeviceSurvey::Port port{info.name(), info.roce(), info.active, info.gigabits(), rdma::bytes_in(info.mtu)};
+  port.only_ud = info.transport == rdma::PortInfo::Transport::unspecified;
   try {
-    const rdma::PortPlan plan = rdma::plan_port(info, rdma::Config(settings));
+    const rdma::PortPlan plan = rdma::plan_port(info, rdma::Config(settings), rdma::Service::datagrams);
     port.paths = plan.paths;
     const rdma::GidEntry& best = plan.sources.front().entry;
     port.only_link_local = info.roce() && best.version == rdma::RoceVersion::v2 && best.gid.link_local();
@@ -70,7 +71,7 @@ Record record_of(const DeviceSurvey::Port& port) {
   for (const DeviceSurvey::Gid& gid : port.gids) {
     gids.push_back({{"index", gid.index}, {"address", gid.address}, {"interface", gid.interface}});
   }
-  return {{"name", port.name},     {"layer", port.roce ? "ethernet" : "infiniband"},
+  return {{"name", port.name},     {"layer", port.only_ud ? "other" : port.roce ? "ethernet" : "infiniband"},
           {"active", port.active}, {"gigabits_per_s", port.gigabits},
           {"mtu", port.mtu},       {"paths", port.paths},
           {"gids", gids},          {"problem", port.problem}};
@@ -107,8 +108,12 @@ void DeviceSurvey::print() const {
   for (const Device& device : devices) {
     fmt::print("  {}{}{}\n", device.name, device.problem.empty() ? "" : ": ", device.problem);
     for (const Port& port : device.ports) {
-      fmt::print("    {:10} {}, {} Gb/s, MTU {}, {}\n", port.name, port.roce ? "Ethernet" : "InfiniBand", port.gigabits,
-                 port.mtu, port.problem.empty() ? fmt::format("{} path(s)", port.paths) : "unusable: " + port.problem);
+      fmt::print("    {:10} {}, {} Gb/s, MTU {}, {}\n", port.name,
+                 port.only_ud ? "ud only"
+                 : port.roce  ? "Ethernet"
+                              : "InfiniBand",
+                 port.gigabits, port.mtu,
+                 port.problem.empty() ? fmt::format("{} path(s)", port.paths) : "unusable: " + port.problem);
       for (const Gid& gid : port.gids) fmt::print("      GID {:<4} {} {}\n", gid.index, gid.address, gid.interface);
     }
     print_capabilities(device, "has", true, true);

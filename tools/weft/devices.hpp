@@ -24,6 +24,7 @@ struct DeviceSurvey {
     std::uint64_t mtu;
     std::uint64_t paths = 0;
     bool only_link_local = false;
+    bool only_ud = false;     // it is neither InfiniBand nor RoCE
     std::vector<Gid> gids{};  // those that Weft would send from, best first
     std::string problem{};    // why it would not
   };

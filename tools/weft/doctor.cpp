@@ -35,7 +35,7 @@ void check_limits(Report& report, bool has_rdma) {
   getrlimit(RLIMIT_MEMLOCK, &limit);
   if (limit.rlim_cur == RLIM_INFINITY) return report.add(ok, "locked memory", "unlimited");
   report.add(warning, "locked memory",
-             size_text(limit.rlim_cur) + "; rc needs about 2MiB to start, and copies what it cannot pin",
+             size_text(limit.rlim_cur) + "; rc and ud need 2 to 3MiB to start, and rc copies what it cannot pin",
              "set `ulimit -l unlimited`: memlock in limits.conf, LimitMEMLOCK in systemd, --ulimit in Docker");
 }
 
@@ -51,7 +51,10 @@ void check_port(Report& report, const DeviceSurvey::Port& port) {
   if (!port.problem.empty()) return report.add(warning, port.name, port.problem);
   const DeviceSurvey::Gid& best = port.gids.front();
   const std::string finding = fmt::format("{} Gb/s, {}", port.gigabits, best.address);
-  if (port.only_link_local) {
+  if (port.only_ud) {
+    report.add(warning, port.name, finding + "; it carries only ud",
+               "to use it in place of tcp, set WEFT_LINKS=shm,ud");
+  } else if (port.only_link_local) {
     report.add(warning, port.name, finding + "; its only GID is link-local",
                "give " + best.interface + " an IP address");
   } else if (port.roce && port.mtu < 4096) {
@@ -65,7 +68,11 @@ void check_port(Report& report, const DeviceSurvey::Port& port) {
 void check_host(Report& report, const Settings& settings) {
   const DeviceSurvey survey(settings);
   check_limits(report, !survey.devices.empty());
-  survey.devices.empty() ? report.add(absent, "RDMA", survey.absence) : check_kept_buffers(report, settings);
+  if (survey.devices.empty()) report.add(absent, "RDMA", survey.absence);
+  const auto has_rc = [](const DeviceSurvey::Device& device) {
+    return std::ranges::any_of(device.ports, [](const auto& port) { return port.problem.empty() && !port.only_ud; });
+  };
+  if (std::ranges::any_of(survey.devices, has_rc)) check_kept_buffers(report, settings);
   for (const DeviceSurvey::Device& device : survey.devices) {
     if (!device.problem.empty()) report.add(failed, device.name, device.problem);
     for (const DeviceSurvey::Port& port : device.ports) check_port(report, port);
@@ -106,6 +113,7 @@ std::string remedy_for(const LinkCheck& check, bool two_hosts, bool served) {
                     "`weft doctor --listen` there"
                   : "start `weft doctor --listen` there, on this port and on an address that is not loopback";
   }
+  if (says("locked-memory limit")) return "raise `ulimit -l`, on both sides";
   if (check.link == "rc" || check.link == "ud") {
     return "compare the ports' GIDs, MTUs and pkeys in `weft info`, and try ibv_rc_pingpong; RoCE needs UDP port 4791";
   }

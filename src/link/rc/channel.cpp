@@ -13,6 +13,9 @@ namespace {
 constexpr std::size_t most_offered_ports = 4;
 constexpr std::uint8_t most_hasty_tries = 16;
 
+std::size_t own_port(std::size_t index) { return index; }
+std::size_t own_port(const Ports::Pair& pair) { return pair.own; }
+
 std::uint8_t reads_in_flight(const Adapter& adapter) {
   const ibv_device_attr& device = adapter.port->device().orig_attr;
   return static_cast<std::uint8_t>(std::min({device.max_qp_rd_atom, device.max_qp_init_rd_atom, 255}));
@@ -36,16 +39,19 @@ RcChannel::~RcChannel() {
 }
 
 // Calls `open` for each choice until it does not throw. If it always does, throws Error with all the reasons.
-template <class Choices, class Open>
-void RcChannel::open_first(Choices choices, Open open) {
+//
+// A dialler repeats its dial while the listener lacks resources, perhaps for ever. Locked memory does not come back by
+// waiting, so the passive end does not call it that.
+template <class Choice, class Open>
+void RcChannel::open_first(std::vector<Choice>& choices, Open open) const {
   std::vector<std::string> reasons;
   Errc code = Errc::unreachable;
-  for (auto& choice : choices) {
+  for (Choice& choice : choices) {
     try {
       return open(choice);
     } catch (const Error& error) {
-      if (error.code() == Errc::out_of_resources) code = Errc::out_of_resources;
-      reasons.push_back(cause(error));
+      if (error.code() == Errc::out_of_resources && dialled_) code = Errc::out_of_resources;
+      reasons.push_back(fmt::format("{}: {}", ports_.name(own_port(choice)), cause(error)));
     }
   }
   fail(code, "{}", fmt::to_string(fmt::join(reasons, "; ")));
@@ -89,7 +95,7 @@ void RcChannel::preview(const Offer& theirs) {
   const OfferExtension extension = OfferExtension::read(in);
 
   std::vector<Ports::Pair> pairs = ports_.pairs_for(offered, extension, ports_in_use_);
-  open_first(std::span(pairs), [&](Ports::Pair& pair) {
+  open_first(pairs, [&](Ports::Pair& pair) {
     Adapter& adapter = ports_.open(pair.own);
     pair.route = adapter.port->route_to(offered[pair.remote].addresses);
     connection_.reset(&adapter.add_connection());

@@ -35,8 +35,8 @@ class RcChannel final : public Channel {
     void operator()(Connection* connection) const { connection->close(); }
   };
 
-  template <class Choices, class Open>
-  static void open_first(Choices choices, Open open);
+  template <class Choice, class Open>
+  void open_first(std::vector<Choice>& choices, Open open) const;
   void connect(const rdma::Route& route, const PortOffer& peer, const OfferExtension& extension);
   void describe_port(Writer& out, std::span<const rdma::Source> sources, std::size_t choices) const;
 

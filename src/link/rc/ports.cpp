@@ -18,7 +18,7 @@ Ports::Ports(const LinkContext& context, const Tuning& tuning)
       list_(context.settings, context.log, rdma::Service::connections),
       adapters_(list_.entries().size()) {}
 
-Adapter& Ports::open(std::size_t index) try {
+Adapter& Ports::open(std::size_t index) {
   std::unique_ptr<Adapter>& adapter = adapters_[index];
   if (!adapter) {
     auto port = std::make_unique<rdma::Port>(list_.entries()[index].info, list_.config(), rdma::Service::connections);
@@ -27,9 +27,6 @@ Adapter& Ports::open(std::size_t index) try {
   }
   if (!adapter->usable()) fail(Errc::unreachable, "it has gone down");
   return *adapter;
-} catch (const Error& error) {
-  fail(error.code() == Errc::out_of_resources ? Errc::out_of_resources : Errc::unreachable, "{}: {}", name(index),
-       cause(error));
 }
 
 // Only an open port hears of changes to its addresses.

@@ -23,7 +23,7 @@ class Ports {
 
   std::size_t size() const { return adapters_.size(); }
   std::string name(std::size_t index) const { return list_.entries()[index].info.name(); }
-  // Throws Error, which names the port, if it cannot be opened or has gone down.
+  // Throws Error if it cannot be opened or has gone down.
   Adapter& open(std::size_t index);
 
   // For the end that was dialled: the pairs, best first. Throws Error that gives the reasons if there is none.

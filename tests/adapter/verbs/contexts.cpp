@@ -48,6 +48,9 @@ void ibv_free_device_list(ibv_device** list) { delete[] list; }
 
 const char* ibv_get_device_name(ibv_device* device) { return device->name; }
 
+// As on a kernel that has no index. librdmacm asks, and must not pass a modelled device to the real library.
+int ibv_get_device_index(ibv_device* /*device*/) { return -1; }
+
 __be64 ibv_get_device_guid(ibv_device* device) {
   return static_cast<Device*>(device)->attributes().orig_attr.node_guid;
 }

@@ -56,6 +56,8 @@ TEST_F(Devices, EfaCarriesUdAndSaysSo) {
   EXPECT_EQ(two.peer.link(), "ud");
   Data from(mib), to(mib);
   EXPECT_EQ(during([&] { two.message(from, to); }).refused_posts, 0);
+  if (sanitized) return;
+  EXPECT_TRUE(mentions(output_of("info"), "ud only, 100 Gb/s, MTU 4096, 1 path(s)"));
 }
 
 TEST_F(Devices, DoctorSaysWhetherBuffersCanStayPinned) {

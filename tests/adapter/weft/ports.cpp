@@ -100,7 +100,7 @@ TEST_F(Ports, BothEndsWarnOnceIfNoPairWorks) {
   const std::string said = warnings();
   EXPECT_EQ(std::ranges::count(said, '\n'), 2) << said;
   EXPECT_TRUE(
-      mentions(said, "is reached over tcp, though this host has an RDMA device: nothing came back over it within 2s"));
+      mentions(said, "is reached over tcp, though this host has an RDMA device: rc was tried, and nothing came back"));
 
   const Worker third = worker_on("b0", {{"ib_max_num_eps", "0"}, {"log", "off"}});
   two.finish(two.near.connect(third.address()).send(tag, {}, {.until = Until::delivered}));

@@ -34,6 +34,22 @@ TEST_F(Queues, AHundredPeersGetRcOnFourPortsUnder8MiB) {
   others.pipe.sync();
 }
 
+TEST_F(Queues, ADialFailsAtOnceIfTheListenerLacksLockedMemory) {
+  const SettingMap patient{{"links", "rc"}, {"peer_timeout", "inf"}};
+  Process other([&](Pipe& pipe) {
+    model::set_locked_limit(mib);
+    const Worker worker = worker_on("far", patient);
+    pipe.write(worker.address().str());
+    pipe.sync();
+  });
+  Worker worker = worker_on("near", patient);
+  const Peer peer = worker.connect(other.pipe.read());
+  EXPECT_EQ(peer.send(tag, {}).wait().error, Errc::unreachable);
+  EXPECT_TRUE(mentions(peer.explain(), "far:1: registering"));
+  EXPECT_TRUE(mentions(peer.explain(), "ulimit -l"));
+  other.pipe.sync();
+}
+
 TEST_F(Queues, TheyAreOneShortOfAPowerOfTwo) {
   const Two two;
   EXPECT_EQ(model::counters().last.cq_entries, 4095);
