@@ -4,6 +4,8 @@
 
 #include <fstream>
 #include <list>
+#include <random>
+#include <thread>
 
 #include "adapter/weft/hosts.hpp"
 #include "support/system.hpp"
@@ -240,6 +242,30 @@ TEST_F(Buffers, AGrowingHeapDoesNotUseUpTheMappingsOfTheProcess) {
   }
   std::ifstream maps("/proc/self/maps");
   EXPECT_LT(std::count(std::istreambuf_iterator<char>(maps), {}, '\n'), 4500);
+}
+
+TEST_F(Buffers, WorkersOfSeveralThreadsShareTheLimitsWhileTheyFreeMemory) {
+  const auto churn = [](Two& two, std::uint64_t seed) {
+    std::mt19937_64 random(seed);
+    Data to(mib);
+    for (std::size_t round = 0; round < scaled(400); ++round) {
+      const Pages from((16 + (random() % 1000)) * kib);
+      std::optional<Region> region;
+      if (random() % 4 == 0) region = two.near.expose(from.bytes());
+      for (std::uint64_t i = random() % 3; i < 3; ++i) two.message(from.bytes(), to);
+    }
+  };
+  std::list<Two> pairs;
+  for (int i = 0; i < 3; ++i) pairs.emplace_back("near", "far", SettingMap{{"ib_pin_limit", "4MiB"}});
+  const std::size_t locked = model::counters().alive.locked_bytes;
+  model::set_locked_limit(locked + (4 * mib));
+  {
+    std::list<std::jthread> threads;
+    for (Two& two : pairs) threads.emplace_back(churn, std::ref(two), threads.size());
+  }
+  EXPECT_GT(model::counters().rdma_bytes, scaled(400) * 100 * kib);
+  pairs.clear();
+  while (model::counters().alive.locked_bytes != 0) usleep(1000);
 }
 
 TEST_F(Buffers, OnDemandPagingNeedsNoWatch) {
