@@ -79,8 +79,9 @@ void replace_in_every_way(Side& near, bool expects_keeping) {
   stop_echo(near);
 }
 
+// In this process the provider's copy of Weft may be watching the heap, and a mapping has only one watcher.
 TEST_P(Stale, NoByteIsWithUserfaultfd) {
-  run([](Side& near) { replace_in_every_way(near, true); }, echo);
+  in_forked_child([this] { run([](Side& near) { replace_in_every_way(near, true); }, echo); });
 }
 
 TEST_P(Stale, NoByteIsWhereUserfaultfdIsDenied) {
