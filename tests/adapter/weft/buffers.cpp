@@ -156,10 +156,13 @@ TEST_F(Buffers, ACancelledReceiveTakesItsKeyBack) {
   const std::size_t before = alive();
   Request send = two.peer.send(tag, from);
   two.until([&] { return two.far.probe(tag).has_value(); });
+  model::hold_work();  // or the keepers might finish the message first
   Request receive = two.far.receive(tag, to);
   receive.cancel();
+  EXPECT_EQ(receive.wait().error, Errc::cancelled);
   EXPECT_EQ(alive(), before - 1);
   std::ranges::fill(to, std::byte{});
+  model::release_work();
   two.finish(std::move(send));
   EXPECT_TRUE(all_zero(to));
   two.message(from, to);
