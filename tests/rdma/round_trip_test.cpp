@@ -29,11 +29,16 @@ TEST(RoundTrips, TheShortestOfSeveralIsReported) {
 Duration spin_with(Duration round_trip) {
   bool slept = false;
   const Duration start = thread_cpu_time();
-  core::Backoff().wait([&] { return core::Backoff::Polled{slept, false}; }, [&] { slept = true; }, never, round_trip);
+  core::Backoff backoff;
+  const auto poll = [&] {
+    backoff.reset();  // so that it never yields, and finds no crowd
+    return core::Backoff::Polled{slept, false};
+  };
+  backoff.wait(poll, [&] { slept = true; }, never, round_trip);
   return thread_cpu_time() - start;
 }
 
-// A waiter on a crowded core sleeps sooner, and a stall may be charged to it. So one of many tries has to show each.
+// A waiter may be preempted, or have a stall charged to it. So one of many tries has to show each.
 TEST(RoundTrips, AWaiterSpinsForSeveralButNotForLong) {
   const auto at_times = [](Duration round_trip, Duration least, Duration most) {
     for (int i = 0; i < 5000; ++i) {
