@@ -25,7 +25,6 @@ class MemoryRegion final : public Registration {
   void revoke() override;
 
   Span memory() const { return memory_; }
-  const Port& port() const { return *port_; }
   // The scatter-gather entry for `bytes`, if it is ready, holds them and allows the access. Only for a region that
   // peers cannot reach.
   std::optional<ibv_sge> piece(Span bytes, bool to_write) const;
