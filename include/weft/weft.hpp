@@ -122,6 +122,8 @@ class WEFT_EXPORT Region {
   // Destroying it, or this one, revokes that key. Peers never map it. By default it allows what this one does.
   // It can be granted from in turn, for any peer. An atomic's word must be aligned in memory, whatever its offset.
   Region grant(Peer peer, std::uint64_t offset, std::uint64_t size, std::optional<Access> access = {}) const;
+  // Its key and its grants' stop working, but bytes() stays. A peer that maps it may finish the piece in hand.
+  void revoke() noexcept;
 
  private:
   friend class Context;

@@ -36,6 +36,14 @@ void grow(int fd, std::size_t size) {
 
 }  // namespace
 
+void prefer_huge_pages(Span memory) noexcept {
+  constexpr std::size_t two_huge_pages = 4 << 20;
+  if (memory.size() < two_huge_pages) return;
+  const auto address = reinterpret_cast<std::uintptr_t>(memory.data());
+  const Span pages = memory.subspan(round_up(address, static_cast<std::size_t>(getpagesize())) - address);
+  madvise(pages.data(), pages.size(), MADV_HUGEPAGE);  // only advice, so a refusal does no harm
+}
+
 Mapping::Mapping(std::size_t size, int flags, void* at)
     : bytes_(map(size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, at)) {}
 

@@ -12,6 +12,9 @@ namespace weft {
 // under ThreadSanitizer.
 inline void full_fence() { __sync_synchronize(); }
 
+// For fresh memory that is about to be filled. If it is large, far fewer page faults then slow that down.
+void prefer_huge_pages(Span memory) noexcept;
+
 class Mapping {
  public:
   Mapping() = default;

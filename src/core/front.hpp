@@ -307,6 +307,8 @@ class Region : public Handle {
   std::uint64_t changes() const noexcept;
   // A region for a range of this one, which peers never map. With a `peer`, only that one may use its key.
   Region grant(Extent range, Rights rights, Peer peer) const;
+  // Its key and its grants' stop working, but its memory stays. A peer that maps it may finish the piece in hand.
+  void revoke() const noexcept;
   // On return nothing more lands in it, nor in its grants. It may outlive the workers that serve it, and its registry's
   // handle.
   void close() const noexcept;
@@ -380,6 +382,9 @@ class Endpoint : public Handle {
   Taken take_or_post(Space space, std::uint64_t tag, std::uint64_t ignore, Span buffer,
                      CompletionCallback callback) const noexcept;
   Posted receive(const Selector& selector, Pieces buffers, void* storage = nullptr) const noexcept;
+  // The message that it matches gets memory from malloc(), for at most `limit` bytes. Once the request is done or
+  // released, however it has ended, `*payload` is null or the caller's to free. Until then it must stay.
+  Posted receive_allocating(const Selector& selector, void** payload, std::size_t limit) const noexcept;
   // Each message goes to the next free bytes of `buffer`, and to the sink as a portion. The whole goes there last, when
   // fewer than `min_free` bytes remain or it is cancelled. The caller does not hold it.
   Posted receive_many(const Selector& selector, Span buffer, std::size_t min_free) const noexcept;

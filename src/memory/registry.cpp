@@ -106,18 +106,21 @@ Registry::Entry Registry::remove(const LocalRegion& region) {
   return entry;
 }
 
-void Registry::close(LocalRegion& region) noexcept {
+void Registry::revoke(LocalRegion& region) noexcept {
   Registry& registry = *region.registry;
   if (registry.generation_ != fork_generation()) return;
-  const std::unique_ptr<LocalRegion> owned(&region);  // it keeps the registry alive, and so outlives the lock
   std::unique_lock lock(registry.grants_mutex_, std::defer_lock);
   if (region.is_grant || region.has_had_grants) lock.lock();
-  if (region.file) {
-    // A peer that has not yet seen the flag writes into a file that nobody here will read again.
-    revoked(region.memory).store(true);
-    --region_files;
-  }
+  if (region.file) revoked(region.memory).store(true);
   if (!region.relatives.withdrawn) registry.withdraw(region);
+}
+
+// A peer that has not yet seen the flag writes into a file that nobody here will read again.
+void Registry::close(LocalRegion& region) noexcept {
+  if (region.registry->generation_ != fork_generation()) return;
+  const std::unique_ptr<LocalRegion> owned(&region);
+  revoke(region);
+  if (region.file) --region_files;
 }
 
 void Registry::withdraw(LocalRegion& region) {

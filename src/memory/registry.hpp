@@ -39,8 +39,10 @@ class Registry : public std::enable_shared_from_this<Registry> {
   // A key of its own for a range of `whole`, with no more rights. Peers never map it, since a mapping could not be
   // confined to the range, nor taken back at once. Throws Error.
   static LocalRegion& grant(LocalRegion& whole, Extent range, Rights rights, std::optional<Grantee> only_for);
-  // On return nothing more lands in the region, through its own key or a grant's. The caller holds no worker's guard.
-  // In a forked child it does nothing.
+  // Its own key and its grants' stop working. It may be called again, but not by two threads at once. The caller holds
+  // no worker's guard. In a forked child it does nothing.
+  static void revoke(LocalRegion& region) noexcept;
+  // revoke(), and on return nothing more lands in the region.
   static void close(LocalRegion& region) noexcept;
 
   // The result stays valid until `user` is told to withdraw it.

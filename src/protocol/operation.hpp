@@ -50,7 +50,8 @@ struct Extras {
 struct Operation : detail::Result, Hook<> {
   enum class Kind : std::uint8_t {
     receive,
-    receive_many,  // takes messages one after another until its buffer runs low; each finishes as a `portion`
+    receive_allocating,  // becomes a `receive` once it has matched a message, and has got memory for it
+    receive_many,        // takes messages one after another until its buffer runs low; each finishes as a `portion`
     portion,
     watch,  // finishes when a probe would find a message
     send,
@@ -101,8 +102,11 @@ struct Operation : detail::Result, Hook<> {
     std::array<Chain<Operation>, 2> chains;  // by key, and by source
     Arrival* arrival;                        // while it is landing
     std::size_t min_free;                    // receive_many
-    std::byte* start;                        // portion: where its bytes lie
-    std::size_t capacity;                    // portion: how many of them fitted
+    union {
+      std::byte* start;   // portion: where its bytes lie
+      void** allocation;  // receive_allocating: where its caller wants the memory's address
+    };
+    std::size_t capacity;  // portion: how many of them fitted. receive_allocating: how many may
   };
   struct Sending {
     const std::byte* header;
@@ -137,7 +141,8 @@ struct Operation : detail::Result, Hook<> {
   bool is_message() const { return kind == Kind::send || kind == Kind::notice; }
   bool is_access() const { return kind == Kind::put || kind == Kind::get || kind == Kind::atomic; }
   bool is_receive() const {
-    return kind == Kind::receive || kind == Kind::receive_many || kind == Kind::portion || kind == Kind::watch;
+    return kind == Kind::receive || kind == Kind::receive_allocating || kind == Kind::receive_many ||
+           kind == Kind::portion || kind == Kind::watch;
   }
   bool is_event() const {
     return kind == Kind::active_message || kind == Kind::peer_change || kind == Kind::conversation_request ||

@@ -42,6 +42,30 @@ TEST_P(Grant, ReachesOnlyItsRangeWithItsRights) {
       });
 }
 
+TEST_P(Grant, ARevokedRegionKeepsItsBytesAndTakesItsGrantsAlong) {
+  run(
+      [](Side& near) {
+        Region whole = near.worker->allocate(large);
+        const Region part = whole.grant(near.peer, 0, 8);
+        near.tell(std::array{whole.key(), part.key()});
+        near.sync();
+        whole.revoke();
+        whole.revoke();
+        near.sync();
+        near.sync();
+        EXPECT_TRUE(has_pattern(whole.bytes(), 1));
+      },
+      [](Side& far) {
+        const auto keys = far.hear<std::array<RemoteKey, 2>>();
+        const Data payload = pattern(large, 1);
+        far.peer.put(keys[0], 0, payload).get();
+        far.sync();
+        far.sync();
+        for (const RemoteKey& key : keys) EXPECT_EQ(far.peer.put(key, 0, "late"sv).wait().error, Errc::access_denied);
+        far.sync();
+      });
+}
+
 TEST_P(Grant, NothingLandsOnceItOrItsRegionHasBeenDestroyed) {
   constexpr std::size_t size = 8 * mib;
   run(

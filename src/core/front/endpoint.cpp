@@ -131,6 +131,14 @@ Posted Endpoint::receive(const Selector& selector, Pieces buffers, void* storage
                       [&](Operation& receive) { receive.set_buffers(buffers); });
 }
 
+Posted Endpoint::receive_allocating(const Selector& selector, void** payload, std::size_t limit) const noexcept {
+  *payload = nullptr;
+  return post_receive(*this, Operation::Kind::receive_allocating, selector, nullptr, [&](Operation& receive) {
+    receive.match.allocation = payload;
+    receive.match.capacity = limit;
+  });
+}
+
 Posted Endpoint::receive_many(const Selector& selector, Span buffer, std::size_t min_free) const noexcept {
   return post_receive(*this, Operation::Kind::receive_many, selector, nullptr, [&](Operation& whole) {
     whole.cursor = Cursor(buffer.data(), buffer.size());

@@ -34,6 +34,8 @@ Region Region::grant(Extent range, Rights rights, Peer peer) const {
   return Region(&weft::Registry::grant(core::object(*this), range, rights, only_for));
 }
 
+void Region::revoke() const noexcept { weft::Registry::revoke(core::object(*this)); }
+
 void Region::close() const noexcept { weft::Registry::close(core::object(*this)); }
 
 }  // namespace weft::front

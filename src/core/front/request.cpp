@@ -10,6 +10,7 @@ using Kind = Operation::Kind;
 std::string_view call_name(Kind kind) {
   switch (kind) {
     case Kind::receive:
+    case Kind::receive_allocating:
     case Kind::receive_many:
     case Kind::portion: return "receive from";
     case Kind::watch: return "arrival from";
@@ -38,7 +39,9 @@ std::string explain_failure(const Operation& operation) {
     return "the peer's handler has refused the message";
   }
   switch (operation.error) {
-    case Errc::truncated: return fmt::format("the message has {} bytes, more than the buffer", operation.size);
+    case Errc::truncated:
+      return fmt::format("the message has {} bytes, more than {}", operation.size,
+                         operation.kind == Kind::receive_allocating ? "could be allocated" : "the buffer");
     case Errc::access_denied: return "the key names no open region, or the region forbids this access or this peer";
     case Errc::out_of_range: return "the range lies outside the region, or the word is not aligned";
     case Errc::too_large:

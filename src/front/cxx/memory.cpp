@@ -158,6 +158,10 @@ Region Region::grant(Peer peer, std::uint64_t offset, std::uint64_t size, std::o
   return Region(whole.grant({offset, size}, rights, front::Peer(peer.ref_)).raw());
 }
 
+void Region::revoke() noexcept {
+  if (region_ != nullptr) front::Region(region_).revoke();
+}
+
 Request Peer::put(const RemoteKey& key, std::uint64_t offset, Bytes source, AccessOptions options) const {
   const front::Peer peer = checked(ref_);
   const bool done = !options.notify && peer.put_now(fields_of(key).key, offset, {source.data(), source.size()});

@@ -2,6 +2,9 @@
 #include "protocol/match/matcher.hpp"
 
 #include <algorithm>
+#include <cstdlib>
+
+#include "base/mapping.hpp"
 
 namespace weft {
 
@@ -23,6 +26,17 @@ Operation& Matcher::carve(Operation& whole, std::size_t size) {
     whole.stage = Operation::Stage::waiting;
   }
   return portion;
+}
+
+Operation& Matcher::allocate(Operation& receive, std::size_t size) {
+  size = std::min(size, receive.match.capacity);
+  void* const memory = size != 0 ? std::malloc(size) : nullptr;
+  if (size != 0 && memory == nullptr) return receive;
+  prefer_huge_pages({static_cast<std::byte*>(memory), size});
+  *receive.match.allocation = memory;
+  receive.cursor = Cursor(memory, size);
+  receive.kind = Operation::Kind::receive;
+  return receive;
 }
 
 void Matcher::cancel(Operation& receive, Errc reason) {

@@ -33,6 +33,8 @@ class Matcher {
   void unpost(Operation& receive) { queue_of(receive).remove(receive); }
   // Cuts the place for one message out of a receive_many, which leaves its queue once it runs low.
   Operation& carve(Operation& whole, std::size_t size);
+  // Gives a receive_allocating its buffer. Without memory it gets none, and so ends truncated.
+  static Operation& allocate(Operation& receive, std::size_t size);
   // Ends a posted receive. A receive_many finishes once its portions have.
   void cancel(Operation& receive, Errc reason);
   // These two cancel what is posted.
@@ -51,8 +53,8 @@ class Matcher {
   // The receive for a message that has just come, taken out of its queue; or null.
   Operation* match(Space space, std::uint64_t tag, std::uint64_t source, std::size_t size) {
     Operation* const receive = posted(space).match(tag, source);
-    if (receive != nullptr && receive->kind == Operation::Kind::receive_many) [[unlikely]] {
-      return &carve(*receive, size);
+    if (receive != nullptr && receive->kind != Operation::Kind::receive) [[unlikely]] {
+      return receive->kind == Operation::Kind::receive_many ? &carve(*receive, size) : &allocate(*receive, size);
     }
     return receive;
   }

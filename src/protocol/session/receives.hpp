@@ -24,6 +24,7 @@ inline bool take_unexpected(Operations& operations, Operation& receive) {
       describe(receive, *message);
       operations.finish(receive, no_error);
     } else {
+      if (receive.kind == Operation::Kind::receive_allocating) Matcher::allocate(receive, message->size);
       unexpected.remove(*message);
       message->inbox.take(*message, receive);
     }
