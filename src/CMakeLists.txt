@@ -1,8 +1,8 @@
-# Everything below the public API, and that API. The command and the tests link it whole; libweft exports its
+# Everything below the public API, and that API in C++ and C. The command and the tests link it whole; libweft exports its
 # public symbols.
 file(GLOB sources CONFIGURE_DEPENDS
   base/*.cpp link/*.cpp link/self/*.cpp link/shm/*.cpp link/tcp/*.cpp memory/*.cpp
-  protocol/*.cpp protocol/*/*.cpp connect/*.cpp core/*.cpp core/front/*.cpp front/cxx/*.cpp)
+  protocol/*.cpp protocol/*/*.cpp connect/*.cpp core/*.cpp core/front/*.cpp front/cxx/*.cpp front/c/*.cpp)
 add_library(weft_core STATIC ${sources})
 target_include_directories(weft_core PUBLIC ${PROJECT_SOURCE_DIR}/include ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(weft_core PUBLIC Boost::headers fmt::fmt Threads::Threads)

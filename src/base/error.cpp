@@ -34,10 +34,7 @@ class Category final : public std::error_category {
  public:
   const char* name() const noexcept override { return "weft"; }
 
-  std::string message(int value) const override {
-    if (const char* const text = text_of(static_cast<Errc>(value))) return text;
-    return value == 0 ? "success" : "unknown error";
-  }
+  std::string message(int value) const override { return error_text(static_cast<Errc>(value)); }
 };
 
 // Never destroyed, because a worker with static storage duration may use it during exit.
@@ -50,6 +47,11 @@ const Category& category() {
 }  // namespace
 
 bool is_known(Errc error) { return text_of(error) != nullptr; }
+
+const char* error_text(Errc error) {
+  if (const char* const text = text_of(error)) return text;
+  return error == no_error ? "success" : "unknown error";
+}
 
 std::error_code make_error_code(Errc code) noexcept { return {static_cast<int>(code), category()}; }
 

@@ -14,6 +14,8 @@ namespace weft {
 inline constexpr Errc no_error{};
 // Whether a number that a peer has sent is one of Errc's.
 bool is_known(Errc error);
+// A few static words, for any number.
+const char* error_text(Errc error);
 
 [[noreturn]] void throw_error(Errc code, fmt::string_view format, fmt::format_args args);
 

@@ -425,6 +425,8 @@ class Worker : public Handle {
 
   // It belongs to the parent of this process.
   bool inherited() const noexcept;
+  // This thread is inside one of its callbacks, or inside the `drop` that follows one.
+  bool calling_back() const noexcept;
   const Contact& contact() const noexcept;
   const Log& log() const noexcept;
   Duration peer_timeout() const noexcept;

@@ -18,6 +18,7 @@ SOCKETS = "lib/weft/libweft-sockets.so"
 PUBLIC = re.compile(r"weft::(version|make_error_code|on_log)\("
                     r"|weft::(Address|Claim|Context|Error|Message|Peer|Region|Request|Worker)::[^:(]+(\[abi:\w+])?\("
                     r"|(typeinfo|typeinfo name|vtable) for weft::Error$")
+C_FUNCTION = re.compile(r"^\w[\w *]* (weft_\w+)\(", re.MULTILINE)
 
 
 class Installed(ProgramTest):
@@ -106,7 +107,8 @@ class Installed(ProgramTest):
     def test_only_public_symbols_are_exported(self) -> None:
         symbols = self.output("nm", "-DCj", "--defined-only", self.prefix / "lib/libweft.so").splitlines()
         self.assertIn("weft::Worker::progress()", symbols)
-        self.assertEqual([symbol for symbol in symbols if not PUBLIC.match(symbol)], [])
+        declared = C_FUNCTION.findall((self.prefix / "include/weft/weft.h").read_text())
+        self.assertCountEqual([symbol for symbol in symbols if not PUBLIC.match(symbol)], declared)
 
     def test_the_debian_package_holds_the_same_files(self) -> None:
         self.output("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", self.scratch)

@@ -131,6 +131,8 @@ inline std::optional<Request::Portion> Request::portion() const {
   return Portion{Request(operation.whole), {operation.match.start, operation.match.capacity}};
 }
 
+inline Endpoint Worker::first_endpoint() const noexcept { return Endpoint(&core::object(*this).first_endpoint()); }
+
 [[gnu::always_inline]] inline std::size_t Worker::progress() const { return core::object(*this).progress(); }
 
 [[gnu::always_inline]] inline std::size_t Worker::progress(const InPlaceHandler& in_place) const {

@@ -21,14 +21,14 @@ Posted post_group(core::Worker& worker, Operation::Kind kind, std::span<const Re
 
 }  // namespace
 
-Endpoint Worker::first_endpoint() const noexcept { return Endpoint(&core::object(*this).first_endpoint()); }
-
 Endpoint Worker::open_endpoint(Registry registry, Endpoint sharing) const {
   return Endpoint(&core::object(*this).open_endpoint(registry ? core::object(registry) : nullptr,
                                                      sharing ? &core::object(sharing) : nullptr));
 }
 
 bool Worker::inherited() const noexcept { return core::object(*this).inherited(); }
+
+bool Worker::calling_back() const noexcept { return core::object(*this).dispatcher().is_this_thread(); }
 
 const Contact& Worker::contact() const noexcept { return core::object(*this).connector().contact(); }
 

@@ -1,4 +1,4 @@
-// What the files of the C++ API share: the translation between its values and those of core/front.hpp.
+// The translation between the values of the C++ API and those of core/front.hpp. The C API uses it too.
 #pragma once
 
 #include <boost/container/small_vector.hpp>
@@ -34,6 +34,13 @@ PieceList pieces_of(std::span<const View> views) {
   PieceList pieces;
   for (const View& view : views) pieces.push_back(piece_of(view));
   return pieces;
+}
+
+[[gnu::always_inline]] inline Errc try_send_tagged(front::Peer peer, std::uint64_t tag, ConstSpan payload,
+                                                   const std::uint64_t* data) {
+  if (peer.send_now(Space::tagged, tag, data, payload)) return no_error;
+  return peer.try_send({.tag = tag, .options = {.data = data != nullptr ? std::optional(*data) : std::nullopt}},
+                       payload);
 }
 
 inline Rights rights_for(Access access) {

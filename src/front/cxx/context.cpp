@@ -1,5 +1,6 @@
 // weft::Context, translated onto core/front.hpp.
 #include "front/cxx/bridge.hpp"
+#include "front/cxx/opening.hpp"
 
 namespace weft {
 namespace {
@@ -12,8 +13,7 @@ front::Context checked_context(void* context) {
 }  // namespace
 
 Context::Context(Options options)  // NOLINT(performance-unnecessary-value-param): as Worker's
-    : context_(front::Context::open(options, *front::Owned(front::Registry::open(false))).raw()),
-      thread_safe_(options.thread_safe) {}
+    : context_(open_shared_context(options).raw()), thread_safe_(options.thread_safe) {}
 
 Context::Context(Context&& other) noexcept
     : context_(std::exchange(other.context_, nullptr)), thread_safe_(other.thread_safe_) {}
@@ -46,9 +46,7 @@ Region Context::allocate(std::size_t size, Access access) {
 }
 
 void* Context::open_worker(bool screens) {
-  return checked_context(context_)
-      .open_worker({.thread_safe = thread_safe_, .screens = screens, .warns_of_held = true, .explains = true})
-      .raw();
+  return open_worker_in(checked_context(context_), thread_safe_, screens).raw();
 }
 
 }  // namespace weft

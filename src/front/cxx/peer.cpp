@@ -45,9 +45,7 @@ Request Peer::send_active(HandlerId handler, Bytes header, Bytes payload, SendOp
 
 std::error_code Peer::try_send(Tag tag, Bytes payload, std::optional<std::uint64_t> data) const {
   const ConstSpan bytes(payload.data(), payload.size());
-  const auto number = static_cast<std::uint64_t>(tag);
-  if (checked(ref_).send_now(Space::tagged, number, data ? &*data : nullptr, bytes)) return {};
-  return code_of(front::Peer(ref_).try_send({.tag = number, .options = {.data = data}}, bytes));
+  return code_of(try_send_tagged(checked(ref_), static_cast<std::uint64_t>(tag), bytes, data ? &*data : nullptr));
 }
 
 std::error_code Peer::try_send_active(HandlerId handler, Bytes header, Bytes payload) const {

@@ -1,5 +1,6 @@
 // weft::Worker and weft::Address, translated onto core/front.hpp.
 #include "front/cxx/bridge.hpp"
+#include "front/cxx/opening.hpp"
 
 namespace weft {
 namespace {
@@ -33,40 +34,8 @@ Selector selector_for(Tag tag, std::uint64_t ignore, detail::PeerRef from) {
   return result_of(checked<front::Endpoint>(endpoint).receive(selector, {&piece, 1}));
 }
 
-// A worker with a context of its own. It is the only user of that context's regions.
-void* open_lone_worker(const Options& options, bool screens) {
-  const front::Owned context(front::Context::open(options, *front::Owned(front::Registry::open(true))));
-  return context
-      ->open_worker({.thread_safe = options.thread_safe,
-                     .descriptor = true,
-                     .screens = screens,
-                     .warns_of_held = true,
-                     .explains = true})
-      .raw();
-}
-
 void call_handler(detail::Callback<const Message&>& handler, front::Outcome& event) {
   handler(Message(front::Request(&event).message().raw()));
-}
-
-struct Screening {
-  front::Worker worker;
-  Screen screen;
-};
-
-void call_screen(Screening& screening, front::Outcome& /*event*/) {
-  std::optional<Applicant> waiting = screening.worker.next_applicant();
-  if (!waiting) return;
-  std::optional<std::string> refusal;
-  try {
-    Newcomer newcomer{ip_text(waiting->remote), std::move(waiting->process), {}};
-    screening.screen(newcomer);
-    if (!newcomer.refusal.empty()) refusal = std::move(newcomer.refusal);
-  } catch (...) {
-    screening.worker.decide(waiting->ticket, "it failed here");  // short enough to need no memory
-    throw;
-  }
-  screening.worker.decide(waiting->ticket, std::move(refusal));
 }
 
 void call_peer_callback(detail::Callback<Peer, std::error_code>& callback, front::Outcome& event) {
@@ -85,7 +54,7 @@ Worker::Worker(Options options)  // NOLINT(performance-unnecessary-value-param):
 Worker::Worker(Context& context) : Worker(context, Screen()) {}
 
 Worker::Worker(const Options& options, Screen screen)
-    : Worker(open_lone_worker(options, screen != nullptr), std::in_place) {
+    : Worker(open_lone_worker(options, screen != nullptr).raw(), std::in_place) {
   set_screen(std::move(screen));
 }
 
@@ -96,12 +65,7 @@ Worker::Worker(Context& context, Screen screen) : Worker(context.open_worker(scr
 Worker::Worker(void* worker, std::in_place_t /*opened*/) noexcept
     : worker_(worker), endpoint_(front::Worker(worker).first_endpoint().raw()) {}
 
-// Those who have dialled by now wait, since no callback has run.
-void Worker::set_screen(Screen screen) {
-  if (!screen) return;
-  auto screening = std::make_unique<Screening>(Screening{front::Worker(worker_), std::move(screen)});
-  front::Endpoint(endpoint_).on_applicant(callback_of<call_screen>(std::move(screening)));
-}
+void Worker::set_screen(Screen screen) { start_screening(front::Worker(worker_), std::move(screen)); }
 
 Worker::Worker(Worker&& other) noexcept
     : worker_(std::exchange(other.worker_, nullptr)), endpoint_(std::exchange(other.endpoint_, nullptr)) {}
