@@ -9,7 +9,7 @@ SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 CTEST := ctest --output-on-failure --no-tests=error -j $(shell echo $$((2 * $(JOBS))))
 
 BUILD_PACKAGES := g++ cmake ninja-build pkg-config libssl-dev libfmt-dev libboost1.81-dev libcli11-dev \
-  nlohmann-json3-dev libfabric-dev libibverbs-dev librdmacm-dev libucx-dev
+  nlohmann-json3-dev libfabric-dev libibverbs-dev librdmacm-dev libucx-dev python3-dev cython3
 TEST_PACKAGES := libgtest-dev git file dpkg-dev iproute2 nftables python3 libfabric-bin openmpi-bin libopenmpi-dev \
   mpich libmpich-dev hpcc lammps spin ucx-utils
 SERVER_PACKAGES := libpython3.11-testsuite memcached libmemcached-tools openssh-server openssh-client socat \

@@ -1,0 +1,39 @@
+# The Python package, in lib/python/weft. Its extension holds a copy of the library, so it runs wherever it is put.
+if(NOT Python_EXECUTABLE AND EXISTS /usr/bin/python3)
+  set(Python_EXECUTABLE /usr/bin/python3)
+endif()
+find_package(Python 3.11 COMPONENTS Interpreter Development.Module)
+if(Python_FOUND)
+  execute_process(COMMAND ${Python_EXECUTABLE} -m cython --version RESULT_VARIABLE no_cython OUTPUT_QUIET ERROR_QUIET)
+endif()
+if(NOT Python_FOUND OR no_cython)
+  message(STATUS "Python 3.11 or later, its headers or its Cython were not found: the Python package is left out")
+  return()
+endif()
+
+set(package ${PROJECT_BINARY_DIR}/lib/python/weft)
+file(GLOB cython_sources CONFIGURE_DEPENDS core/*.p*)
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/${Python_SOABI}/_core.c)
+file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${Python_SOABI})
+add_custom_command(OUTPUT ${generated} DEPENDS ${cython_sources} VERBATIM
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  COMMAND ${Python_EXECUTABLE} -m cython $<$<BOOL:${WEFT_WERROR}>:-Werror> --module-name weft._core core/_core.pyx
+    -o ${generated}
+  COMMAND_EXPAND_LISTS)
+
+Python_add_library(weft_python MODULE WITH_SOABI ${generated})
+target_link_libraries(weft_python PRIVATE weft_core)
+weft_use_own_runtime(weft_python)
+# Cython's own code leaves parameters and helpers unused.
+set_source_files_properties(${generated} PROPERTIES COMPILE_OPTIONS "-Wno-unused-parameter;-Wno-shadow;-fwrapv")
+target_link_options(weft_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map)
+set_target_properties(weft_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} SKIP_BUILD_RPATH ON)
+
+file(GLOB modules CONFIGURE_DEPENDS weft/*.py weft/*.pyi weft/py.typed)
+foreach(module IN LISTS modules)
+  cmake_path(GET module FILENAME name)
+  configure_file(${module} ${package}/${name} COPYONLY)
+endforeach()
+
+install(TARGETS weft_python LIBRARY DESTINATION lib/python/weft)
+install(FILES ${modules} DESTINATION lib/python/weft)

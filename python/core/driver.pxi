@@ -1,0 +1,155 @@
+# All in nanoseconds.
+cdef enum:
+    TURN = 500_000  # tasks whose requests finish at once may keep the loop waiting for this long
+    ANSWER_TIME = 50_000  # for which an await looks for its answer before it suspends
+    AWAKE_TIME = 200_000  # for which the loop keeps looking after an event, as a blocking wait spins
+
+cdef enum:
+    MOST_SKIPS = 255
+
+
+@cython.final
+@cython.internal
+cdef class Driver:
+    """Drives one worker from one event loop, which sleeps on the worker's descriptor. It does not keep the worker alive.
+
+    While the worker is open, either a poll is scheduled, or the descriptor will become readable on the next event.
+    """
+
+    cdef object loop, worker, context
+    cdef unsigned long thread
+    cdef list descriptors  # copies, so that their numbers stay taken until the loop has been told
+    cdef set tasks  # of handlers that are coroutines
+    cdef bint scheduled
+    cdef int64_t polled_at, active_at
+    cdef int tasks_due  # that the last poll has woken, and that have not run yet
+    cdef int skips, skips_left  # awaits that do not look for their answer, since that has failed lately
+
+    def __cinit__(self, Worker worker not None, loop):
+        self.descriptors = []
+        self.tasks = set()
+        self.loop = loop
+        self.worker = ref(worker)
+        self.context = copy_context()
+        self.thread = PyThread_get_thread_ident()
+        for descriptor, reader in ((worker.fileno(), self.on_readable), (log_signal, _emit_log)):
+            self.descriptors.append(open(os.dup(descriptor), "rb", buffering=0))
+            loop.add_reader(self.descriptors[-1].fileno(), reader)
+        self.schedule()
+
+    cdef int stop(self) except -1:
+        """From any thread."""
+        self.worker = None
+        if self.loop is _get_running_loop() or not self.loop.is_running():
+            self.remove_readers()
+        else:
+            self.call_from_any_thread(self.remove_readers)
+        return 0
+
+    def remove_readers(self):
+        while self.descriptors:
+            descriptor = self.descriptors.pop()
+            if not self.loop.is_closed():
+                self.loop.remove_reader(descriptor.fileno())
+            descriptor.close()
+
+    cdef int abandon(self) except -1:
+        """In a forked child, which shares the loop's epoll set with its parent and must not change it."""
+        self.worker = None
+        while self.descriptors:
+            self.descriptors.pop().close()
+        return 0
+
+    cdef int call_from_any_thread(self, function) except -1:
+        try:
+            self.loop.call_soon_threadsafe(function)
+        except RuntimeError:  # the loop is closed
+            self.remove_readers()
+        return 0
+
+    # ---- Polling
+
+    cdef int schedule(self) except -1:
+        """Only while the loop runs, and in its thread."""
+        if not self.scheduled:
+            self.loop.call_soon(self.poll, context=self.context)
+            self.scheduled = True
+            self.active_at = now()
+        return 0
+
+    cdef inline int work_posted(self) except -1:
+        """What is posted from elsewhere is left to the keeper, or makes the descriptor readable."""
+        if not self.scheduled and self.loop is _get_running_loop():
+            self.schedule()
+        return 0
+
+    def on_readable(self):
+        if not self.scheduled:
+            self.active_at = now()
+            self.poll()
+
+    def poll(self):
+        cdef Worker worker = self.worker() if self.worker is not None else None
+        if worker is None:
+            return
+        self.scheduled = True  # so that what handlers post adds no second poll
+        self.tasks_due = 0
+        self.polled_at = now()
+        try:
+            if worker.engine.step(True) != 0:
+                self.active_at = now()
+        finally:
+            if self.worker is not None:
+                self.poll_again_or_sleep(worker)
+
+    cdef int poll_again_or_sleep(self, Worker worker) except -1:
+        if self.polled_at - self.active_at < AWAKE_TIME:
+            self.loop.call_soon(self.poll, context=self.context)
+            return 0
+        self.scheduled = False
+        return 0 if worker.prepare_to_sleep() else self.schedule()
+
+    # ---- Tasks
+
+    cdef bint finishes_within_turn(self, Worker worker, Request request) except -1:
+        """Whether an await may go on without suspending. A turn of the loop costs several small messages' time."""
+        cdef int64_t start = now()
+        if start - self.polled_at > TURN:
+            return False
+        self.active_at = start
+        if request.is_done():
+            return True
+        if self.tasks_due > 0 or self.skips_left > 0:
+            self.skips_left = max(self.skips_left - 1, 0)
+            return False
+        try:
+            while worker.engine.handle != NULL and worker.engine.step(False) == 0 and not request.is_done():
+                if now() - start > ANSWER_TIME:
+                    self.skips_left = self.skips = min(2 * self.skips + 1, MOST_SKIPS)
+                    return False
+        except Exception as error:  # it is not this task's
+            self.loop.call_exception_handler({"message": "Exception in a Weft handler", "exception": error})
+        if request.is_done():
+            self.skips = 0
+        return request.is_done()
+
+    cdef int resolve(self, future) except -1:
+        """From any thread."""
+        if self.thread != PyThread_get_thread_ident() or self.loop.is_closed():
+            return self.call_from_any_thread(partial(set_unless_cancelled, future))
+        self.tasks_due += not future.done()
+        set_unless_cancelled(future)
+        return 0
+
+    cdef inline void task_resumed(self) noexcept:
+        self.tasks_due -= 1
+
+    def start_task(self, coroutine):
+        task = self.loop.create_task(coroutine)
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
+
+
+cdef object set_unless_cancelled(future):
+    if not future.done():
+        future.set_result(None)

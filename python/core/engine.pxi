@@ -1,0 +1,167 @@
+cdef extern from *:
+    """
+    static __thread int weft_calls_in_progress;
+    """
+    int calls_in_progress "weft_calls_in_progress"  # of this thread, that may run Python code
+
+cdef int destructions = 0  # that are under way, in any thread
+
+
+@cython.final
+@cython.internal
+@cython.no_gc_clear  # __dealloc__ needs the driver
+cdef class Engine:
+    """The life of a worker: which threads are inside it, which loop drives it, and when it can be destroyed.
+
+    Closing takes `handle` away at once. The last thread to leave then destroys `undestroyed`.
+    """
+
+    cdef weft_worker* handle
+    cdef weft_worker* undestroyed
+    cdef int inside  # calls that drive or destroy it
+    cdef bint woken, inherited
+    cdef Driver driver
+    cdef dict raised  # by thread: the first exception of a callback, for the call that drives
+    cdef object worker  # a weak reference to its only owner
+
+    def __cinit__(self, worker):
+        self.worker = worker
+        self.raised = {}
+
+    def __dealloc__(self):
+        self.begin_closing()
+        self.destroy_if_unused()
+
+    cdef inline weft_worker* live(self) except NULL:
+        if self.handle != NULL:
+            return self.handle
+        if self.inherited:
+            raise Unsupported("this worker belongs to the parent process; make a new one after fork()")
+        stop_if_exiting()
+        raise InvalidArgument("this worker is closed")
+
+    # ---- Driving
+
+    cdef inline void enter(self) noexcept:
+        global calls_in_progress
+        self.inside += 1
+        calls_in_progress += 1
+
+    cdef int leave(self, weft_status status) except -1:
+        """Raises what a callback has raised, or else the call's own failure."""
+        global calls_in_progress
+        self.inside -= 1
+        calls_in_progress -= 1
+        error = None if status == WEFT_OK else error_of(status, text_of(weft_last_error()))
+        if self.raised:
+            error = self.raised.pop(PyThread_get_thread_ident(), error)
+        if self.handle == NULL:
+            self.destroy_if_unused()
+        flush_log()
+        if error is not None:
+            raise error
+        return 0
+
+    cdef Py_ssize_t step(self, bint unlocks) except -1:
+        """One call of progress. `unlocks` gives up the interpreter's lock for it."""
+        cdef weft_worker* handle = self.live()
+        cdef weft_status status
+        cdef size_t events = 0
+        self.enter()
+        if unlocks:
+            with nogil:
+                status = weft_worker_progress(handle, &events)
+        else:
+            status = weft_worker_progress(handle, &events)
+        self.leave(status)
+        return events
+
+    cdef bint take_wake(self) noexcept:
+        """Any wait uses up Weft's own flag, even one that wake() is not meant to end."""
+        woken, self.woken = self.woken, False
+        return woken
+
+    # ---- Callbacks
+
+    cdef object call(self, callback, tuple arguments):
+        """Runs a function of the user's, or starts a coroutine as a task."""
+        try:
+            result = callback(*arguments)
+            if type(result) is not CoroutineType:
+                return
+            if self.driver is None or self.driver.loop.is_closed():
+                result.close()
+                raise InvalidArgument(f"{callback!r} is a coroutine, but no event loop drives this worker")
+            self.driver.call_from_any_thread(partial(self.driver.start_task, result))
+        except BaseException as error:
+            self.keep(error)
+
+    cdef object keep(self, error):
+        """No exception can pass through Weft, so it is kept for leave()."""
+        if self.raised.setdefault(PyThread_get_thread_ident(), error) is not error:
+            _log.logger.error("a further callback has failed", exc_info=error)
+        if self.undestroyed != NULL:
+            weft_worker_wake(self.undestroyed)
+
+    # ---- The event loop
+
+    cdef Driver driver_for(self, loop):
+        cdef Driver former = self.driver
+        if former is not None:
+            if former.loop is loop:
+                return former
+            if former.loop.is_running():
+                raise RuntimeError("this worker is bound to a different event loop, which is still running")
+            self.driver = None
+            former.stop()
+        self.driver = Driver(self.worker(), loop)
+        return self.driver
+
+    cdef int join_running_loop(self) except -1:
+        """So that callbacks run there even if no task awaits anything."""
+        loop = _get_running_loop()
+        if loop is not None and (self.driver is None or not self.driver.loop.is_running()):
+            self.driver_for(loop)
+        return 0
+
+    # ---- Closing
+
+    cdef int begin_closing(self) except -1:
+        self.handle = NULL
+        cdef Driver driver = self.driver
+        self.driver = None
+        return 0 if driver is None else driver.stop()
+
+    cdef int finish_closing(self) except -1:
+        self.destroy_if_unused()
+        while self.inside != 0:
+            if self.undestroyed != NULL:
+                weft_worker_wake(self.undestroyed)
+            if calls_in_progress != 0:  # this is a callback, and may be what the others wait for
+                break
+            time.sleep(0.001)
+        return flush_log()
+
+    cdef void destroy_if_unused(self) noexcept:
+        global calls_in_progress, destructions
+        cdef weft_worker* handle = self.undestroyed
+        if handle == NULL or self.inside != 0:
+            return
+        self.undestroyed = NULL
+        destructions += 1
+        self.enter()
+        with nogil:
+            weft_worker_close(handle)
+        self.inside -= 1
+        calls_in_progress -= 1
+        destructions -= 1
+
+    cdef int disown(self) except -1:
+        """In a forked child, where the threads that were inside do not exist."""
+        self.inherited = self.handle != NULL
+        self.handle = self.undestroyed = NULL
+        self.inside = 0
+        if self.driver is not None:
+            self.driver.abandon()
+            self.driver = None
+        return 0
