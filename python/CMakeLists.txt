@@ -7,7 +7,11 @@ if(Python_FOUND)
   execute_process(COMMAND ${Python_EXECUTABLE} -m cython --version RESULT_VARIABLE no_cython OUTPUT_QUIET ERROR_QUIET)
 endif()
 if(NOT Python_FOUND OR no_cython)
-  message(STATUS "Python 3.11 or later, its headers or its Cython were not found: the Python package is left out")
+  set(missing "Python 3.11 or later, its headers or its Cython were not found")
+  if(WEFT_PYTHON_ONLY)
+    message(FATAL_ERROR ${missing})
+  endif()
+  message(STATUS "${missing}: the Python package is left out")
   return()
 endif()
 
@@ -24,7 +28,9 @@ add_custom_command(OUTPUT ${generated} DEPENDS ${cython_sources} VERBATIM
 Python_add_library(weft_python MODULE WITH_SOABI ${generated})
 target_link_libraries(weft_python PRIVATE weft_core)
 weft_use_own_runtime(weft_python)
-# Cython's own code leaves parameters and helpers unused.
+# Without this, Cython mixes up the lines of included files in tracebacks.
+target_compile_definitions(weft_python PRIVATE CYTHON_CLINE_IN_TRACEBACK=1)
+# Cython's own code leaves parameters unused, and shadows names.
 set_source_files_properties(${generated} PROPERTIES COMPILE_OPTIONS "-Wno-unused-parameter;-Wno-shadow;-fwrapv")
 target_link_options(weft_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map)
 set_target_properties(weft_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} SKIP_BUILD_RPATH ON)
@@ -35,5 +41,11 @@ foreach(module IN LISTS modules)
   configure_file(${module} ${package}/${name} COPYONLY)
 endforeach()
 
+# What pip would record, so that Dask finds its transport.
+set(record ${PROJECT_BINARY_DIR}/lib/python/weft-${PROJECT_VERSION}.dist-info)
+file(WRITE ${record}/METADATA "Metadata-Version: 2.1\nName: weft\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${record}/entry_points.txt "[distributed.comm.backends]\nweft = weft.dask:WeftBackend\n")
+
+install(DIRECTORY ${record} DESTINATION lib/python)
 install(TARGETS weft_python LIBRARY DESTINATION lib/python/weft)
 install(FILES ${modules} DESTINATION lib/python/weft)

@@ -17,7 +17,6 @@ cdef class Driver:
     """
 
     cdef object loop, worker, context
-    cdef unsigned long thread
     cdef list descriptors  # copies, so that their numbers stay taken until the loop has been told
     cdef set tasks  # of handlers that are coroutines
     cdef bint scheduled
@@ -31,7 +30,6 @@ cdef class Driver:
         self.loop = loop
         self.worker = ref(worker)
         self.context = copy_context()
-        self.thread = PyThread_get_thread_ident()
         for descriptor, reader in ((worker.fileno(), self.on_readable), (log_signal, _emit_log)):
             self.descriptors.append(open(os.dup(descriptor), "rb", buffering=0))
             loop.add_reader(self.descriptors[-1].fileno(), reader)
@@ -45,6 +43,11 @@ cdef class Driver:
         else:
             self.call_from_any_thread(self.remove_readers)
         return 0
+
+    cdef int give_way(self) except -1:
+        """To another loop, while this one is paused. If it runs again, its tasks need a driver again."""
+        self.call_from_any_thread(partial(rejoin, self.worker))
+        return self.stop()
 
     def remove_readers(self):
         while self.descriptors:
@@ -135,7 +138,7 @@ cdef class Driver:
 
     cdef int resolve(self, future) except -1:
         """From any thread."""
-        if self.thread != PyThread_get_thread_ident() or self.loop.is_closed():
+        if self.loop is not _get_running_loop():
             return self.call_from_any_thread(partial(set_unless_cancelled, future))
         self.tasks_due += not future.done()
         set_unless_cancelled(future)
@@ -148,6 +151,12 @@ cdef class Driver:
         task = self.loop.create_task(coroutine)
         self.tasks.add(task)
         task.add_done_callback(self.tasks.discard)
+
+
+cdef object rejoin(reference):
+    cdef Worker worker = reference()
+    if worker is not None and worker.engine.handle != NULL:
+        worker.engine.join_running_loop()
 
 
 cdef object set_unless_cancelled(future):

@@ -113,7 +113,7 @@ cdef class Engine:
             if former.loop.is_running():
                 raise RuntimeError("this worker is bound to a different event loop, which is still running")
             self.driver = None
-            former.stop()
+            former.give_way()
         self.driver = Driver(self.worker(), loop)
         return self.driver
 

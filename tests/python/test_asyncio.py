@@ -1,0 +1,205 @@
+"""Requests in an event loop."""
+
+import asyncio
+import gc
+import os
+import selectors
+import threading
+import time
+
+import pytest
+
+import weft
+from meeting import LARGE, OTHER, SMALL, STREAMED, TAG, idle, meet_again, pattern
+
+
+async def test_many_tasks_talk_at_once_with_no_thread(meet):
+    sizes = (0, SMALL, STREAMED, LARGE) * 2
+
+    async def far(worker, peer):
+        async def echo(tag):
+            for _ in range(3):
+                await peer.send(tag, (await worker.receive(tag)).payload)
+
+        await asyncio.gather(*map(echo, range(len(sizes))))
+
+    worker, peer = meet(far)
+    threads = set(os.listdir("/proc/self/task"))
+
+    async def talk(tag, size):
+        for seed in range(3):
+            await peer.send(tag, pattern(size, seed))
+            assert (await worker.receive(tag)).payload == pattern(size, seed).tobytes()
+
+    await asyncio.gather(*(talk(*each) for each in enumerate(sizes)))
+    assert set(os.listdir("/proc/self/task")) <= threads
+
+
+def test_a_loop_that_waits_sleeps_with_no_timer(meet):
+    asleep = threading.Event()
+
+    class Selector(selectors.DefaultSelector):
+        def select(self, timeout=None):
+            assert timeout in (0, None)
+            if timeout is None:
+                asleep.set()
+            return super().select(timeout)
+
+    worker, peer = meet(lambda worker, peer: peer.send(TAG, worker.receive(OTHER).get().payload).get())
+    threading.Thread(target=lambda: asleep.wait() and peer.send(OTHER, b"woken"), daemon=True).start()
+    with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(Selector())) as runner:
+        assert runner.run(worker.receive(TAG)).payload == b"woken"
+
+
+async def test_asyncio_takes_a_request_as_a_coroutine(worker, myself):
+    async with asyncio.TaskGroup() as group:
+        task = group.create_task(worker.receive(1))
+        request = worker.receive(2)
+        both = asyncio.gather(asyncio.wait_for(worker.receive(3), 60), awaited(request), awaited(request))
+        await asyncio.sleep(0.01)
+        for tag in 1, 2, 3:
+            await myself.send(tag, b"")
+    assert [outcome.tag for outcome in (task.result(), *await both, await request)] == [1, 3, 2, 2, 2]
+
+
+async def awaited(request):
+    return await request
+
+
+async def by_timeout(request):
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.01):
+            await request
+
+
+async def by_wait_for(request):
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(request, 0.01)
+
+
+async def by_cancelling(request, delay=0.01):
+    task = asyncio.create_task(request)
+    if delay:
+        await asyncio.sleep(delay)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+async def by_its_own_timeout(request):
+    with pytest.raises(weft.TimedOut):
+        await request.timeout(0.01)
+
+
+async def test_cancelling_a_wait_cancels_its_operation(meet):
+    async def far(worker, peer):
+        await meet_again(worker, peer)
+        await peer.send(TAG, (await worker.receive(OTHER)).payload)
+
+    worker, peer = meet(far)
+    for cancel in by_timeout, by_wait_for, by_cancelling, lambda it: by_cancelling(it, 0), by_its_own_timeout:
+        for request in worker.receive(TAG), peer.send(OTHER, bytes(LARGE)):
+            await cancel(request)
+            assert request.done() and request.wait().error is not None
+    await meet_again(worker, peer)
+    await peer.send(OTHER, b"the only one")
+    assert (await worker.receive(TAG)).payload == b"the only one"
+
+
+@pytest.mark.parametrize("then", ["sleeps", "receives"])
+async def test_a_cancellation_that_is_too_late_loses_neither_the_message_nor_itself(worker, myself, then):
+    got = []
+
+    async def consume():
+        got.append(bytes((await worker.receive(TAG)).payload))
+        await (asyncio.sleep(60) if then == "sleeps" else worker.receive(TAG))
+
+    task = asyncio.create_task(consume())
+    await asyncio.sleep(0.01)
+    myself.send(TAG, b"first")
+    myself.send(TAG, b"second", until="delivered").get()
+    task.cancel("why")
+    with pytest.raises(asyncio.CancelledError, match="why"):
+        await task
+    assert got == [b"first"] and task.cancelling() == 1
+    assert (await worker.receive(TAG)).payload == b"second"
+
+
+async def test_short_timeouts_lose_no_message(meet):
+    count = 1500
+
+    def far(worker, peer):
+        for i in range(count):
+            peer.send(TAG, b"", data=i).get()
+            if i % 3 == 0:
+                time.sleep(0.0002)
+
+    worker, peer = meet(far)
+    got = []
+    while len(got) < count:
+        try:
+            async with asyncio.timeout(len(got) % 3 * 0.0001):
+                got.append((await worker.receive(TAG)).data)
+        except TimeoutError:
+            assert peer.error is None or worker.probe(TAG), "the rest is lost"
+    assert got == list(range(count))
+    await asyncio.sleep(0.01)  # no cancellation is left over
+
+
+async def test_a_task_whose_requests_all_finish_at_once_lets_others_run(worker, myself):
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.02):
+            while True:
+                await myself.send(TAG, b"")
+                await worker.receive(TAG)
+
+
+@pytest.mark.parametrize("close", [lambda worker: worker.aclose(), lambda worker: asyncio.to_thread(worker.close)])
+async def test_closing_wakes_the_tasks(meet, close):
+    worker, peer = meet(idle)
+    waiting = asyncio.gather(worker.receive(TAG), peer.send(TAG, bytes(LARGE)), peer.quiesced(),
+                             worker.any_of([worker.receive(OTHER)]), return_exceptions=True)
+    await asyncio.sleep(0.01)
+    await close(worker)
+    assert [type(result) for result in await waiting][:2] == [weft.Cancelled] * 2
+
+
+async def test_a_thread_that_waits_and_a_task_share_a_worker(meet):
+    def far(worker, peer):
+        for _ in range(400):
+            peer.send(worker.receive(TAG, ignore=TAG | OTHER).get().tag, b"").get()
+
+    worker, peer = meet(far)
+    thread = asyncio.create_task(asyncio.to_thread(
+        lambda: [(peer.send(OTHER, b""), worker.receive(OTHER).get()) for _ in range(200)]))
+    for _ in range(200):
+        await peer.send(TAG, b"")
+        await worker.receive(TAG)
+    await thread
+
+
+def test_a_worker_serves_one_running_loop_at_a_time(worker, myself):
+    async def round_trip():
+        asyncio.get_running_loop().call_later(0.005, myself.send, TAG, b"")
+        await worker.receive(TAG)
+
+    async def compete():
+        await round_trip()
+        with pytest.raises(RuntimeError, match="different event loop"):
+            await asyncio.to_thread(asyncio.run, awaited(worker.receive(OTHER)))
+
+    asyncio.run(compete())
+    gc.collect()
+    descriptors = len(os.listdir("/proc/self/fd"))
+    for _ in range(3):
+        asyncio.run(round_trip())
+    assert len(os.listdir("/proc/self/fd")) <= descriptors
+
+
+def test_a_task_of_a_paused_loop_goes_on_when_that_runs_again(worker, myself):
+    with asyncio.Runner() as first, asyncio.Runner() as second:
+        task = first.get_loop().create_task(worker.receive(TAG))
+        first.run(asyncio.sleep(0.005))
+        second.run(myself.send(OTHER, b""))
+        first.get_loop().call_later(0.005, myself.send, TAG, b"late")
+        assert first.run(awaited(task)).payload == b"late"

@@ -1,0 +1,106 @@
+"""fork(), multiprocessing, and the end of the interpreter."""
+
+import asyncio
+import multiprocessing
+import os
+
+import numpy
+import pytest
+
+import weft
+from meeting import LARGE, PATIENCE, TAG, pattern, run_quietly
+
+kept = []
+
+
+def send_and_return(address, link):
+    """It neither waits nor closes."""
+    kept.append(weft.Worker(links=link))
+    kept[0].connect(address).send_pickle(TAG, (os.getpid(), pattern(LARGE)), copy=True).get()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+async def test_what_a_child_has_sent_arrives(link, method):
+    async with weft.Worker(links=link) as worker:
+        receive = asyncio.create_task(worker.receive_pickle(TAG))
+        await asyncio.sleep(0)
+        child = multiprocessing.get_context(method).Process(target=send_and_return, args=(worker.address, link))
+        child.start()
+        got = await receive
+        assert got.value[0] == child.pid and numpy.array_equal(got.value[1], pattern(LARGE))
+        with pytest.raises(weft.PeerClosed):
+            await worker.receive(0, from_=got.peer)
+        child.join(PATIENCE)
+        assert child.exitcode == 0
+
+
+def test_a_child_cannot_use_or_harm_its_parents_worker(link):
+    assert run_quietly("""
+        import asyncio, gc, os, sys, warnings, weft
+        warnings.simplefilter("ignore", DeprecationWarning)
+        loop = asyncio.new_event_loop()
+        near, far = weft.Worker(), weft.Worker()
+        peer, region, request = near.connect(far.address), far.allocate(4), far.receive(1)
+        loop.run_until_complete(peer.put(region.key, 0, b"text"))
+        loop.run_until_complete(far.flush())
+        if os.fork() == 0:
+            for use in request.get, far.progress, lambda: peer.send(1, b""), lambda: near.address:
+                try:
+                    use()
+                except weft.Unsupported as error:
+                    print("parent process" in str(error))
+            request.cancel(), region.close(), near.close()
+            del near, far, peer, region, request
+            gc.collect()
+            loop.close()
+            sys.exit()
+        assert os.wait()[1] == 0
+        loop.call_later(0.02, peer.send, 1, b"still there")
+        print(bytes(loop.run_until_complete(request).payload))
+        peer.put(region.key, 0, b"more").get()
+        loop.close()
+        """, WEFT_LINKS=link).splitlines() == ["True"] * 4 + ["b'still there'"]
+
+
+ENDINGS = {
+    "pending requests": "requests = [far.receive(1), peer.send(2, bytes(1 << 20)).then(print)]; peer.send(3, bytes(1 << 20))",
+    "views and claims": "array = far.allocate(4096).array(); peer.send(1, b''); far.arrival(1).get(); it = far.claim(1)",
+    "threads that wait": "[daemon(lambda: far.receive(1).get()) for _ in range(3)]; daemon(near.wait)",
+    "threads in handlers": """
+        far.on_message(1, lambda message: time.sleep(0.001))
+        daemon(lambda: [far.wait() for _ in iter(int, 1)])
+        daemon(lambda: [peer.send_active(1, until="matched").get() for _ in iter(int, 1)])""",
+    "threads that make workers": "daemon(lambda: [weft.Worker().connect(far.address).send(1, b'') for _ in iter(int, 1)])",
+    "a loop in a thread": "daemon(lambda: asyncio.new_event_loop().run_until_complete(far.receive(1)))",
+    "a finalizer": """
+        class Late:
+            def __del__(self, peer=peer, error=weft.Error):
+                try:
+                    peer.send(1, b"")
+                except error:
+                    pass
+        late = Late()""",
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_the_interpreter_ends_quietly(ending):
+    run_quietly(f"""
+        import asyncio, threading, time, warnings, weft
+        warnings.simplefilter("ignore", ResourceWarning)
+        def daemon(function):
+            threading.Thread(target=function, daemon=True).start()
+        near, far = weft.Worker(), weft.Worker()
+        peer = near.connect(far.address)
+        {ENDINGS[ending]}
+        time.sleep(0.05)
+        """, WEFT_LOG="off")
+
+
+def test_an_atexit_function_may_still_make_a_worker(worker):
+    run_quietly("""
+        import atexit, sys
+        atexit.register(lambda: weft.Worker().connect(sys.argv[1]).send(7, b"goodbye").get())
+        import weft
+        """, worker.address)
+    assert worker.receive(TAG).get().payload == b"goodbye"
