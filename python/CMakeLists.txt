@@ -28,6 +28,10 @@ add_custom_command(OUTPUT ${generated} DEPENDS ${cython_sources} VERBATIM
 Python_add_library(weft_python MODULE WITH_SOABI ${generated})
 target_link_libraries(weft_python PRIVATE weft_core)
 weft_use_own_runtime(weft_python)
+if(WEFT_HAVE_VERBS)  # so that a wheel also works where there is no libibverbs
+  target_sources(weft_python PRIVATE ${PROJECT_SOURCE_DIR}/src/rdma/on_demand.cpp)
+  set_target_properties(weft_python PROPERTIES WEFT_VERBS_ON_DEMAND ON)
+endif()
 # Without this, Cython mixes up the lines of included files in tracebacks.
 target_compile_definitions(weft_python PRIVATE CYTHON_CLINE_IN_TRACEBACK=1)
 # Cython's own code leaves parameters unused, and shadows names.

@@ -46,7 +46,7 @@ cdef class Driver:
 
     cdef int give_way(self) except -1:
         """To another loop, while this one is paused. If it runs again, its tasks need a driver again."""
-        self.call_from_any_thread(partial(rejoin, self.worker))
+        self.call_from_any_thread(partial(_rejoin, self.worker))
         return self.stop()
 
     def remove_readers(self):
@@ -139,9 +139,9 @@ cdef class Driver:
     cdef int resolve(self, future) except -1:
         """From any thread."""
         if self.loop is not _get_running_loop():
-            return self.call_from_any_thread(partial(set_unless_cancelled, future))
+            return self.call_from_any_thread(partial(_set_unless_cancelled, future))
         self.tasks_due += not future.done()
-        set_unless_cancelled(future)
+        _set_unless_cancelled(future)
         return 0
 
     cdef inline void task_resumed(self) noexcept:
@@ -153,12 +153,12 @@ cdef class Driver:
         task.add_done_callback(self.tasks.discard)
 
 
-cdef object rejoin(reference):
+def _rejoin(reference):
     cdef Worker worker = reference()
     if worker is not None and worker.engine.handle != NULL:
         worker.engine.join_running_loop()
 
 
-cdef object set_unless_cancelled(future):
+def _set_unless_cancelled(future):
     if not future.done():
         future.set_result(None)

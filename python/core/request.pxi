@@ -182,6 +182,7 @@ cdef class Request:
         return True
 
     cdef int end_with_worker(self) except -1:
+        stop_if_exiting()
         self.stop()
         if not self.settled:
             self.worker.live()  # which says why not
@@ -219,7 +220,8 @@ cdef void on_request_done(void* context, const weft_outcome* unused) noexcept wi
 cdef void on_request_dropped(void* context) noexcept with gil:
     cdef Request request = <Request>context
     Py_DECREF(request)
-    if request.worker.engine.handle == NULL:  # it has been cancelled, and no callback will say so
+    # Closing has cancelled it, and no callback will say so. At exit, the loops of daemon threads are left asleep.
+    if request.worker.engine.handle == NULL and exiting_thread is None:
         request.callbacks = None
         request.wake_tasks()
 

@@ -94,5 +94,5 @@ def finish_program(process):
 
 def run_quietly(source, *arguments, **variables):
     output, errors = finish_program(start_program(source, *arguments, **variables))
-    assert errors == ""
+    assert errors == "", errors
     return output
