@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from setuptools import Extension, setup
-from setuptools.command.build_ext import build_ext
+from setuptools import Extension, setup  # type: ignore[import]
+from setuptools.command.build_ext import build_ext  # type: ignore[import]
 
 SOURCE = Path(__file__).resolve().parent
 

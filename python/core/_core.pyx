@@ -1,4 +1,5 @@
-# cython: language_level=3, binding=True, nonecheck=True, auto_pickle=False, always_allow_keywords=True
+# cython: language_level=3, nonecheck=True, embedsignature=True, always_allow_keywords=True
+# cython: auto_pickle=False, autotestdict=False
 """The classes of the package, on Weft's C API."""
 
 # Three rules keep the interpreter safe:

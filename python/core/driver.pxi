@@ -5,6 +5,7 @@ cdef enum:
     AWAKE_TIME = 200_000  # for which the loop keeps looking after an event, as a blocking wait spins
 
 cdef enum:
+    COPYING_TIME=2000
     MOST_SKIPS = 255
 
 
@@ -99,7 +100,7 @@ cdef class Driver:
         self.tasks_due = 0
         self.polled_at = now()
         try:
-            if worker.engine.step(True) != 0:
+            if worker.engine.progress(20_000) != 0:
                 self.active_at = now()
         finally:
             if self.worker is not None:
@@ -126,7 +127,7 @@ cdef class Driver:
             self.skips_left = max(self.skips_left - 1, 0)
             return False
         try:
-            while worker.engine.handle != NULL and worker.engine.step(False) == 0 and not request.is_done():
+            while worker.engine.handle != NULL and worker.engine.look() == 0 and not request.is_done():
                 if now() - start > ANSWER_TIME:
                     self.skips_left = self.skips = min(2 * self.skips + 1, MOST_SKIPS)
                     return False

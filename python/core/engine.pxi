@@ -62,17 +62,30 @@ cdef class Engine:
             raise error
         return 0
 
-    cdef Py_ssize_t step(self, bint unlocks) except -1:
-        """One call of progress. `unlocks` gives up the interpreter's lock for it."""
+    cdef Py_ssize_t look(self) except -1:
+        """One call of progress, which keeps the interpreter's lock. Returns the number of events."""
+        cdef weft_worker* handle = self.live()
+        cdef size_t events = 0
+        self.enter()
+        self.leave(weft_worker_progress(handle, &events))
+        return events
+
+    cdef Py_ssize_t progress(self, weft_duration patience) except -1:
+        """The same without the lock. Until there is an event, it goes on for `patience` after each piece of bulk data."""
         cdef weft_worker* handle = self.live()
         cdef weft_status status
         cdef size_t events = 0
+        cdef int64_t start, before, after, until
         self.enter()
-        if unlocks:
-            with nogil:
+        with nogil:
+            start = after = until = now()
+            while True:
                 status = weft_worker_progress(handle, &events)
-        else:
-            status = weft_worker_progress(handle, &events)
+                before, after = after, now()
+                if after - before > COPYING_TIME:
+                    until = min(after + patience, start + TURN)
+                if status != WEFT_OK or events != 0 or after >= until:
+                    break
         self.leave(status)
         return events
 

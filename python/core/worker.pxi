@@ -258,7 +258,7 @@ cdef class Worker:
 
     def progress(self):
         """Moves data and runs callbacks, without waiting. Returns how many events there were."""
-        return self.engine.step(True)
+        return self.engine.progress(0)
 
     def wait(self, limit=None):
         """As progress(), but it sleeps until there is an event, for at most `limit` seconds."""

@@ -6,10 +6,12 @@ or a TaskGroup has withdrawn it by then.
 """
 
 import asyncio
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 
-class _Debt(NamedTuple):
+@dataclass
+class _Debt:
     earlier: int  # the cancellations that the task had when it began to wait
     error: BaseException
 

@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
-    from ._core import Outcome
+    from . import _core
 
 
 class Errc(IntEnum):
@@ -32,7 +32,7 @@ class Error(Exception):
     """
 
     code: ClassVar[Errc]
-    outcome: "Outcome | None" = None
+    outcome: "_core.Outcome | None" = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self.args  # the outcome belongs to this process

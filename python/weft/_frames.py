@@ -9,6 +9,8 @@ from collections.abc import Sequence
 
 from ._errors import InvalidArgument
 
+__all__ = ["pack", "unpack"]
+
 _MARK = b"WFR1"
 _START = struct.Struct("<4sI")
 _ALIGNMENT = 64

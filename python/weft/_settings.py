@@ -8,6 +8,8 @@ from math import inf
 from ._errors import InvalidArgument
 from ._log import wanted_level
 
+__all__ = ["encoded", "settings_for"]
+
 
 def encoded(text: object, name: str) -> bytes:
     if not isinstance(text, (str, bytes)):

@@ -1,57 +1,54 @@
 """The plain values of the API. Where a call takes one of the enumerations, it also takes the value as a string."""
 
 from dataclasses import dataclass
-from enum import StrEnum, auto
-from typing import TYPE_CHECKING
+from enum import StrEnum
 
 from ._errors import InvalidArgument
-
-if TYPE_CHECKING:
-    from ._types import Buffer
+from ._types import Buffer
 
 
 class Until(StrEnum):
     """When an operation counts as finished."""
 
-    BUFFER_FREE = auto()  # its buffer may be used again
-    DELIVERED = auto()  # the peer has all of it
-    MATCHED = auto()  # and a receive or a handler has taken it
+    BUFFER_FREE = "buffer_free"  # its buffer may be used again
+    DELIVERED = "delivered"  # the peer has all of it
+    MATCHED = "matched"  # and a receive or a handler has taken it
 
 
 class Access(StrEnum):
     """What peers may do to a region. An atomic needs both rights, unless it is a load."""
 
-    READ = auto()
-    WRITE = auto()
-    READ_WRITE = auto()
+    READ = "read"
+    WRITE = "write"
+    READ_WRITE = "read_write"
 
 
 class AtomicOp(StrEnum):
     """What an atomic does to its word. Integers wrap around. The bit operations are for integers only."""
 
-    LOAD = auto()
-    ADD = auto()
-    MIN = auto()
-    MAX = auto()
-    BIT_AND = auto()
-    BIT_OR = auto()
-    BIT_XOR = auto()
-    EXCHANGE = auto()
+    LOAD = "load"
+    ADD = "add"
+    MIN = "min"
+    MAX = "max"
+    BIT_AND = "bit_and"
+    BIT_OR = "bit_or"
+    BIT_XOR = "bit_xor"
+    EXCHANGE = "exchange"
 
 
 class PathState(StrEnum):
     """Whether a path works."""
 
-    UNUSED = auto()  # nothing has needed it yet
-    UP = auto()
-    STALLED = auto()  # connected, but it has not answered lately
-    DOWN = auto()
+    UNUSED = "unused"  # nothing has needed it yet
+    UP = "up"
+    STALLED = "stalled"  # connected, but it has not answered lately
+    DOWN = "down"
 
 
 class RemoteKey(bytes):
     """Names one region and grants access to it. Its 32 bytes travel in any message, and are the same in C and C++."""
 
-    def __new__(cls, data: "bytes | bytearray | memoryview") -> "RemoteKey":
+    def __new__(cls, data: bytes | bytearray | memoryview) -> "RemoteKey":
         key = super().__new__(cls, memoryview(data))
         if len(key) != 32:
             raise InvalidArgument(f"a key has 32 bytes, not {len(key)}")
@@ -68,13 +65,13 @@ class RemoteKey(bytes):
     __str__ = __repr__
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Notification:
     """The message that the peer gets once all blocks of a put or get have succeeded: by `tag`, or at a `handler`."""
 
     tag: int | None = None
     handler: int | None = None
-    body: "Buffer" = b""  # at most MAX_PACKED bytes
+    body: Buffer = b""  # at most MAX_PACKED bytes
     data: int | None = None
 
     def __post_init__(self) -> None:

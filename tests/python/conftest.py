@@ -21,7 +21,8 @@ def pytest_pyfunc_call(pyfuncitem):
 
     async def watched():
         asyncio.get_running_loop().set_exception_handler(lambda loop, context: failures.append(context))
-        await pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(pyfuncitem.obj).parameters})
+        names = inspect.signature(pyfuncitem.obj).parameters
+        await pyfuncitem.obj(**{name: pyfuncitem.funcargs[name] for name in names})
 
     asyncio.run(watched())
     assert not failures

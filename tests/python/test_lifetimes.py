@@ -149,7 +149,7 @@ def test_a_wrong_argument_is_named(myself, call, error, text):
 @pytest.mark.parametrize("seed", range(3))
 def test_no_call_crashes_whatever_its_arguments_and_its_objects_state(seed):
     assert int(run_quietly("""
-        import gc, inspect, logging, random, sys, warnings, numpy, weft
+        import gc, logging, random, sys, warnings, numpy, weft
         warnings.simplefilter("ignore")
         logging.disable()
         random.seed(sys.argv[1])
@@ -171,7 +171,7 @@ def test_no_call_crashes_whatever_its_arguments_and_its_objects_state(seed):
                 try:
                     result = getattr(target, name)
                     if callable(result):
-                        count = random.randint(0, len(inspect.signature(result).parameters))
+                        count = random.choice([0, 0, 1, 1, 1, 2, 2, 3, 4])
                         arguments = [random.choice(plain * 3 + made[-9:] + [made[-2:]]) for _ in range(count)]
                         result = result(0) if name in blocking and target is not peer else result(*arguments)
                     succeeded += 1
@@ -189,4 +189,5 @@ def test_no_call_crashes_whatever_its_arguments_and_its_objects_state(seed):
 def test_everything_public_has_a_docstring():
     members = [(kind, name) for kind in CLASSES for name in vars(kind) if not name.startswith("_")]
     members += [(weft, name) for name in weft.__all__ if name != "MAX_PACKED"]
-    assert [name for owner, name in members if not inspect.getdoc(getattr(owner, name))] == []
+    # Cython puts a signature first.
+    assert [name for owner, name in members if not (inspect.getdoc(getattr(owner, name)) or "").endswith(".")] == []

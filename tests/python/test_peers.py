@@ -13,7 +13,8 @@ from meeting import LARGE, OTHER, TAG, finish_program, idle, start_program, sync
 
 
 def pending_operations(worker, peer):
-    return [worker.receive(TAG, from_=peer), worker.receive(TAG, bytearray(1), from_=peer), peer.send(TAG, bytes(LARGE))]
+    return [worker.receive(TAG, from_=peer), worker.receive(TAG, bytearray(1), from_=peer),
+            peer.send(TAG, bytes(LARGE))]
 
 
 def test_a_killed_peer_fails_all_that_waits_for_it(meet):
@@ -26,7 +27,8 @@ def test_a_killed_peer_fails_all_that_waits_for_it(meet):
     for request in *requests, peer.flush():
         with pytest.raises(ConnectionError, match=r"pid \d+") as raised:
             request.get()
-        assert type(raised.value) is type(peer.error) is weft.PeerFailed and raised.value.outcome.peer == peer
+        assert raised.type is weft.PeerFailed and raised.value.outcome.peer == peer
+    assert isinstance(peer.error, weft.PeerFailed)
     peer.quiesced().get()
     worker.progress()
     assert [(who, type(why)) for who, why in heard] == [(peer, type(None)), (peer, weft.PeerFailed)]

@@ -63,14 +63,16 @@ def test_a_child_cannot_use_or_harm_its_parents_worker(link):
 
 
 ENDINGS = {
-    "pending requests": "requests = [far.receive(1), peer.send(2, bytes(1 << 20)).then(print)]; peer.send(3, bytes(1 << 20))",
-    "views and claims": "array = far.allocate(4096).array(); peer.send(1, b''); far.arrival(1).get(); it = far.claim(1)",
+    "pending requests": """
+        requests = [far.receive(1), peer.send(2, bytes(1 << 20)).then(print)]
+        peer.send(3, bytes(1 << 20))""",
+    "views and claims": "view = far.allocate(8).array(); peer.send(1, b''); far.arrival(1).get(); it = far.claim(1)",
     "threads that wait": "[daemon(lambda: far.receive(1).get()) for _ in range(3)]; daemon(near.wait)",
     "threads in handlers": """
         far.on_message(1, lambda message: time.sleep(0.001))
         daemon(lambda: [far.wait() for _ in iter(int, 1)])
         daemon(lambda: [peer.send_active(1, until="matched").get() for _ in iter(int, 1)])""",
-    "threads that make workers": "daemon(lambda: [weft.Worker().connect(far.address).send(1, b'') for _ in iter(int, 1)])",
+    "new workers": "daemon(lambda: [weft.Worker().connect(far.address).send(1, b'') for _ in iter(int, 1)])",
     "a loop in a thread": "daemon(lambda: asyncio.new_event_loop().run_until_complete(far.receive(1)))",
     "a finalizer": """
         class Late:
