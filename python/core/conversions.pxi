@@ -121,7 +121,10 @@ cdef Pin read_notification(notification, weft_notification* to):
     memset(to, 0, sizeof(weft_notification))
     to.struct_size = sizeof(weft_notification)
     to.to_handler = notification.tag is None
-    to.to = number_of(notification.handler, "handler", UINT16_MAX) if to.to_handler else number_of(notification.tag, "tag")
+    if to.to_handler:
+        to.to = number_of(notification.handler, "handler", UINT16_MAX)
+    else:
+        to.to = number_of(notification.tag, "tag")
     to.has_data = notification.data is not None
     to.data = number_of(notification.data, "data") if to.has_data else 0
     to.body = body.data

@@ -12,7 +12,7 @@ cdef enum:
 @cython.final
 @cython.internal
 cdef class Driver:
-    """Drives one worker from one event loop, which sleeps on the worker's descriptor. It does not keep the worker alive.
+    """Drives one worker from one event loop, which sleeps on the worker's descriptor. It does not keep it alive.
 
     While the worker is open, either a poll is scheduled, or the descriptor will become readable on the next event.
     """

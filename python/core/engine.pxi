@@ -71,7 +71,7 @@ cdef class Engine:
         return events
 
     cdef Py_ssize_t progress(self, weft_duration patience) except -1:
-        """The same without the lock. Until there is an event, it goes on for `patience` after each piece of bulk data."""
+        """The same without the lock. Until there is an event, it goes on for `patience` after each bulk copy."""
         cdef weft_worker* handle = self.live()
         cdef weft_status status
         cdef size_t events = 0

@@ -74,7 +74,8 @@ cdef class Peer:
         """Sends up to 64 KiB now and returns True, or returns False if it would have to wait."""
         cdef uint64_t number = number_of(tag, "tag"), extra = 0 if data is None else number_of(data, "data")
         cdef Pin source = pin(payload, False)
-        return self.tried(weft_try_send(self.live(), number, source.data, source.size, NULL if data is None else &extra))
+        cdef uint64_t* given = NULL if data is None else &extra
+        return self.tried(weft_try_send(self.live(), number, source.data, source.size, given))
 
     def try_send_active(self, handler, header=b"", payload=b""):
         """As try_send(), for an active message."""

@@ -38,6 +38,22 @@ def _close_workers():
     stop_log()
 
 
+class _LastAtExit:
+    """Closes the workers after all atexit functions, which may need them, even those that were registered earlier.
+
+    atexit lets go of its functions once it has run them all, while the interpreter is still whole.
+    """
+
+    armed = False  # a child of multiprocessing lets go of them without running any
+
+    def arm(self):
+        self.armed = True
+
+    def __del__(self):
+        if self.armed:
+            _close_workers()
+
+
 def _end_child():
     # multiprocessing waits for the other threads only after this, and they may still need their workers.
     if all([thread.daemon or thread is threading.current_thread() for thread in threading.enumerate()]):
@@ -54,5 +70,5 @@ def _after_fork():
 
 
 start_log()
-atexit.register(_close_workers)
+atexit.register(_LastAtExit().arm)
 os.register_at_fork(after_in_child=_after_fork)

@@ -40,7 +40,7 @@ cdef class Request:
         return self.settled
 
     def get(self, timeout=None):
-        """Waits, and returns the Outcome or raises its error. After `timeout` seconds, or on Ctrl-C, it is cancelled."""
+        """Waits, and returns the Outcome or raises its error. Ctrl-C cancels it, as do `timeout` seconds."""
         if timeout is not None:
             self.timeout(timeout)
         self.drive(WEFT_FOREVER, False)
@@ -245,7 +245,7 @@ cdef Request make_receive(Worker worker, pins, landed_in):
 
 
 cdef void leave_running(weft_worker* worker, weft_request* request, pins) noexcept:
-    """Detaches a request. A group that waits for it holds its pins, since a callback of its own would hide a failure."""
+    """Detaches a request. A group that waits for it holds its pins: a callback of its own would hide a failure."""
     cdef weft_request* group = NULL
     if pins is not None and not weft_request_done(request):
         if weft_worker_any_of(worker, &request, 1, &group) != WEFT_OK:

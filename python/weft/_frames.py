@@ -5,11 +5,9 @@ Each frame starts at a multiple of 64 bytes, so that an array can use it where i
 """
 
 import struct
-from collections.abc import Sequence
+from collections import abc
 
 from ._errors import InvalidArgument
-
-__all__ = ["pack", "unpack"]
 
 _MARK = b"WFR1"
 _START = struct.Struct("<4sI")
@@ -17,7 +15,7 @@ _ALIGNMENT = 64
 _PADDING = [bytes(size) for size in range(_ALIGNMENT)]
 
 
-def pack(frames: Sequence[bytes | bytearray | memoryview]) -> list[bytes | bytearray | memoryview]:
+def pack(frames: abc.Sequence[bytes | bytearray | memoryview]) -> list[bytes | bytearray | memoryview]:
     """The pieces for Peer.send_vector()."""
     lengths = [frame.nbytes if isinstance(frame, memoryview) else len(frame) for frame in frames]
     header = struct.pack(f"{_START.format}{len(lengths)}Q", _MARK, len(lengths), *lengths)

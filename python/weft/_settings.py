@@ -1,14 +1,12 @@
 """Turns the options of a Worker or a Context into Weft's settings, which checks them."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections import abc
 from datetime import timedelta
 from math import inf
 
 from ._errors import InvalidArgument
 from ._log import wanted_level
-
-__all__ = ["encoded", "settings_for"]
 
 
 def encoded(text: object, name: str) -> bytes:
@@ -28,12 +26,13 @@ def _as_typed(value: object) -> str | bytes:
         return "yes" if value else "no"
     if isinstance(value, timedelta):
         return f"{value // timedelta(microseconds=1)}us"
-    if isinstance(value, Iterable):
+    if isinstance(value, abc.Iterable):
         return ",".join(map(str, value))
     return str(value)
 
 
-def settings_for(named: Mapping[str, object], others: Mapping[str, object] | None) -> list[tuple[bytes, bytes]]:
+def settings_for(named: abc.Mapping[str, object],
+                 others: abc.Mapping[str, object] | None) -> list[tuple[bytes, bytes]]:
     """Names and values. What is None is left to the environment; what is `named` wins over the `others`."""
     chosen: dict[str, object] = {} if os.environ.get("WEFT_LOG", "").strip() else {"log": wanted_level()}
     for name, value in (*dict(others or {}).items(), *named.items()):

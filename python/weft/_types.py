@@ -1,26 +1,24 @@
 """What the API takes, for type checkers."""
 
-from array import array
-from datetime import timedelta
-from mmap import mmap
-from pickle import PickleBuffer
-from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, Union
+import array
+import datetime
+import mmap
+import pickle
+import typing
 
-if TYPE_CHECKING:
-    from ._core import Region
-
-__all__ = ["Buffer", "Seconds"]
+if typing.TYPE_CHECKING:
+    from . import _core
 
 
-class HasBuffer(Protocol):
+class HasBuffer(typing.Protocol):
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
 
-class HasDLPack(Protocol):
-    def __dlpack_device__(self) -> Any: ...
+class HasDLPack(typing.Protocol):
+    def __dlpack_device__(self) -> typing.Any: ...
 
 
 # Before Python 3.12 a buffer has no method that shows it, so the usual types are listed too.
-Buffer: TypeAlias = Union[bytes, bytearray, memoryview, "array[Any]", mmap, PickleBuffer, "Region", HasBuffer,
-                          HasDLPack]
-Seconds: TypeAlias = float | timedelta
+Buffer: typing.TypeAlias = typing.Union[bytes, bytearray, memoryview, "array.array[typing.Any]", mmap.mmap,
+                                        pickle.PickleBuffer, "_core.Region", HasBuffer, HasDLPack]
+Seconds: typing.TypeAlias = float | datetime.timedelta

@@ -189,5 +189,5 @@ def test_no_call_crashes_whatever_its_arguments_and_its_objects_state(seed):
 def test_everything_public_has_a_docstring():
     members = [(kind, name) for kind in CLASSES for name in vars(kind) if not name.startswith("_")]
     members += [(weft, name) for name in weft.__all__ if name != "MAX_PACKED"]
-    # Cython puts a signature first.
-    assert [name for owner, name in members if not (inspect.getdoc(getattr(owner, name)) or "").endswith(".")] == []
+    texts = {f"{owner.__name__}.{name}": inspect.getdoc(getattr(owner, name)) or "" for owner, name in members}
+    assert [name for name, text in texts.items() if not text.rstrip().endswith(".")] == []  # a signature is not enough

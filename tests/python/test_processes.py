@@ -99,10 +99,12 @@ def test_the_interpreter_ends_quietly(ending):
         """, WEFT_LOG="off")
 
 
-def test_an_atexit_function_may_still_make_a_worker(worker):
+def test_any_atexit_function_may_use_a_worker(worker):
     run_quietly("""
         import atexit, sys
-        atexit.register(lambda: weft.Worker().connect(sys.argv[1]).send(7, b"goodbye").get())
+        atexit.register(lambda: peer.send(7, b"goodbye"))
         import weft
+        peer = weft.Worker().connect(sys.argv[1])
+        peer.flush().get()
         """, worker.address)
     assert worker.receive(TAG).get().payload == b"goodbye"
