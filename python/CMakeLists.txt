@@ -17,8 +17,9 @@ endif()
 
 set(package ${PROJECT_BINARY_DIR}/lib/python/weft)
 file(GLOB cython_sources CONFIGURE_DEPENDS core/*.p*)
-set(generated ${CMAKE_CURRENT_BINARY_DIR}/${Python_SOABI}/_core.c)
-file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/${Python_SOABI})
+set(scratch ${CMAKE_CURRENT_BINARY_DIR}/${Python_SOABI})
+set(generated ${scratch}/_core.c)
+file(MAKE_DIRECTORY ${scratch})
 add_custom_command(OUTPUT ${generated} DEPENDS ${cython_sources} VERBATIM
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
   COMMAND ${Python_EXECUTABLE} -m cython $<$<BOOL:${WEFT_WERROR}>:-Werror> --module-name weft._core core/_core.pyx
@@ -34,6 +35,7 @@ if(WEFT_HAVE_VERBS)  # so that a wheel also works where there is no libibverbs
 endif()
 # Without this, Cython mixes up the lines of included files in tracebacks.
 target_compile_definitions(weft_python PRIVATE CYTHON_CLINE_IN_TRACEBACK=1)
+target_compile_options(weft_python PRIVATE -fmacro-prefix-map=${scratch}/=)
 # Cython's own code leaves parameters unused, and shadows names.
 set_source_files_properties(${generated} PROPERTIES COMPILE_OPTIONS "-Wno-unused-parameter;-Wno-shadow;-fwrapv")
 target_link_options(weft_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map)

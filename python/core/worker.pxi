@@ -1,3 +1,4 @@
+@cython.final
 @cython.no_gc_clear  # a request that is being collected needs the engine
 cdef class Worker:
     """One endpoint of the fabric. Use it with `with` or `async with`, or close() it. Any thread may use it.
