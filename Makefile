@@ -11,7 +11,7 @@ CTEST := ctest --output-on-failure --no-tests=error -j $(shell echo $$((2 * $(JO
 BUILD_PACKAGES := g++ cmake ninja-build pkg-config libssl-dev libfmt-dev libboost1.81-dev libcli11-dev \
   nlohmann-json3-dev libfabric-dev libibverbs-dev librdmacm-dev libucx-dev python3-dev cython3
 TEST_PACKAGES := libgtest-dev git file dpkg-dev iproute2 nftables python3 libfabric-bin openmpi-bin libopenmpi-dev \
-  mpich libmpich-dev hpcc lammps spin ucx-utils
+  mpich libmpich-dev hpcc lammps spin ucx-utils python3-numpy python3-pytest python3-pytest-timeout python3-distributed
 SERVER_PACKAGES := libpython3.11-testsuite memcached libmemcached-tools openssh-server openssh-client socat \
   nginx-light wrk postgresql-15 redis-server iperf3
 LAB_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-providers redis-server iperf3
@@ -29,7 +29,7 @@ need = @missing=$$(for package in $(1); do \
   fi
 
 .PHONY: all build-deps deps install demo test test-mpi test-mpi5 test-sockets test-asan test-tsan test-rdma \
-  test-instructions test-compat test-adapters test-arm fuzz soak lint format bench clean
+  test-instructions test-compat test-adapters test-python test-arm fuzz soak lint format bench clean
 
 # The library, the provider and the command, in build/product.
 all: build-deps
@@ -112,6 +112,16 @@ test-adapters: deps
 	cmake --build build/release -j $(JOBS) --target adapter_programs
 	$(CTEST) --test-dir build/release/tests/adapter
 
+# The Python package as pip installs it: on conda-forge's newest Python, and on the newest that has Dask and mypy. It
+# needs micromamba.
+test-python: deps $(PEERS)/python $(PEERS)/python-dask
+	tests/python/with-pip $(PEERS)/python $(PEERS)/python-dask
+
+PACKAGES_OF_python := 'python>=3.15'
+PACKAGES_OF_python-dask := distributed mypy
+$(PEERS)/python $(PEERS)/python-dask: $(PEERS)/%:
+	micromamba create -yq -p $@ -c conda-forge $(PACKAGES_OF_$*) pip setuptools cython numpy pytest pytest-timeout
+
 # Built for aarch64, and run under qemu-user.
 test-arm: export TEST_SLOWDOWN ?= 4
 test-arm: deps
@@ -147,12 +157,13 @@ format:
 # Writes build/bench/table.txt and build/bench/sizes.svg. It needs root and micromamba, and an idle machine. A missed
 # target is marked in the table, and does not stop the rest.
 bench: deps
-	$(call need,gnuplot-nox openssl)
+	$(call need,gnuplot-nox openssl python3-zmq python3-mpi4py)
 	cmake --preset release
 	cmake --build build/release -j $(JOBS) --target all bench_cuts
 	mkdir -p build/bench
 	{ bench/compare --weft build/release; bench/sweep --weft build/release build/bench/sizes.svg; \
 	  bench/encrypted --weft build/release; for name in patterns matching idle_peers; do build/release/bin/bench_$$name; done; \
+	  bench/python build/release; bench/dask-shuffle build/release; \
 	  bench/applications build/release; bench/udp-loss build/release/bin/weft; \
 	  bench/rails build/release/bin/weft; build/release/bin/bench_cuts --gtest_brief=1; } 2>&1 | tee build/bench/table.txt
 
