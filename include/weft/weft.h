@@ -8,7 +8,7 @@
  * call. Payloads are not: they must stay until the request is done or released.
  *
  * Structures that start with `struct_size` may grow in later releases. Set it to their sizeof, and zero what you do not
- * use. A NULL pointer stands for one that is all zeros. The other structures never change.
+ * use. For options, a NULL pointer stands for one that is all zeros. The other structures never change.
  *
  * Callbacks run only inside weft_worker_progress() and the calls that wait, one at a time. They may post, but not wait.
  * Each comes with a `context` and a `drop`, which may be NULL. Weft calls `drop` exactly once, when it has no more use
@@ -129,6 +129,11 @@ typedef struct weft_statistics {
 
 /* It does not drive progress. */
 bool weft_request_done(const weft_request* request);
+#if defined(__GNUC__) && defined(__OPTIMIZE__) && !defined(__cplusplus) /* the same, without the call */
+extern __inline __attribute__((__gnu_inline__)) bool weft_request_done(const weft_request* request) {
+  return !request || __atomic_load_n((const unsigned char*)request, __ATOMIC_ACQUIRE);
+}
+#endif
 /* These four return the operation's status, and fill `outcome` unless that is NULL. The first does not drive progress,
  * and gives WEFT_WOULD_BLOCK while the request runs. */
 weft_status weft_request_test(const weft_request* request, weft_outcome* outcome);
@@ -140,7 +145,8 @@ weft_status weft_request_wait_for(weft_request* request, weft_duration limit, we
 /* weft_request_wait(), and then weft_request_release() whatever that returns. */
 weft_status weft_request_finish(weft_request* request, weft_outcome* outcome);
 
-/* Local: it never waits for the peer's cooperation. The request is done on return. */
+/* Local: it never waits for the peer's cooperation. The request is done on return, unless it is a `copy` send's, which
+ * runs on. */
 void weft_request_cancel(weft_request* request);
 /* Cancels it after that long, with WEFT_TIMED_OUT. */
 weft_status weft_request_timeout(weft_request* request, weft_duration limit);
@@ -152,7 +158,7 @@ void weft_request_detach(weft_request* request);
 /* If the outcome is a failure, weft_last_error() has its text. */
 typedef void (*weft_request_callback)(void* context, const weft_outcome* outcome);
 /* `callback` is called once, when the request is done, and replaces an earlier one. The caller still holds the request,
- * which must not be NULL, and may end it in the callback. */
+ * which must not be NULL, and may end it in the callback. Once the worker closes, it is dropped uncalled. */
 weft_status weft_request_then(weft_request* request, weft_request_callback callback, void* context, weft_drop drop);
 
 /* ---- Contexts and workers */
@@ -234,9 +240,10 @@ typedef void (*weft_peer_callback)(void* context, weft_peer peer, weft_status st
 weft_status weft_worker_on_peer(weft_worker* worker, weft_peer_callback callback, void* context, weft_drop drop);
 
 /* Done when any of this worker's `requests` is, and the outcome's `size` is its index. It succeeds even if that one has
- * failed. They are left as they are, and one that is done already counts. */
+ * failed. They are left as they are, and one that is done already counts. `count` must not be 0. */
 weft_status weft_worker_any_of(weft_worker* worker, weft_request* const* requests, size_t count, weft_request** group);
-/* Done when all are. It has the status of the first to fail, and `size` is that one's index. */
+/* Done when all are, and at once if there are none. It has the status of the first to fail, and `size` is that
+ * one's index. */
 weft_status weft_worker_all_of(weft_worker* worker, weft_request* const* requests, size_t count, weft_request** group);
 
 /* Never blocks. `events`, unless it is NULL, gets how many it has handled. */
@@ -365,7 +372,7 @@ weft_status weft_receive_vector(weft_worker* worker, uint64_t tag, const weft_pi
  * done or released. However that has ended, `*payload` is then NULL or for weft_free(). */
 weft_status weft_receive_allocating(weft_worker* worker, uint64_t tag, void** payload, size_t limit,
                                     const weft_receive_options* options, weft_request** request);
-/* Describes a message that has arrived, or gives WEFT_WOULD_BLOCK. */
+/* Finds a message that has arrived, or gives WEFT_WOULD_BLOCK. `message`, unless it is NULL, gets its description. */
 weft_status weft_probe(weft_worker* worker, uint64_t tag, const weft_receive_options* options, weft_outcome* message);
 /* Done when weft_probe() would find one. */
 weft_status weft_arrival(weft_worker* worker, uint64_t tag, const weft_receive_options* options,

@@ -45,6 +45,9 @@ static_assert(next(WEFT_ACCESS_READ, Access::read) && next(WEFT_ACCESS_WRITE, Ac
               next(WEFT_ACCESS_READ_WRITE, Access::read_write));
 static_assert(next(WEFT_NO, false) && next(WEFT_YES, true));
 
+// weft_request_done() reads this byte in the program itself.
+static_assert(offsetof(front::Outcome, done) == 0 && sizeof(front::Outcome::done) == 1);
+
 static_assert(WEFT_MAX_PACKED == max_inline);
 static_assert(Duration(WEFT_FOREVER) == forever && std::is_same_v<Duration::period, std::nano>);
 

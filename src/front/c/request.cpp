@@ -10,7 +10,16 @@ namespace {
 
 bool is_done(front::Request request) { return !request || request.outcome().done.load(std::memory_order_acquire); }
 
-bool has_succeeded(front::Request request) { return is_done(request) && request.outcome().error == no_error; }
+// The fast path of report(), for one that has succeeded. If it returns false, it has done nothing.
+[[gnu::always_inline]] inline bool reported_success(const weft_request* given, weft_outcome* outcome) {
+  const front::Request request = request_of(given);
+  if (!request) return outcome == nullptr;
+  if (!is_done(request) || request.outcome().error != no_error) return false;
+  if (outcome == nullptr) return true;
+  if (outcome->struct_size != sizeof *outcome) return false;
+  *outcome = to_c(request.outcome());
+  return true;
+}
 
 // Of one that is done. A failure's text is recorded.
 weft_status status_of(front::Request request) {
@@ -58,10 +67,12 @@ weft_request* group_of(front::Posted posted) { return reinterpret_cast<weft_requ
 bool weft_request_done(const weft_request* request) { return is_done(request_of(request)); }
 
 weft_status weft_request_test(const weft_request* request, weft_outcome* outcome) {
+  if (reported_success(request, outcome)) return WEFT_OK;
   return report(__func__, request_of(request), outcome, [](front::Request /*request*/) {});
 }
 
 weft_status weft_request_wait(weft_request* request, weft_outcome* outcome) {
+  if (reported_success(request, outcome)) return WEFT_OK;
   return report(__func__, request_of(request), outcome, until_done);
 }
 
@@ -71,10 +82,8 @@ weft_status weft_request_wait_for(weft_request* request, weft_duration limit, we
 }
 
 weft_status weft_request_finish(weft_request* request, weft_outcome* outcome) {
-  if (outcome != nullptr) return finish_slowly(request, outcome);
-  if (request == nullptr) return WEFT_OK;
-  if (!has_succeeded(request_of(request))) return finish_slowly(request, nullptr);
-  request_of(request).release();
+  if (!reported_success(request, outcome)) return finish_slowly(request, outcome);
+  if (request != nullptr) request_of(request).release();
   return WEFT_OK;
 }
 

@@ -11,13 +11,10 @@ void call_peer_callback(Callback<weft_peer_callback>& callback, front::Outcome& 
   callback(to_c(event.peer), to_c(event.error));
 }
 
-// For the calls that tell how many events they have handled.
-template <class F>
-[[gnu::always_inline]] inline weft_status driving(const char* call, std::size_t* events, F drive) {
-  return guarded(call, [&]() __attribute__((always_inline)) {
-    const std::size_t count = drive();
-    if (events != nullptr) *events = count;
-  });
+// weft_worker_progress() has a copy of the fast path for a caller that does not count, which needs fewer registers.
+[[gnu::noinline]] weft_status progress_and_count(weft_worker* worker, std::size_t* events) {
+  return guarded("weft_worker_progress",
+                 [&]() __attribute__((always_inline)) { *events = worker_of(worker).progress(); });
 }
 
 }  // namespace
@@ -46,11 +43,15 @@ weft_status weft_worker_on_peer(weft_worker* worker, weft_peer_callback callback
 }
 
 weft_status weft_worker_progress(weft_worker* worker, size_t* events) {
-  return driving(__func__, events, [&]() __attribute__((always_inline)) { return worker_of(worker).progress(); });
+  if (events != nullptr) return progress_and_count(worker, events);
+  return guarded(__func__, [&]() __attribute__((always_inline)) { worker_of(worker).progress(); });
 }
 
 weft_status weft_worker_wait(weft_worker* worker, weft_duration limit, size_t* events) {
-  return driving(__func__, events, [&] { return worker_of(worker).wait(deadline_after(Duration(limit))); });
+  return guarded(__func__, [&] {
+    const std::size_t count = worker_of(worker).wait(deadline_after(Duration(limit)));
+    if (events != nullptr) *events = count;
+  });
 }
 
 void weft_worker_wake(weft_worker* worker) {
