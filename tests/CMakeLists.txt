@@ -42,6 +42,7 @@ weft_add_test(huge_test LABEL huge SOURCES faults/huge.cpp)
 weft_add_test(soak_test LABEL soak SOURCES soak/member.cpp soak/soak.cpp)
 
 add_subdirectory(adapter)
+add_subdirectory(c)
 add_subdirectory(connecting)
 add_subdirectory(datagram)
 add_subdirectory(deploying)
