@@ -97,7 +97,7 @@ test-rdma: deps
 test-instructions: deps
 	$(call need,valgrind)
 	cmake --preset release
-	cmake --build build/release -j $(JOBS) --target bench_instructions
+	cmake --build build/release -j $(JOBS) --target bench_instructions bench_instructions_c
 	bench/instructions build/release
 
 # This tree against each release in tests/compat/releases.

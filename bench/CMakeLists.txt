@@ -6,10 +6,14 @@ endforeach()
 add_executable(bench_cuts EXCLUDE_FROM_ALL cuts.cpp ../tests/multipath/traffic.cpp)
 target_link_libraries(bench_cuts PRIVATE weft_test_support weft::weft)
 
-# For `instructions`; it needs valgrind's header. Its calls go through the PLT, as those of a user's program do.
+# For `instructions`; they need valgrind's header. Their calls go through the PLT, as those of a user's program do.
 add_executable(bench_instructions EXCLUDE_FROM_ALL instructions.cpp)
-target_link_libraries(bench_instructions PRIVATE weft::weft)
-target_compile_options(bench_instructions PRIVATE -fplt)
+add_executable(bench_instructions_c EXCLUDE_FROM_ALL instructions.c)
+foreach(program bench_instructions bench_instructions_c)
+  target_link_libraries(${program} PRIVATE weft::weft)
+  target_compile_options(${program} PRIVATE -fplt)
+endforeach()
+target_compile_options(bench_instructions_c PRIVATE -O2)  # as C++ is
 
 if(TARGET adapter_model)
   add_executable(bench_rdma_costs EXCLUDE_FROM_ALL rdma_costs.cpp)
