@@ -1,5 +1,5 @@
-# Everything below the public API, and that API in C++ and C. The command and the tests link it whole; libweft exports its
-# public symbols.
+# Everything below the public API, and that API in C++ and C. The command and the tests link it whole; libweft exports
+# its public symbols.
 file(GLOB sources CONFIGURE_DEPENDS
   base/*.cpp link/*.cpp link/self/*.cpp link/shm/*.cpp link/tcp/*.cpp memory/*.cpp
   protocol/*.cpp protocol/*/*.cpp connect/*.cpp core/*.cpp core/front/*.cpp front/cxx/*.cpp front/c/*.cpp)
@@ -49,7 +49,8 @@ add_library(weft SHARED ${CMAKE_CURRENT_BINARY_DIR}/empty.cpp)
 add_library(weft::weft ALIAS weft)
 target_link_libraries(weft PRIVATE $<LINK_LIBRARY:WHOLE_ARCHIVE,weft_core>)
 target_include_directories(weft PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
-target_compile_features(weft PUBLIC cxx_std_20)
+# CMake cannot ask this of a directory that has only C, once another has C++.
+target_compile_features(weft PUBLIC $<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>)
 # nodelete: a name lookup's thread, and the fork handlers, may outlive a dlclose().
 target_link_options(weft PRIVATE LINKER:-z,nodelete LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/front/cxx/exports.map)
 set_target_properties(weft PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -1,6 +1,11 @@
 // Weft: tagged and active messages, remote memory and atomics between processes.
 #pragma once
 
+// Unlike #error, a missing file stops the compiler, so that no further errors bury this one.
+#if !defined(__cplusplus) || __cplusplus < 202002L
+#include "weft.hpp needs C++20 (-std=c++20); <weft/weft.h> serves C, older C++ and other languages"
+#endif
+
 #include <concepts>
 #include <coroutine>
 #include <cstddef>

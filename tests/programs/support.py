@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import subprocess
 import sys
@@ -20,6 +21,11 @@ ADDRESS = f"127.0.0.1:{PORT}"
 SETTINGS = ("WEFT_", "FI_", "UCX_", "OMPI_", "PMI", "MPIR_", "I_MPI_", "SLURM_")
 
 Process = subprocess.Popen[str]
+
+
+def c_functions() -> list[str]:
+    """Those that <weft/weft.h> declares."""
+    return re.findall(r"^\w[\w *]* (weft_\w+)\(", (SOURCE / "include/weft/weft.h").read_text(), re.MULTILINE)
 
 
 class ProgramTest(unittest.TestCase):
@@ -77,13 +83,13 @@ class ProgramTest(unittest.TestCase):
                 self.fail(f"{process.args!r} ended before it listened: {process.communicate()[1]}")
             time.sleep(0.01)
 
-    def check_hello(self, hello: Path, **variables: str) -> None:
+    def check_hello(self, hello: Path, client: Path | None = None, **variables: str) -> None:
         for link, links in (("shm", ""), ("tcp", "tcp")):
             with self.subTest(link=link):
                 given = {"WEFT_INTERFACES": "", "WEFT_LINKS": links} | variables  # empty is unset
                 server = self.start(hello, **given)
                 self.await_listener(server)
-                self.assertEqual(self.output(hello, ADDRESS, **given), f"welcome over {link}\n")
+                self.assertEqual(self.output(client or hello, ADDRESS, **given), f"welcome over {link}\n")
                 self.assertEqual(self.finish(server), f"hello over {link}\n")
 
 

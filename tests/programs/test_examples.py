@@ -13,15 +13,34 @@ def unindented(code: str) -> str:
 
 
 class Examples(ProgramTest):
-    def test_the_guide_quotes_the_examples(self) -> None:
-        sources = [unindented(path.read_text()) for path in (SOURCE / "examples").glob("*.cpp")]
-        quotes = re.findall(r"```cpp\n(.*?)```", (SOURCE / "docs/guide.md").read_text(), re.DOTALL)
+    def check_quotes(self, page: str, language: str) -> None:
+        sources = [unindented(path.read_text()) for path in (SOURCE / "examples").glob(f"*.{language}")]
+        quotes = re.findall(rf"```{language}\n(.*?)```", (SOURCE / "docs" / page).read_text(), re.DOTALL)
         self.assertTrue(quotes)
         for quote in quotes:
             self.assertTrue(any(unindented(quote) in source for source in sources), f"in no example:\n{quote}")
 
+    def test_the_guide_quotes_the_examples(self) -> None:
+        self.check_quotes("guide.md", "cpp")
+
+    def test_the_c_page_quotes_the_examples(self) -> None:
+        self.check_quotes("c.md", "c")
+
     def test_hello(self) -> None:
         self.check_hello(BIN / "hello")
+
+    def test_hello_in_c_talks_to_itself_and_to_cxx_each_way(self) -> None:
+        for server, client in (("hello_c", "hello_c"), ("hello_c", "hello"), ("hello", "hello_c")):
+            with self.subTest(server=server, client=client):
+                self.check_hello(BIN / server, BIN / client)
+
+    def test_hello_in_c_reports_a_failure(self) -> None:
+        self.assertRegex(self.finish(self.start(BIN / "hello_c", "nonsense"), status=1),
+                         r"^not an address: [^\n]*host:port: invalid argument\n$")
+
+    def test_tour_in_c(self) -> None:
+        self.assertEqual(self.output(BIN / "tour_c").splitlines(), [
+            "of any length, with 42", "receive from any peer: its timeout ran out", "called back"])
 
     def test_tour(self) -> None:
         self.assertEqual(self.output(BIN / "tour").splitlines(), [

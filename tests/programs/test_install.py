@@ -9,16 +9,16 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from support import ADDRESS, BIN, BUILD, SOURCE, ProgramTest, main
+from support import ADDRESS, BIN, BUILD, SOURCE, ProgramTest, c_functions, main
 
 HELLO = SOURCE / "examples/hello.cpp"
+HELLO_C = SOURCE / "examples/hello.c"
 PROVIDER = "lib/libfabric/libweft-fi.so"
 UCP = "lib/weft/libucp.so.0"
 SOCKETS = "lib/weft/libweft-sockets.so"
 PUBLIC = re.compile(r"weft::(version|make_error_code|on_log)\("
                     r"|weft::(Address|Claim|Context|Error|Message|Peer|Region|Request|Worker)::[^:(]+(\[abi:\w+])?\("
                     r"|(typeinfo|typeinfo name|vtable) for weft::Error$")
-C_FUNCTION = re.compile(r"^\w[\w *]* (weft_\w+)\(", re.MULTILINE)
 
 
 class Installed(ProgramTest):
@@ -27,24 +27,25 @@ class Installed(ProgramTest):
         self.output("cmake", "--install", BUILD, "--prefix", self.scratch / "first")
         self.prefix = (self.scratch / "first").rename(self.scratch / "moved")
 
-    def build_with_cmake(self, finding_weft: str, *options: str) -> Path:
+    def build_with_cmake(self, finding_weft: str, *options: str, source: Path = HELLO) -> Path:
         (self.scratch / "CMakeLists.txt").write_text(f"""
             cmake_minimum_required(VERSION 3.25)
-            project(hello CXX)
+            project(hello {"C" if source == HELLO_C else "CXX"})
             include(CTest)
             {finding_weft}
-            add_executable(hello "{HELLO}")
+            add_executable(hello "{source}")
             target_link_libraries(hello PRIVATE weft::weft)""")
         build = self.scratch / "build"
         self.output("cmake", "-G", "Ninja", "-S", self.scratch, "-B", build, *options)
         self.output("cmake", "--build", build, "--target", "hello")
         return build / "hello"
 
-    def check_with_pkg_config(self, prefix: Path) -> None:
+    def check_with_pkg_config(self, prefix: Path, source: Path = HELLO) -> None:
         flags = self.output("pkg-config", "--cflags", "--libs", "weft", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig")
         self.assertIn(f"-I{prefix}/", flags)
         hello = self.scratch / "hello"
-        self.output(os.environ["CXX"], "-std=c++20", "-Wall", "-Werror", HELLO, *shlex.split(flags), "-o", hello)
+        compiler = (os.environ["CC"], "-std=c99") if source == HELLO_C else (os.environ["CXX"], "-std=c++20")
+        self.output(*compiler, "-Wall", "-Werror", source, *shlex.split(flags), "-o", hello)
         self.check_hello(hello, LD_LIBRARY_PATH=f"{prefix}/lib")
 
     def check_ucp(self, prefix: Path) -> None:
@@ -55,6 +56,14 @@ class Installed(ProgramTest):
         hello = self.build_with_cmake("find_package(weft 0.1 REQUIRED)", f"-DCMAKE_PREFIX_PATH={self.prefix}")
         self.assertIn(f"{self.prefix}/lib/libweft.so", self.output("ldd", hello))
         self.check_hello(hello)
+
+    def test_find_package_in_a_c_project(self) -> None:
+        finding = "find_package(weft 0.1 REQUIRED)"
+        self.check_hello(self.build_with_cmake(finding, f"-DCMAKE_PREFIX_PATH={self.prefix}", source=HELLO_C))
+        # A subdirectory may have C++, as Weft's own has with FetchContent.
+        (self.scratch / "part").mkdir()
+        (self.scratch / "part/CMakeLists.txt").write_text("project(part CXX)")
+        self.build_with_cmake(f"{finding}\nadd_subdirectory(part)", source=HELLO_C)
 
     @unittest.skipUnless((BUILD / PROVIDER).exists(), "the provider was not built")
     def test_the_alias_finds_the_provider_beside_it(self) -> None:
@@ -67,6 +76,9 @@ class Installed(ProgramTest):
 
     def test_pkg_config(self) -> None:
         self.check_with_pkg_config(self.prefix)
+
+    def test_pkg_config_in_c(self) -> None:
+        self.check_with_pkg_config(self.prefix, HELLO_C)
 
     def test_fetch_content_without_the_rdma_links(self) -> None:
         origin = self.scratch / "origin"
@@ -107,8 +119,7 @@ class Installed(ProgramTest):
     def test_only_public_symbols_are_exported(self) -> None:
         symbols = self.output("nm", "-DCj", "--defined-only", self.prefix / "lib/libweft.so").splitlines()
         self.assertIn("weft::Worker::progress()", symbols)
-        declared = C_FUNCTION.findall((self.prefix / "include/weft/weft.h").read_text())
-        self.assertCountEqual([symbol for symbol in symbols if not PUBLIC.match(symbol)], declared)
+        self.assertCountEqual([symbol for symbol in symbols if not PUBLIC.match(symbol)], c_functions())
 
     def test_the_debian_package_holds_the_same_files(self) -> None:
         self.output("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", self.scratch)
