@@ -21,6 +21,7 @@ from libc.stdint cimport UINT16_MAX, UINT64_MAX, int32_t, int64_t, uint8_t, uint
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy, memset, strchr, strlen
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+from posix.unistd cimport close as close_descriptor
 from weft_h cimport *
 
 import atexit
@@ -29,7 +30,7 @@ import sys
 import threading
 import time
 from array import array
-from asyncio import _get_running_loop, get_running_loop
+from asyncio import _get_running_loop, get_running_loop, shield
 from contextvars import copy_context
 from datetime import timedelta
 from functools import partial
@@ -56,6 +57,7 @@ include "dlpack.pxi"
 include "log_queue.pxi"
 include "outcome.pxi"
 include "waiting.pxi"
+include "orphans.pxi"
 include "request.pxi"
 include "awaiter.pxi"
 include "driver.pxi"

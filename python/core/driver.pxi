@@ -3,9 +3,11 @@ cdef enum:
     TURN = 500_000  # tasks whose requests finish at once may keep the loop waiting for this long
     ANSWER_TIME = 50_000  # for which an await looks for its answer before it suspends
     AWAKE_TIME = 200_000  # for which the loop keeps looking after an event, as a blocking wait spins
+    COPYING_TIME = 2_000  # a call of progress that takes longer has copied bulk data
+    BULK_TIME = 20_000  # for which a poll then looks for more, since a turn of the loop would stall the peer
+    OVERDUE = 1_000_000  # for a poll that was scheduled
 
 cdef enum:
-    COPYING_TIME=2000
     MOST_SKIPS = 255
 
 
@@ -18,26 +20,35 @@ cdef class Driver:
     """
 
     cdef object loop, worker, context
-    cdef list descriptors  # copies, so that their numbers stay taken until the loop has been told
+    cdef int descriptors[2]  # copies, so that their numbers stay taken until the loop has been told
+    cdef int descriptor_count
     cdef set tasks  # of handlers that are coroutines
-    cdef bint scheduled
-    cdef int64_t polled_at, active_at
+    cdef object next_poll  # its handle, while one is scheduled
+    cdef int process
+    cdef int64_t scheduled_at, polled_at, active_at
     cdef int tasks_due  # that the last poll has woken, and that have not run yet
     cdef int skips, skips_left  # awaits that do not look for their answer, since that has failed lately
 
     def __cinit__(self, Worker worker not None, loop):
-        self.descriptors = []
         self.tasks = set()
         self.loop = loop
         self.worker = ref(worker)
         self.context = copy_context()
+        self.process = os.getpid()
         for descriptor, reader in ((worker.fileno(), self.on_readable), (log_signal, _emit_log)):
-            self.descriptors.append(open(os.dup(descriptor), "rb", buffering=0))
-            loop.add_reader(self.descriptors[-1].fileno(), reader)
+            copy = os.dup(descriptor)
+            self.descriptors[self.descriptor_count] = copy
+            self.descriptor_count += 1
+            loop.add_reader(copy, reader)
         self.schedule()
+
+    def __dealloc__(self):
+        self.abandon()
 
     cdef int stop(self) except -1:
         """From any thread."""
+        if self.process != os.getpid():
+            return self.abandon()
         self.worker = None
         if self.loop is _get_running_loop() or not self.loop.is_running():
             self.remove_readers()
@@ -51,17 +62,20 @@ cdef class Driver:
         return self.stop()
 
     def remove_readers(self):
-        while self.descriptors:
-            descriptor = self.descriptors.pop()
+        cdef int descriptor
+        while self.descriptor_count != 0:
+            self.descriptor_count -= 1
+            descriptor = self.descriptors[self.descriptor_count]
             if not self.loop.is_closed():
-                self.loop.remove_reader(descriptor.fileno())
-            descriptor.close()
+                self.loop.remove_reader(descriptor)
+            close_descriptor(descriptor)
 
     cdef int abandon(self) except -1:
-        """In a forked child, which shares the loop's epoll set with its parent and must not change it."""
+        """Without telling the loop: it has gone, or this is a forked child, which shares its epoll set."""
         self.worker = None
-        while self.descriptors:
-            self.descriptors.pop().close()
+        while self.descriptor_count != 0:
+            self.descriptor_count -= 1
+            close_descriptor(self.descriptors[self.descriptor_count])
         return 0
 
     cdef int call_from_any_thread(self, function) except -1:
@@ -74,43 +88,52 @@ cdef class Driver:
     # ---- Polling
 
     cdef int schedule(self) except -1:
-        """Only while the loop runs, and in its thread."""
-        if not self.scheduled:
-            self.loop.call_soon(self.poll, context=self.context)
-            self.scheduled = True
-            self.active_at = now()
+        """Only while the loop runs, and in its thread. A poll that is overdue may have been lost to a Ctrl-C."""
+        cdef int64_t moment = now()
+        if self.next_poll is None:
+            self.active_at = moment
+        elif moment - self.scheduled_at > OVERDUE:
+            self.next_poll.cancel()
+        else:
+            return 0
+        return self.poll_soon()
+
+    cdef int poll_soon(self) except -1:
+        self.next_poll = None
+        self.scheduled_at = now()
+        self.next_poll = self.loop.call_soon(self.poll, context=self.context)
         return 0
 
     cdef inline int work_posted(self) except -1:
         """What is posted from elsewhere is left to the keeper, or makes the descriptor readable."""
-        if not self.scheduled and self.loop is _get_running_loop():
+        if self.next_poll is None and self.loop is _get_running_loop():
             self.schedule()
         return 0
 
     def on_readable(self):
-        if not self.scheduled:
-            self.active_at = now()
-            self.poll()
+        if self.next_poll is not None:
+            self.schedule()
+            return
+        self.active_at = now()
+        self.poll()
 
     def poll(self):
         cdef Worker worker = self.worker() if self.worker is not None else None
         if worker is None:
             return
-        self.scheduled = True  # so that what handlers post adds no second poll
+        self.next_poll = None
         self.tasks_due = 0
         self.polled_at = now()
         try:
-            if worker.engine.progress(20_000) != 0:
+            if worker.engine.progress(BULK_TIME) != 0:
                 self.active_at = now()
         finally:
-            if self.worker is not None:
+            if self.worker is not None and self.next_poll is None:  # a handler may have scheduled one
                 self.poll_again_or_sleep(worker)
 
     cdef int poll_again_or_sleep(self, Worker worker) except -1:
         if self.polled_at - self.active_at < AWAKE_TIME:
-            self.loop.call_soon(self.poll, context=self.context)
-            return 0
-        self.scheduled = False
+            return self.poll_soon()
         return 0 if worker.prepare_to_sleep() else self.schedule()
 
     # ---- Tasks

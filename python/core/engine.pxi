@@ -21,16 +21,22 @@ cdef class Engine:
     cdef int inside  # calls that drive or destroy it
     cdef bint woken, inherited
     cdef Driver driver
+    cdef Orphans orphans
     cdef dict raised  # by thread: the first exception of a callback, for the call that drives
     cdef object worker  # a weak reference to its only owner
 
     def __cinit__(self, worker):
         self.worker = worker
         self.raised = {}
+        self.orphans = Orphans()
 
     def __dealloc__(self):
-        self.begin_closing()
-        self.destroy_if_unused()
+        try:
+            self.begin_closing()
+        except AttributeError:  # the collector has cleared the driver or its loop, so there is nobody to tell
+            pass
+        finally:
+            self.destroy_if_unused()
 
     cdef inline weft_worker* live(self) except NULL:
         if self.handle != NULL:
@@ -127,8 +133,13 @@ cdef class Engine:
                 raise RuntimeError("this worker is bound to a different event loop, which is still running")
             self.driver = None
             former.give_way()
-        self.driver = Driver(self.worker(), loop)
-        return self.driver
+        if self.inside != 0 and calls_in_progress != 0:
+            raise InvalidArgument("an event loop inside a handler or a callback would block the worker")
+        cdef Driver driver = Driver(self.worker(), loop)
+        self.driver = driver
+        if self.handle == NULL:  # another thread has closed it meanwhile
+            self.begin_closing()
+        return driver
 
     cdef int join_running_loop(self) except -1:
         """So that callbacks run there even if no task awaits anything."""
@@ -145,9 +156,10 @@ cdef class Engine:
         self.driver = None
         return 0 if driver is None else driver.stop()
 
-    cdef int finish_closing(self) except -1:
+    cdef int finish_closing(self, int64_t deadline=WEFT_FOREVER) except -1:
+        """At the deadline it gives up on other threads that are still inside."""
         self.destroy_if_unused()
-        while self.inside != 0:
+        while self.inside != 0 and now() < deadline:
             if self.undestroyed != NULL:
                 weft_worker_wake(self.undestroyed)
             if calls_in_progress != 0:  # this is a callback, and may be what the others wait for

@@ -16,7 +16,7 @@ cdef class Outcome:
     def __repr__(self):
         if self.fields.status != WEFT_OK:
             return f"<weft.Outcome {self.error!r}>"
-        return f"<weft.Outcome tag={self.tag} size={self.size} data={self.data} peer={self.peer!r}>"
+        return f"<weft.Outcome tag={self.tag} size={self.size} data={self.data}>"
 
     @property
     def error(self):

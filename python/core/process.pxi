@@ -31,8 +31,9 @@ def _close_workers():
     cdef list remaining = list(workers)
     for worker in remaining:
         (<Worker>worker).engine.begin_closing()
+    cdef int64_t deadline = now() + 1_000_000_000  # a daemon thread may be stuck in a handler
     for worker in remaining:
-        (<Worker>worker).engine.finish_closing()
+        (<Worker>worker).engine.finish_closing(deadline)
     while destructions != 0:
         time.sleep(0.001)
     stop_log()
@@ -55,9 +56,18 @@ class _LastAtExit:
 
 
 def _end_child():
-    # multiprocessing waits for the other threads only after this, and they may still need their workers.
-    if all([thread.daemon or thread is threading.current_thread() for thread in threading.enumerate()]):
+    """multiprocessing waits for the other threads only after this, and they may still need their workers."""
+    def others():
+        return [thread for thread in threading.enumerate()
+                if not thread.daemon and thread not in (threading.current_thread(), threading.main_thread())]
+
+    def close_after_others():
+        while others():
+            for thread in others():
+                thread.join()
         _close_workers()
+
+    threading.Thread(target=close_after_others).start() if others() else _close_workers()
 
 
 def _after_fork():

@@ -25,10 +25,17 @@ cdef class Request:
     def __dealloc__(self):
         if self.handle == NULL:
             return
-        if self.runs_on and not self.settled and self.worker.engine.handle != NULL:
-            leave_running(self.worker.engine.handle, self.handle, self.pins)
-        else:
+        cdef Engine engine = self.worker.engine
+        if not self.runs_on or self.settled or engine.handle == NULL:
             weft_request_release(self.handle)
+            return
+        try:
+            if self.pins is not None and not weft_request_done(self.handle):
+                engine.orphans.adopt(engine.handle, self.handle, self.pins)
+        except Exception:  # there is no memory with which to keep its buffers
+            weft_request_cancel(self.handle)
+        weft_request_detach(self.handle)
+        engine.orphans.sweep()
 
     def __repr__(self):
         return f"<weft.Request {self.settle() if self.is_done() else 'running'}>"
@@ -236,30 +243,9 @@ cdef Request make_request(Worker worker, pins, bint runs_on):
 
 
 cdef Request make_receive(Worker worker, pins, landed_in):
-    if owed_cancellations:
+    if owed_cancellations and calls_in_progress == 0:  # a handler is not its task's code
         _cancellation.raise_if_owed()
     cdef Request request = make_request(worker, pins, False)
     request.takes_message = True
     request.outcome.landed_in = landed_in
     return request
-
-
-cdef void leave_running(weft_worker* worker, weft_request* request, pins) noexcept:
-    """Detaches a request. A group that waits for it holds its pins: a callback of its own would hide a failure."""
-    cdef weft_request* group = NULL
-    if pins is not None and not weft_request_done(request):
-        if weft_worker_any_of(worker, &request, 1, &group) != WEFT_OK:
-            weft_request_release(request)
-            return
-        Py_INCREF(pins)
-        weft_request_then(group, ignore_outcome, <void*>pins, release_object)
-        weft_request_detach(group)
-    weft_request_detach(request)
-
-
-cdef void ignore_outcome(void* context, const weft_outcome* outcome) noexcept nogil:
-    pass
-
-
-cdef void release_object(void* context) noexcept with gil:
-    Py_DECREF(<object>context)

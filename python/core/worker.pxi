@@ -78,9 +78,12 @@ cdef class Worker:
 
     async def aclose(self):
         """As close(), but the loop runs on while its default executor waits for the peers."""
-        if self.engine.handle != NULL:
-            self.engine.begin_closing()
-            await get_running_loop().run_in_executor(None, self.close)
+        self.engine.begin_closing()
+        try:
+            closing = get_running_loop().run_in_executor(None, self.close)
+        except RuntimeError:  # the loop or the interpreter is ending
+            return self.close()
+        await shield(closing)
 
     @property
     def closed(self):

@@ -27,9 +27,9 @@ def count() -> int:
 def put_off(error: BaseException, earlier: int) -> bool:
     """False if `error` is not a cancellation of the current task."""
     task = asyncio.current_task() if isinstance(error, asyncio.CancelledError) else None
-    if task is None or task.cancelling() <= earlier:
+    if task is None or task.cancelling() == 0:
         return False
-    owed[task] = _Debt(earlier, error)
+    owed[task] = _Debt(min(earlier, task.cancelling() - 1), error)  # it may have been requested before the wait
     task.get_loop().call_soon(_cancel_again, task)
     return True
 
@@ -47,5 +47,12 @@ def _take(task: asyncio.Task[Any]) -> BaseException | None:
 
 
 def _cancel_again(task: asyncio.Task[Any]) -> None:
-    if (error := _take(task)) and task.cancel(*error.args[:1]):
-        task.uncancel()  # it is the same cancellation, and has been counted
+    if error := _take(task):
+        for each in _cancelled_through(task) if task.done() else [task]:
+            each.cancel(*error.args[:1])
+            each.uncancel()  # it is the same cancellation, and has been counted
+
+
+def _cancelled_through(child: asyncio.Task[Any]) -> list[asyncio.Task[Any]]:
+    """To cancel a task that awaits another only cancels that one. Nothing public says what a task awaits."""
+    return [task for task in asyncio.all_tasks() if task.cancelling() and getattr(task, "_fut_waiter", None) is child]

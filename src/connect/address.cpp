@@ -19,7 +19,7 @@ constexpr std::size_t before_candidates = 1 + sizeof(std::uint64_t) + sizeof(Tok
 
 [[noreturn]] void malformed(std::string_view why) {
   // The text is left out, since it may hold a token.
-  fail(Errc::invalid_argument, "not an address: {}; give what Worker::address() returns, or host:port", why);
+  fail(Errc::invalid_argument, "not an address: {}; give a worker's address, or host:port", why);
 }
 
 Contact parse_whole(std::string_view digits) {

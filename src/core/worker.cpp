@@ -387,7 +387,7 @@ std::size_t Worker::dispatch() {
 
 void Worker::forbid_blocking(const char* call) const {
   if (dispatcher_.in_callback()) {
-    fail(Errc::invalid_argument, "{} would block inside a handler, callback or coroutine; use then() or co_await",
+    fail(Errc::invalid_argument, "{} would block inside a handler, callback or coroutine; use then(), or await it",
          call);
   }
 }

@@ -29,6 +29,9 @@ struct Operation;
 struct Watcher : Hook<> {
   Operation* group = nullptr;
   std::size_t index = 0;
+  // Of that operation, once it has finished.
+  Errc error{};
+  PeerRef peer;
 };
 
 // What few operations need. Keeping it apart keeps the common ones small and free of allocation.

@@ -47,12 +47,24 @@ void Operations::finish_slowly(Operation& operation) {
     destroy(operation);
   }
   if (whole != nullptr) finish_part(*whole, for_whole);
-  // A group that finishes takes its other watchers out of this list.
-  while (!watchers.empty()) {
-    const Watcher& watcher = watchers.front();
-    watchers.pop_front();
-    member_finished(*watcher.group, watcher.index, error, peer);
+  if (!watchers.empty()) notify(watchers, error, peer);
+}
+
+// Groups may wait for groups to any depth, so only the outermost call goes through the list.
+void Operations::notify(List<Watcher>& watchers, Errc error, PeerRef peer) {
+  for (Watcher& watcher : watchers) {
+    watcher.error = error;
+    watcher.peer = peer;
   }
+  unnotified_.splice(unnotified_.begin(), watchers);
+  if (std::exchange(notifying_, true)) return;
+  // A group that finishes takes its other watchers out of this list.
+  while (!unnotified_.empty()) {
+    const Watcher& watcher = unnotified_.front();
+    unnotified_.pop_front();
+    member_finished(*watcher.group, watcher.index, watcher.error, watcher.peer);
+  }
+  notifying_ = false;
 }
 
 void Operations::watch(Operation& group, std::span<Operation* const> members) {

@@ -121,6 +121,7 @@ class Operations {
     return call != nullptr && !operation.held && !operation.supplied && call(operation, operation.context);
   }
   void finish_slowly(Operation& operation);
+  void notify(List<Watcher>& watchers, Errc error, PeerRef peer);
   void make_due(Operation& operation);
   void member_finished(Operation& group, std::size_t index, Errc error, PeerRef peer);
 
@@ -130,6 +131,8 @@ class Operations {
   core::Worker* const worker_;
   SleepState& sleep_;
   CopyBudget copies_;
+  List<Watcher> unnotified_;  // their operations have finished
+  bool notifying_ = false;
 };
 
 }  // namespace weft

@@ -92,6 +92,13 @@ def test_a_handler_may_not_wait_but_may_close_its_worker(worker, myself):
     assert worker.closed
 
 
+def test_a_handler_may_not_run_a_loop_that_waits(worker, myself):
+    worker.on_message(1, lambda message: asyncio.run(worker.receive(TAG)))
+    myself.send_active(1)
+    with pytest.raises(weft.InvalidArgument, match="inside a handler"):
+        worker.receive(TAG).get()
+
+
 def test_a_coroutine_needs_a_loop(worker, myself):
     async def handler(message):
         pass

@@ -6,6 +6,7 @@ import os
 import selectors
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -125,6 +126,31 @@ async def test_a_cancellation_that_is_too_late_loses_neither_the_message_nor_its
     assert (await worker.receive(TAG)).payload == b"second"
 
 
+async def test_nor_does_one_that_came_before_the_await(worker, myself):
+    async def consume():
+        await myself.send(TAG, b"first", until="delivered")
+        asyncio.current_task().cancel()  # as asyncio.run() does on Ctrl-C
+        time.sleep(0.002)  # so that the await gives the loop its turn
+        got.append(await worker.receive(TAG))
+        await asyncio.sleep(60)
+
+    got = []
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.create_task(consume())
+    assert got[0].payload == b"first"
+
+
+async def test_a_task_that_awaits_the_receiving_one_is_still_cancelled(worker, myself):
+    child = asyncio.create_task(worker.receive(TAG))
+    parent = asyncio.create_task(awaited(child))
+    await asyncio.sleep(0.01)
+    myself.send(TAG, b"first", until="delivered").get()
+    parent.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await parent
+    assert child.result().payload == b"first"
+
+
 async def test_short_timeouts_lose_no_message(meet):
     count = 1500
 
@@ -162,6 +188,38 @@ async def test_closing_wakes_the_tasks(meet, close):
     await asyncio.sleep(0.01)
     await close(worker)
     assert [type(result) for result in await waiting][:2] == [weft.Cancelled] * 2
+
+
+async def test_closing_goes_on_if_its_task_is_cancelled(worker):
+    loop, release = asyncio.get_running_loop(), threading.Event()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    loop.run_in_executor(None, release.wait)
+    waiting, closing = asyncio.create_task(worker.receive(TAG)), asyncio.create_task(worker.aclose())
+    await asyncio.sleep(0.01)
+    closing.cancel()
+    await asyncio.sleep(0.01)
+    release.set()
+    with pytest.raises(weft.Cancelled):
+        await waiting
+
+
+def test_a_poll_that_ctrl_c_has_taken_away_comes_back(worker, myself):
+    class Loop(asyncio.SelectorEventLoop):
+        def call_soon(self, callback, *arguments, **options):
+            if interruptions and getattr(callback, "__name__", "") == "poll":
+                callback = interruptions.pop()
+            return super().call_soon(callback, *arguments, **options)
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    interruptions = [interrupt]
+    with asyncio.Runner(loop_factory=Loop) as runner:
+        with pytest.raises(KeyboardInterrupt):
+            runner.run(worker.receive(OTHER))
+        runner.get_loop().call_later(0.005, myself.send, TAG, b"")
+        time.sleep(0.002)
+        runner.run(worker.receive(TAG))
 
 
 async def test_a_thread_that_waits_and_a_task_share_a_worker(meet):

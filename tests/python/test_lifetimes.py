@@ -33,6 +33,18 @@ def test_a_dropped_send_runs_on_and_holds_its_buffer_until_it_is_done(meet):
         worker.wait()
 
 
+def test_a_sender_that_never_waits_does_not_pile_up_buffers(worker):
+    watches = []
+    with weft.Worker() as sender:
+        peer = sender.connect(worker.address)
+        for _ in range(20):
+            array = numpy.zeros(LARGE // 8, "uint8")
+            watches.append(weakref.ref(array))
+            peer.send(TAG, array)
+            worker.receive(TAG).get()
+        assert sum(watch() is not None for watch in watches) <= 5
+
+
 def test_a_flush_reports_the_failure_of_a_dropped_put(meet):
     worker, peer = meet(sync)
     peer.put(bytes(32), 0, bytes(LARGE))
@@ -103,6 +115,21 @@ def test_a_dropped_worker_delivers_and_closes_even_in_a_cycle(worker, in_a_loop)
     got = worker.receive(TAG).get()
     assert got.payload == b"last words"
     assert type(worker.receive(0, from_=got.peer).wait().error) is weft.PeerClosed
+
+
+def test_a_worker_that_is_collected_with_its_old_loop_frees_its_port():
+    async def make():
+        return weft.Worker(listen="127.0.0.1:0")
+
+    async def collect():
+        gc.collect()
+
+    cycle = [asyncio.run(make())]
+    cycle.append(cycle)
+    port = cycle[0].port
+    del cycle
+    asyncio.run(collect())
+    weft.Worker(listen=f"127.0.0.1:{port}").close()
 
 
 def test_a_request_or_a_peer_keeps_its_worker(worker):

@@ -149,6 +149,14 @@ def test_only_receive_pickle_unpickles_and_only_what_send_pickle_has_sent(worker
             worker.receive_pickle(TAG).get()
 
 
+def test_groups_nest_to_any_depth(worker, myself):
+    group = worker.receive(TAG, bytearray(0))
+    for _ in range(100_000):
+        group = worker.all_of([group])
+    myself.send(TAG, b"too long")
+    assert type(group.wait().error) is weft.Truncated
+
+
 def test_groups(worker, myself):
     first, second = worker.receive(TAG), worker.receive(OTHER, bytearray(1))
     either, both = worker.any_of([first, second]), worker.all_of(iter([first, second]))

@@ -3,6 +3,7 @@
 import asyncio
 import multiprocessing
 import os
+import threading
 
 import numpy
 import pytest
@@ -19,12 +20,18 @@ def send_and_return(address, link):
     kept[0].connect(address).send_pickle(TAG, (os.getpid(), pattern(LARGE)), copy=True).get()
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
-async def test_what_a_child_has_sent_arrives(link, method):
+def leave_it_to_a_thread(*arguments):
+    weft.Worker()
+    threading.Timer(0.05, send_and_return, arguments).start()
+
+
+@pytest.mark.parametrize("method, target", [("fork", send_and_return), ("fork", leave_it_to_a_thread),
+                                            ("spawn", send_and_return), ("forkserver", send_and_return)])
+async def test_what_a_child_has_sent_arrives(link, method, target):
     async with weft.Worker(links=link) as worker:
         receive = asyncio.create_task(worker.receive_pickle(TAG))
         await asyncio.sleep(0)
-        child = multiprocessing.get_context(method).Process(target=send_and_return, args=(worker.address, link))
+        child = multiprocessing.get_context(method).Process(target=target, args=(worker.address, link))
         child.start()
         got = await receive
         assert got.value[0] == child.pid and numpy.array_equal(got.value[1], pattern(LARGE))
@@ -72,6 +79,15 @@ ENDINGS = {
         far.on_message(1, lambda message: time.sleep(0.001))
         daemon(lambda: [far.wait() for _ in iter(int, 1)])
         daemon(lambda: [peer.send_active(1, until="matched").get() for _ in iter(int, 1)])""",
+    "a thread that is stuck in a handler": """
+        far.on_message(1, lambda message: threading.Event().wait())
+        peer.send_active(1).get()
+        daemon(lambda: far.receive(1).get())""",
+    "a thread that closes after the main one has ended": """
+        async def late():
+            async with weft.Worker():
+                await asyncio.sleep(0.2)
+        threading.Thread(target=asyncio.run, args=[late()]).start()""",
     "new workers": "daemon(lambda: [weft.Worker().connect(far.address).send(1, b'') for _ in iter(int, 1)])",
     "a loop in a thread": "daemon(lambda: asyncio.new_event_loop().run_until_complete(far.receive(1)))",
     "a finalizer": """
