@@ -15,7 +15,7 @@ if(NOT Python_FOUND OR no_cython)
   return()
 endif()
 
-set(Python_EXECUTABLE ${Python_EXECUTABLE} PARENT_SCOPE)  # for the tests
+set(WEFT_PYTHON ${Python_EXECUTABLE} PARENT_SCOPE)  # for the tests
 set(package ${PROJECT_BINARY_DIR}/lib/python/weft)
 file(GLOB cython_sources CONFIGURE_DEPENDS core/*.p*)
 set(scratch ${CMAKE_CURRENT_BINARY_DIR}/${Python_SOABI})

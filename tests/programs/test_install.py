@@ -71,7 +71,7 @@ class Installed(ProgramTest):
         self.assertIn(str(self.prefix / PROVIDER), self.output("ldd", alias))
 
     def test_what_runs_inside_a_job_needs_no_cxx_library(self) -> None:
-        for file in (self.prefix / "bin/weft", *self.prefix.glob("lib/*/lib*.so*")):
+        for file in (self.prefix / "bin/weft", *self.prefix.glob("lib/*/**/*.so*")):
             self.assertNotRegex(self.output("readelf", "-d", file), r"libstdc\+\+|libfmt", file)
 
     def test_pkg_config(self) -> None:
@@ -96,6 +96,16 @@ class Installed(ProgramTest):
         for link in ("rc", "ud"):
             errors = self.finish(self.start(hello, ADDRESS, WEFT_LINKS=link), status=-signal.SIGABRT)  # uncaught
             self.assertIn("this build of Weft has no RDMA support", errors)
+
+    @unittest.skipUnless(os.environ["PYTHON"], "the Python package was not built")
+    def test_hello_in_python_talks_to_itself_and_to_the_others_each_way(self) -> None:
+        python = self.scratch / "hello"
+        python.write_text(f'#!/bin/sh\nexec "{os.environ["PYTHON"]}" "{SOURCE}/examples/hello.py" "$@"\n')
+        python.chmod(0o755)
+        others = (BIN / "hello", BIN / "hello_c")
+        for server, client in (python, python), *((python, it) for it in others), *((it, python) for it in others):
+            with self.subTest(server=server, client=client):
+                self.check_hello(server, client, PYTHONPATH=f"{self.prefix}/lib/python")
 
     def test_the_command_works(self) -> None:
         weft = self.prefix / "bin/weft"

@@ -3,7 +3,7 @@ file(GLOB suites CONFIGURE_DEPENDS test_*.py)
 foreach(suite IN LISTS suites)
   cmake_path(GET suite STEM name)
   string(REPLACE test_ python. name ${name})
-  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${Python_EXECUTABLE} ${suite})
+  add_test(NAME ${name} COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run ${WEFT_PYTHON} ${suite})
   set_tests_properties(${name} PROPERTIES LABELS python TIMEOUT 400
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/lib/python)
 endforeach()
