@@ -42,10 +42,11 @@ set_source_files_properties(${generated} PROPERTIES COMPILE_OPTIONS "-Wno-unused
 target_link_options(weft_python PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/core/exports.map)
 set_target_properties(weft_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} SKIP_BUILD_RPATH ON)
 
-file(GLOB modules CONFIGURE_DEPENDS weft/*.py weft/*.pyi weft/py.typed)
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} weft/*.py weft/*.pyi weft/py.typed)
 foreach(module IN LISTS modules)
-  cmake_path(GET module FILENAME name)
-  configure_file(${module} ${package}/${name} COPYONLY)
+  configure_file(${module} ${PROJECT_BINARY_DIR}/lib/python/${module} COPYONLY)
+  cmake_path(GET module PARENT_PATH directory)
+  install(FILES ${module} DESTINATION lib/python/${directory})
 endforeach()
 
 # What pip would record, so that Dask finds its transport.
@@ -55,4 +56,3 @@ file(WRITE ${record}/entry_points.txt "[distributed.comm.backends]\nweft = weft.
 
 install(DIRECTORY ${record} DESTINATION lib/python)
 install(TARGETS weft_python LIBRARY DESTINATION lib/python/weft)
-install(FILES ${modules} DESTINATION lib/python/weft)

@@ -32,7 +32,7 @@ def unpack(message: memoryview) -> list[memoryview]:
     mark, count = _START.unpack_from(message) if len(message) >= _START.size else (b"", 0)
     end = _START.size + 8 * count
     if mark != _MARK or end > len(message):
-        raise InvalidArgument(f"this message of {len(message)} bytes was not sent by send_pickle()")
+        raise InvalidArgument(f"this message of {len(message)} bytes was not sent by send_pickle() or a Dask comm")
     frames = []
     for length in struct.unpack_from(f"<{count}Q", message, _START.size):
         start = end + -end % _ALIGNMENT
