@@ -1,6 +1,5 @@
 """Dask's messages on a channel. All frames of one travel as one Weft message."""
 
-import weakref
 from asyncio import CancelledError
 from typing import Any
 
@@ -29,7 +28,10 @@ class WeftComm(Comm):
         # Dask's connect() reads these two by name.
         self._local_addr = local_address
         self._peer_addr = peer_address
-        weakref.finalize(self, channel.abort_soon).atexit = False
+
+    def __del__(self) -> None:
+        if not self.peer.worker.closed:
+            self._channel.abort_soon()
 
     @property
     def local_address(self) -> str:
