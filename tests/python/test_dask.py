@@ -285,6 +285,7 @@ def test_comms_that_are_left_open_print_nothing_at_exit():
             from distributed.comm import connect, listen
 
         async def main():
+            asyncio.get_running_loop().slow_callback_duration = float("inf")  # else -X dev reports a busy host
             listener = await listen("weft://127.0.0.1", lambda comm: comm.read())
             return await connect(listener.contact_address)
 
