@@ -7,9 +7,6 @@ cdef enum:
     BULK_TIME = 20_000  # for which a poll then looks for more, since a turn of the loop would stall the peer
     OVERDUE = 1_000_000  # for a poll that was scheduled
 
-cdef enum:
-    MOST_SKIPS = 255
-
 
 @cython.final
 @cython.internal
@@ -27,7 +24,8 @@ cdef class Driver:
     cdef int process
     cdef int64_t scheduled_at, polled_at, active_at
     cdef int tasks_due  # that the last poll has woken, and that have not run yet
-    cdef int skips, skips_left  # awaits that do not look for their answer, since that has failed lately
+    cdef Patience of_awaits, of_loop
+    cdef bint stays_awake  # though the last poll has found nothing
 
     def __cinit__(self, Worker worker not None, loop):
         self.tasks = set()
@@ -111,11 +109,8 @@ cdef class Driver:
         return 0
 
     def on_readable(self):
-        if self.next_poll is not None:
-            self.schedule()
-            return
-        self.active_at = now()
-        self.poll()
+        """It is no sign of activity: the descriptor is readable from each poll until prepare_to_sleep()."""
+        self.poll() if self.next_poll is None else self.schedule()
 
     def poll(self):
         cdef Worker worker = self.worker() if self.worker is not None else None
@@ -124,17 +119,33 @@ cdef class Driver:
         self.next_poll = None
         self.tasks_due = 0
         self.polled_at = now()
+        cdef bint active = True  # also if a handler raises
         try:
-            if worker.engine.progress(BULK_TIME) != 0:
-                self.active_at = now()
+            active = worker.engine.progress(BULK_TIME) != 0
         finally:
-            if self.worker is not None and self.next_poll is None:  # a handler may have scheduled one
-                self.poll_again_or_sleep(worker)
+            if self.worker is not None:
+                self.poll_again_or_sleep(worker, active)
 
-    cdef int poll_again_or_sleep(self, Worker worker) except -1:
+    cdef int poll_again_or_sleep(self, Worker worker, bint active) except -1:
+        if not active and self.next_poll is None and self.is_time_to_sleep():
+            if worker.prepare_to_sleep():
+                return 0
+            active = True
+        if active:
+            if self.stays_awake:
+                has_paid(&self.of_loop)
+            self.stays_awake = False
+            self.active_at = now()
+        return self.poll_soon() if self.next_poll is None else 0  # a handler may have scheduled one
+
+    cdef bint is_time_to_sleep(self) noexcept:
+        """After a poll that has found nothing."""
         if self.polled_at - self.active_at < AWAKE_TIME:
-            return self.poll_soon()
-        return 0 if worker.prepare_to_sleep() else self.schedule()
+            self.stays_awake = self.stays_awake or has_patience(&self.of_loop)
+        elif self.stays_awake:
+            was_wasted(&self.of_loop)
+            self.stays_awake = False
+        return not self.stays_awake
 
     # ---- Tasks
 
@@ -146,18 +157,17 @@ cdef class Driver:
         self.active_at = start
         if request.is_done():
             return True
-        if self.tasks_due > 0 or self.skips_left > 0:
-            self.skips_left = max(self.skips_left - 1, 0)
+        if self.tasks_due > 0 or not has_patience(&self.of_awaits):
             return False
         try:
             while worker.engine.handle != NULL and worker.engine.look() == 0 and not request.is_done():
                 if now() - start > ANSWER_TIME:
-                    self.skips_left = self.skips = min(2 * self.skips + 1, MOST_SKIPS)
+                    was_wasted(&self.of_awaits)
                     return False
         except Exception as error:  # it is not this task's
             self.loop.call_exception_handler({"message": "Exception in a Weft handler", "exception": error})
         if request.is_done():
-            self.skips = 0
+            has_paid(&self.of_awaits)
         return request.is_done()
 
     cdef int resolve(self, future) except -1:

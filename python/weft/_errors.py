@@ -1,6 +1,7 @@
 """Weft's failures as exceptions. Each is also a ConnectionError, a TimeoutError or a ValueError."""
 
 from enum import IntEnum
+from errno import EADDRINUSE
 from typing import TYPE_CHECKING, Any, ClassVar
 
 if TYPE_CHECKING:
@@ -114,6 +115,7 @@ class AddressInUse(Error, ConnectionError):
     """The port to listen on is taken."""
 
     code = Errc.ADDRESS_IN_USE
+    errno = EADDRINUSE  # no class of Python's says this, so programs look for the number
 
 
 BY_CODE: dict[int, type[Error]] = {kind.code: kind for kind in Error.__subclasses__()}

@@ -36,20 +36,31 @@ async def test_many_tasks_talk_at_once_with_no_thread(meet):
     assert set(os.listdir("/proc/self/task")) <= threads
 
 
-def test_a_loop_that_waits_sleeps_with_no_timer(meet):
-    asleep = threading.Event()
+def test_a_loop_that_waits_sleeps_each_time_with_no_timer(meet):
+    rounds, asleep = 10, threading.Event()
 
     class Selector(selectors.DefaultSelector):
         def select(self, timeout=None):
             assert timeout in (0, None)
-            if timeout is None:
+            if timeout is None and not super().select(0.01):
                 asleep.set()
             return super().select(timeout)
 
-    worker, peer = meet(lambda worker, peer: peer.send(TAG, worker.receive(OTHER).get().payload).get())
-    threading.Thread(target=lambda: asleep.wait() and peer.send(OTHER, b"woken"), daemon=True).start()
+    def wake_it():
+        for _ in range(rounds):
+            asleep.wait()
+            asleep.clear()
+            peer.send(OTHER, b"woken")
+
+    def far(worker, peer):
+        for _ in range(rounds):
+            peer.send(TAG, worker.receive(OTHER).get().payload).get()
+
+    worker, peer = meet(far)
+    threading.Thread(target=wake_it, daemon=True).start()
     with asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(Selector())) as runner:
-        assert runner.run(worker.receive(TAG)).payload == b"woken"
+        for _ in range(rounds):
+            assert runner.run(worker.receive(TAG)).payload == b"woken"
 
 
 async def test_asyncio_takes_a_request_as_a_coroutine(worker, myself):

@@ -1,7 +1,6 @@
 """Accepts comms. Each listener has a worker, which outlives it for as long as one of its comms is open."""
 
 import asyncio
-import errno
 import inspect
 import logging
 import os
@@ -13,7 +12,7 @@ from distributed.comm.core import CommClosedError, Listener
 from distributed.comm.utils import ensure_concrete_host
 from distributed.utils import ensure_ip
 
-from .. import AccessDenied, AddressInUse, Context, Message, Worker
+from .. import AccessDenied, Context, Message, Worker
 from ._channel import OPEN, Channel
 from ._comm import PREFIX, WeftComm, address_of
 from ._hub import Hub
@@ -102,8 +101,6 @@ class WeftListener(Listener):
     def _bind_to(self, host: str) -> Context:
         try:
             return Context(listen=unparse_host_port(host, self._port), encrypt=self._encrypt)
-        except AddressInUse as error:  # Dask looks for the number, to try the next port of a range
-            raise OSError(errno.EADDRINUSE, str(error)) from error
         except AccessDenied as error:
             if "WEFT_SECRET" not in str(error):  # the kernel has refused
                 raise
