@@ -372,6 +372,10 @@ weft_status weft_receive_vector(weft_worker* worker, uint64_t tag, const weft_pi
  * done or released. However that has ended, `*payload` is then NULL or for weft_free(). */
 weft_status weft_receive_allocating(weft_worker* worker, uint64_t tag, void** payload, size_t limit,
                                     const weft_receive_options* options, weft_request** request);
+/* Undoes a receive that has succeeded, for a runtime whose task was cancelled before it saw the result. The request
+ * then counts as cancelled. A copy of `pieces`, where the message has landed, goes to the next receive, ahead of all
+ * messages that wait. Several are ordered by `place`, which should count the receives as they are posted. */
+weft_status weft_receive_undo(weft_request* request, const weft_piece* pieces, size_t count, uint64_t place);
 /* Finds a message that has arrived, or gives WEFT_WOULD_BLOCK. `message`, unless it is NULL, gets its description. */
 weft_status weft_probe(weft_worker* worker, uint64_t tag, const weft_receive_options* options, weft_outcome* message);
 /* Done when weft_probe() would find one. */

@@ -31,13 +31,14 @@ import threading
 import time
 from array import array
 from asyncio import _get_running_loop, get_running_loop, shield
+from collections import deque
 from contextvars import copy_context
 from datetime import timedelta
 from functools import partial
 from types import CoroutineType
 from weakref import WeakSet, ref
 
-from . import _cancellation, _errors, _log, _pickling, _settings, _values, _words
+from . import _errors, _log, _pickling, _settings, _values, _words
 from ._errors import InvalidArgument, Unsupported
 
 cdef extern from "pythread.h":
@@ -60,6 +61,7 @@ include "waiting.pxi"
 include "orphans.pxi"
 include "request.pxi"
 include "awaiter.pxi"
+include "callbacks.pxi"
 include "patience.pxi"
 include "driver.pxi"
 include "region.pxi"

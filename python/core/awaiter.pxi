@@ -1,6 +1,3 @@
-cdef dict owed_cancellations = _cancellation.owed
-
-
 @cython.final
 @cython.internal
 @cython.freelist(16)
@@ -9,7 +6,6 @@ cdef class Awaiter:
 
     cdef Request request
     cdef bint has_waited
-    cdef int cancellations  # that its task had when it began to wait
 
     def __iter__(self):
         return self
@@ -33,8 +29,6 @@ cdef class Awaiter:
         """Returns what to yield to the task."""
         cdef Request request = self.request
         self.has_waited = True
-        if request.takes_message:
-            self.cancellations = _cancellation.count()
         driver.schedule()
         if request.is_done():
             return None  # as asyncio.sleep(0)
@@ -47,17 +41,12 @@ cdef class Awaiter:
         return next(self)
 
     def throw(self, kind, value=None, traceback=None):
-        cdef Request request = self.request
-        error = kind if isinstance(kind, BaseException) else value if isinstance(value, BaseException) else kind()
-        request.as_coroutine = None
-        request.stop()
-        if (request.takes_message and request.settled and request.outcome.fields.status == WEFT_OK
-                and _cancellation.put_off(error, self.cancellations)):
-            raise StopIteration(request.result())
-        raise error
+        self.close()
+        raise kind if isinstance(kind, BaseException) or not isinstance(value, BaseException) else value
 
     def close(self):
-        self.request.stop()
+        self.request.as_coroutine = None
+        self.request.interrupt()
 
 
 cdef Awaiter make_awaiter(Request request):

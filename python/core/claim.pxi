@@ -23,7 +23,8 @@ cdef class Claim:
         if buffer is None:
             buffer = bytearray(self.message.fields.size)
         cdef Pin target = pin(buffer, True)
-        cdef Request request = make_receive(worker, target, buffer)
+        cdef Request request = make_request(worker, target, False)
+        request.outcome.landed_in = buffer
         if self.copied is not None:
             self.deliver_copy(target, request.outcome)
             return request.posted(WEFT_OK)

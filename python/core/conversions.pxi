@@ -59,6 +59,8 @@ cdef weft_duration duration_of(seconds) except -1:
     """None is for ever."""
     if seconds is None:
         return WEFT_FOREVER
+    if isinstance(seconds, str):
+        raise TypeError(f"a time must be a number of seconds or a timedelta, not {seconds!r}")
     cdef double amount = seconds.total_seconds() if isinstance(seconds, timedelta) else seconds
     if amount != amount:
         raise InvalidArgument("a time must be a number of seconds, not NaN")
@@ -97,7 +99,7 @@ cdef int read_send_options(until, data, bint copy, weft_send_options* to) except
 
 cdef int read_receive_options(Worker worker, ignore, Peer sender, weft_receive_options* to) except -1:
     to.struct_size = sizeof(weft_receive_options)
-    to.ignore = number_of(ignore, "ignore")
+    to.ignore = number_of(ignore & UINT64_MAX if type(ignore) is int and ignore < 0 else ignore, "ignore")  # as ~0xFF
     to.sender = NO_PEER if sender is None else sender.ref
     if sender is not None and sender.worker is not worker:
         raise InvalidArgument("from_ is a peer of another worker")

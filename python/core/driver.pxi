@@ -25,6 +25,8 @@ cdef class Driver:
     cdef int64_t scheduled_at, polled_at, active_at
     cdef int tasks_due  # that the last poll has woken, and that have not run yet
     cdef Patience of_awaits, of_loop
+    cdef bint runs_weft  # this is a poll or an await, and not a call that blocks
+    cdef bint poll_requested  # by another thread
     cdef bint stays_awake  # though the last poll has found nothing
 
     def __cinit__(self, Worker worker not None, loop):
@@ -110,6 +112,7 @@ cdef class Driver:
 
     def on_readable(self):
         """It is no sign of activity: the descriptor is readable from each poll until prepare_to_sleep()."""
+        self.poll_requested = False
         self.poll() if self.next_poll is None else self.schedule()
 
     def poll(self):
@@ -121,7 +124,12 @@ cdef class Driver:
         self.polled_at = now()
         cdef bint active = True  # also if a handler raises
         try:
-            active = worker.engine.progress(BULK_TIME) != 0
+            self.runs_weft = True
+            try:
+                events = worker.engine.progress(BULK_TIME)
+            finally:
+                self.runs_weft = False
+            active = self.run_callbacks(worker.engine) or events != 0
         finally:
             if self.worker is not None:
                 self.poll_again_or_sleep(worker, active)
@@ -137,6 +145,31 @@ cdef class Driver:
             self.stays_awake = False
             self.active_at = now()
         return self.poll_soon() if self.next_poll is None else 0  # a handler may have scheduled one
+
+    cdef bint run_callbacks(self, Engine engine) except -1:
+        """Returns whether there were any."""
+        if not engine.callbacks.any_due():
+            return False
+        engine.callbacks.run(engine)
+        for coroutine in engine.callbacks.take_coroutines():
+            task = self.loop.create_task(coroutine)
+            self.tasks.add(task)
+            task.add_done_callback(self.tasks.discard)
+        return True
+
+    cdef int callbacks_added(self, Engine engine) except -1:
+        """A call that blocks the loop's own thread must run them, since it may be waiting for what they do."""
+        if self.loop is not _get_running_loop():
+            return self.poll_from_any_thread()
+        if not self.runs_weft:
+            engine.callbacks.run(engine)
+        return self.schedule()
+
+    cdef int poll_from_any_thread(self) except -1:
+        if not self.poll_requested:
+            self.poll_requested = True
+            self.call_from_any_thread(self.on_readable)
+        return 0
 
     cdef bint is_time_to_sleep(self) noexcept:
         """After a poll that has found nothing."""
@@ -159,6 +192,7 @@ cdef class Driver:
             return True
         if self.tasks_due > 0 or not has_patience(&self.of_awaits):
             return False
+        self.runs_weft = True
         try:
             while worker.engine.handle != NULL and worker.engine.look() == 0 and not request.is_done():
                 if now() - start > ANSWER_TIME:
@@ -166,6 +200,8 @@ cdef class Driver:
                     return False
         except Exception as error:  # it is not this task's
             self.loop.call_exception_handler({"message": "Exception in a Weft handler", "exception": error})
+        finally:
+            self.runs_weft = False
         if request.is_done():
             has_paid(&self.of_awaits)
         return request.is_done()
@@ -180,11 +216,6 @@ cdef class Driver:
 
     cdef inline void task_resumed(self) noexcept:
         self.tasks_due -= 1
-
-    def start_task(self, coroutine):
-        task = self.loop.create_task(coroutine)
-        self.tasks.add(task)
-        task.add_done_callback(self.tasks.discard)
 
 
 def _rejoin(reference):

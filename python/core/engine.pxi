@@ -22,6 +22,8 @@ cdef class Engine:
     cdef bint woken, inherited
     cdef Driver driver
     cdef Orphans orphans
+    cdef Callbacks callbacks
+    cdef uint64_t receives  # that have been posted
     cdef dict raised  # by thread: the first exception of a callback, for the call that drives
     cdef object worker  # a weak reference to its only owner
 
@@ -29,6 +31,7 @@ cdef class Engine:
         self.worker = worker
         self.raised = {}
         self.orphans = Orphans()
+        self.callbacks = Callbacks()
 
     def __dealloc__(self):
         try:
@@ -66,6 +69,8 @@ cdef class Engine:
         flush_log()
         if error is not None:
             raise error
+        if self.callbacks.due and (self.driver is None or not self.driver.loop.is_running()):
+            self.callbacks.run(self)  # a loop has stopped before it came to them
         return 0
 
     cdef Py_ssize_t look(self) except -1:
@@ -103,15 +108,13 @@ cdef class Engine:
     # ---- Callbacks
 
     cdef object call(self, callback, tuple arguments):
-        """Runs a function of the user's, or starts a coroutine as a task."""
+        """From inside Weft. While a loop drives the worker, the callback is the loop's, whichever thread has met it."""
         try:
-            result = callback(*arguments)
-            if type(result) is not CoroutineType:
-                return
-            if self.driver is None or self.driver.loop.is_closed():
-                result.close()
-                raise InvalidArgument(f"{callback!r} is a coroutine, but no event loop drives this worker")
-            self.driver.call_from_any_thread(partial(self.driver.start_task, result))
+            self.callbacks.add(callback, arguments)
+            if self.driver is None or not self.driver.loop.is_running():
+                self.callbacks.run(self)
+            else:
+                self.driver.callbacks_added(self)
         except BaseException as error:
             self.keep(error)
 
@@ -123,6 +126,9 @@ cdef class Engine:
             weft_worker_wake(self.undestroyed)
 
     # ---- The event loop
+
+    cdef inline int work_posted(self) except -1:
+        return 0 if self.driver is None else self.driver.work_posted()
 
     cdef Driver driver_for(self, loop):
         cdef Driver former = self.driver
@@ -154,7 +160,9 @@ cdef class Engine:
         self.handle = NULL
         cdef Driver driver = self.driver
         self.driver = None
-        return 0 if driver is None else driver.stop()
+        if driver is not None:
+            driver.stop()
+        return self.callbacks.drop()
 
     cdef int finish_closing(self, int64_t deadline=WEFT_FOREVER) except -1:
         """At the deadline it gives up on other threads that are still inside."""

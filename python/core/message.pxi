@@ -4,8 +4,7 @@ cdef class Message:
 
     cdef readonly bytes header
     """Always whole."""
-    cdef readonly bytes payload
-    """Empty above 64 KiB: claim() it."""
+    cdef bytes copied  # the payload, unless it is large
     cdef Outcome info
     cdef Claim unclaimed
 
@@ -24,6 +23,14 @@ cdef class Message:
     def handler(self):
         """The id that it was sent to."""
         return self.info.fields.tag
+
+    @property
+    def payload(self):
+        """As bytes. Above 64 KiB it is still with the sender, and this raises TooLarge: claim() it."""
+        if self.copied is None:
+            raise _errors.TooLarge(f"a payload of {self.size} bytes has not come with its message; "
+                                   "fetch it with message.claim().receive()")
+        return self.copied
 
     @property
     def size(self):
@@ -52,10 +59,10 @@ cdef Message make_message(Worker worker, const weft_message* arrived):
     message.info = make_outcome(worker)
     check(weft_message_info(arrived, &message.info.fields))
     message.header = copy_of(weft_message_header(arrived))
-    message.payload = copy_of(weft_message_payload(arrived))
+    cdef weft_piece payload = weft_message_payload(arrived)
     message.unclaimed = make_claim(message.info)
-    if <size_t>len(message.payload) == message.info.fields.size:
-        message.unclaimed.copied = message.payload
+    if payload.size == message.info.fields.size:
+        message.copied = message.unclaimed.copied = copy_of(payload)
     else:
         check(weft_message_claim(arrived, &message.unclaimed.handle))
     return message

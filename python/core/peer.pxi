@@ -236,8 +236,7 @@ cdef class Peer:
 
     cdef object tried(self, weft_status status):
         cdef bint sent = succeeded(status)
-        if self.worker.engine.driver is not None:
-            self.worker.engine.driver.work_posted()
+        self.worker.engine.work_posted()
         return sent
 
     cdef object error_for(self, weft_status status):

@@ -24,7 +24,7 @@ cdef class Pin:
         PyBuffer_FillInfo(view, self, self.data if self.data != NULL else <void*>"", self.size, self.readonly, flags)
 
     cdef weft_piece piece(self) noexcept:
-        return weft_piece(self.data, self.size)
+        return weft_piece(self.data, self.size if self.data != NULL else 0)
 
     cdef int hold_buffer(self, source) except -1:
         try:
@@ -51,7 +51,7 @@ cdef bint holds_objects(const char* format) except -1:
 
 cdef object not_contiguous(source):
     return InvalidArgument(f"this {type(source).__name__} is not contiguous in C order, so it cannot be used in place; "
-                           "make a copy that is, such as with numpy.ascontiguousarray()")
+                           "make a copy that is, with numpy.ascontiguousarray() or a tensor's contiguous()")
 
 
 cdef Pin pin(source, bint writable):
@@ -62,7 +62,7 @@ cdef Pin pin(source, bint writable):
         hold_tensor(held, source)
     else:
         remedy = "encode() it" if isinstance(source, str) else "send_pickle() takes any object"
-        raise TypeError(f"a {type(source).__name__} has neither the buffer protocol nor DLPack"
+        raise TypeError(f"this {type(source).__name__} has neither the buffer protocol nor DLPack"
                         + ("" if writable else f"; {remedy}"))
     if writable and held.readonly:
         raise InvalidArgument(f"this {type(source).__name__} is read-only, and Weft must write to it; "

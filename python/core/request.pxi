@@ -14,7 +14,7 @@ cdef class Request:
     cdef Outcome outcome  # not shown before `settled`
     cdef bint settled
     cdef bint runs_on  # when it is dropped
-    cdef bint takes_message
+    cdef uint64_t place  # of a receive among the worker's, until the program may have seen its result. Otherwise 0
     cdef bint watched  # Weft holds a reference, and will call on_request_done()
     cdef list futures, callbacks
     cdef Awaiter as_coroutine
@@ -38,7 +38,7 @@ cdef class Request:
         engine.orphans.sweep()
 
     def __repr__(self):
-        return f"<weft.Request {self.settle() if self.is_done() else 'running'}>"
+        return f"<weft.Request {'done' if self.is_done() else 'running'}>"
 
     def done(self):
         """Whether it has finished. This does not drive the worker."""
@@ -102,8 +102,7 @@ cdef class Request:
 
     def close(self):
         """The coroutine protocol. It cancels the request."""
-        self.as_coroutine = None
-        self.stop()
+        self.coroutine().close()
 
     cdef Awaiter coroutine(self):
         if self.as_coroutine is None:
@@ -119,8 +118,7 @@ cdef class Request:
         check(status)
         if self.handle == NULL:
             self.settle()
-        if self.worker.engine.driver is not None:
-            self.worker.engine.driver.work_posted()
+        self.worker.engine.work_posted()
         return self
 
     cdef Outcome settle(self):
@@ -132,9 +130,9 @@ cdef class Request:
             outcome.failure = text_of(weft_last_error())
             outcome.decode = None
         self.settled = True
+        self.place = 0
         if type(outcome.landed_in) is Pin and (<Pin>outcome.landed_in).allocated:
-            # Its size has been the limit so far.
-            held = <Pin>outcome.landed_in
+            held = <Pin>outcome.landed_in  # its size has been the limit so far
             held.size = min(held.size, outcome.fields.size) if held.data != NULL else 0
         if outcome.fields.status != WEFT_OK and outcome.fields.status != WEFT_TRUNCATED:
             outcome.landed_in = None
@@ -156,6 +154,18 @@ cdef class Request:
             self.settle()
         return 0
 
+    cdef int interrupt(self) except -1:
+        """For a wait that ends with an exception. A message that has come just too late is left for the next receive."""
+        cdef Pin table
+        if self.place != 0 and self.worker.engine.handle != NULL:
+            weft_request_cancel(self.handle)
+            pins = self.pins if type(self.pins) is list else [self.pins]
+            table = read_pieces(pins)
+            if self.place != 0:  # it fails unless the receive has succeeded
+                weft_receive_undo(self.handle, <weft_piece*>table.data, len(pins), self.place)
+            self.worker.engine.work_posted()
+        return self.stop()
+
     cdef bint drive(self, weft_duration limit, bint wakeable) except -1:
         """Returns whether it is done."""
         cdef Worker worker = self.worker
@@ -173,14 +183,14 @@ cdef class Request:
             try:
                 worker.engine.leave(WEFT_OK if status == WEFT_WOULD_BLOCK or self.is_done() else status)
             except KeyboardInterrupt:  # it has met a handler
-                self.stop()
+                self.interrupt()
                 raise
             if self.is_done():
                 break
             try:
                 PyErr_CheckSignals()
             except BaseException:
-                self.stop()
+                self.interrupt()
                 raise
             if is_over(&wait) or (wakeable and worker.engine.take_wake()):
                 return False
@@ -216,7 +226,8 @@ cdef void on_request_done(void* context, const weft_outcome* unused) noexcept wi
     request.watched = False
     callbacks, request.callbacks = request.callbacks, None
     try:
-        request.settle()
+        if callbacks or request.place == 0:  # a task that is being woken may yet be cancelled
+            request.settle()
         request.wake_tasks()
     except BaseException as error:
         request.worker.engine.keep(error)
@@ -243,9 +254,8 @@ cdef Request make_request(Worker worker, pins, bint runs_on):
 
 
 cdef Request make_receive(Worker worker, pins, landed_in):
-    if owed_cancellations and calls_in_progress == 0:  # a handler is not its task's code
-        _cancellation.raise_if_owed()
     cdef Request request = make_request(worker, pins, False)
-    request.takes_message = True
+    worker.engine.receives += 1
+    request.place = worker.engine.receives
     request.outcome.landed_in = landed_in
     return request

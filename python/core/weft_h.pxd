@@ -184,6 +184,7 @@ cdef extern from "weft/weft.h" nogil:
                                     weft_request**)
     weft_status weft_receive_allocating(weft_worker*, uint64_t, void**, size_t, const weft_receive_options*,
                                         weft_request**)
+    weft_status weft_receive_undo(weft_request*, const weft_piece*, size_t, uint64_t)
     weft_status weft_probe(weft_worker*, uint64_t, const weft_receive_options*, weft_outcome*)
     weft_status weft_arrival(weft_worker*, uint64_t, const weft_receive_options*, weft_request**)
     weft_status weft_claim_message(weft_worker*, uint64_t, const weft_receive_options*, weft_claim**)

@@ -16,7 +16,7 @@ cdef class Worker:
     """
 
     cdef Engine engine
-    cdef dict callbacks  # the handlers by id, and the others by name. The collector breaks cycles here
+    cdef dict functions  # the handlers by id, and the others by name. The collector breaks cycles here
     cdef bytes refusal  # the screen's latest answer, which Weft copies after it has returned
     cdef object __weakref__
 
@@ -26,16 +26,18 @@ cdef class Worker:
     cdef inline weft_worker* live(self) except NULL:
         return self.engine.live()
 
-    def __init__(self, Context context=None, *, listen=None, links=None, secret=None, encrypt=None, peer_timeout=None,
+    def __init__(self, context=None, *, listen=None, links=None, secret=None, encrypt=None, peer_timeout=None,
                  settings=None, screen=None):
-        if self.callbacks is not None:
+        if self.functions is not None:
             raise InvalidArgument("this worker has been opened already")
-        self.callbacks = {}
+        if context is not None and type(context) is not Context:
+            raise TypeError(f"context must be a Context, not {type(context).__name__}; an address goes in listen=")
+        self.functions = {}
         cdef weft_worker_options own
         memset(&own, 0, sizeof(own))
         own.struct_size = sizeof(own)
         if screen is not None:
-            self.callbacks["screen"] = checked_callable(screen)
+            self.functions["screen"] = checked_callable(screen)
             own.screen = on_newcomer
             own.screen_context = <void*>self
         named = dict(listen=listen, links=links, secret=secret, encrypt=encrypt, peer_timeout=peer_timeout)
@@ -46,7 +48,7 @@ cdef class Worker:
         enrol(self)
         try:
             if context is not None:
-                check(weft_worker_open_in(context.live(), &own, &self.engine.handle))
+                check(weft_worker_open_in((<Context>context).live(), &own, &self.engine.handle))
             else:
                 check(weft_worker_open(&options, &own, &self.engine.handle))
             self.engine.undestroyed = self.engine.handle
@@ -130,7 +132,7 @@ cdef class Worker:
 
     def on_peer(self, callback):
         """Has `callback(peer, error)` hear that a peer has arrived, with None, or has left, with the exception."""
-        self.callbacks["peer"] = checked_callable(callback)
+        self.functions["peer"] = checked_callable(callback)
         self.engine.join_running_loop()
         check(weft_worker_on_peer(self.live(), on_peer_change, <void*>self, NULL))
 
@@ -213,16 +215,17 @@ cdef class Worker:
     def on_message(self, id, handler):
         """Has `handler(message)` get the active messages for that id, also those that came before.
 
-        It runs in the event loop, or inside a call that waits. It may post, but not wait; a coroutine becomes a task.
+        It runs in the worker's event loop; if none is running, inside a call that waits. It may post, but must not
+        wait. A coroutine becomes a task.
         """
         cdef uint16_t number = number_of(id, "id", UINT16_MAX)
-        self.callbacks[number] = checked_callable(handler)
+        self.functions[number] = checked_callable(handler)
         self.engine.join_running_loop()
         check(weft_worker_on_message(self.live(), number, on_active_message, <void*>self, NULL))
 
     def on_unknown_message(self, handler):
         """As on_message(), for the ids that have no handler."""
-        self.callbacks["unknown"] = checked_callable(handler)
+        self.functions["unknown"] = checked_callable(handler)
         self.engine.join_running_loop()
         check(weft_worker_on_unknown_message(self.live(), on_active_message, <void*>self, NULL))
 
@@ -230,6 +233,9 @@ cdef class Worker:
 
     def any_of(self, requests):
         """A request that is done when any of these is, even if that has failed. Outcome.size is its index."""
+        requests = list(requests)
+        if not requests:
+            raise InvalidArgument("any_of() has no requests, so it would wait for ever")
         return post_group(self, False, requests)
 
     def all_of(self, requests):
@@ -333,8 +339,8 @@ cdef void on_active_message(void* context, const weft_message* arrived) noexcept
     try:
         if worker.engine.handle != NULL:
             message = make_message(worker, arrived)
-            handler = worker.callbacks.get(message.handler)
-            worker.engine.call(worker.callbacks["unknown"] if handler is None else handler, (message,))
+            handler = worker.functions.get(message.handler)
+            worker.engine.call(worker.functions["unknown"] if handler is None else handler, (message,))
     except BaseException as error:
         worker.engine.keep(error)
 
@@ -345,7 +351,7 @@ cdef void on_peer_change(void* context, weft_peer ref, weft_status status) noexc
     try:
         if worker.engine.handle != NULL:
             peer = make_peer(worker, ref)
-            worker.engine.call(worker.callbacks["peer"], (peer, peer.error_for(status)))
+            worker.engine.call(worker.functions["peer"], (peer, peer.error_for(status)))
     except BaseException as error:
         worker.engine.keep(error)
 
@@ -353,7 +359,7 @@ cdef void on_peer_change(void* context, weft_peer ref, weft_status status) noexc
 cdef const char* on_newcomer(void* context, const weft_newcomer* newcomer) noexcept with gil:
     cdef Worker worker = <Worker>context
     try:
-        answer = worker.callbacks["screen"](_values.Newcomer(text_of(newcomer.ip), text_of(newcomer.process)))
+        answer = worker.functions["screen"](_values.Newcomer(text_of(newcomer.ip), text_of(newcomer.process)))
         if answer is None:
             return NULL
         worker.refusal = _settings.encoded(answer, "what a screen returns, unless it is None,") or b"no reason given"

@@ -30,6 +30,7 @@ _WORDS = {name: Word(number, name, "=" + code) for number, (name, code) in enume
 def word_for(dtype: object) -> Word:
     """From a name, or from one of NumPy's types or dtypes."""
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype).strip().lower()
+    name = {"int": "int64", "float": "float64"}.get(name, name)  # as NumPy reads them
     if name not in _WORDS:
         raise InvalidArgument(f"an atomic cannot work on {name}; its dtype is one of {', '.join(_WORDS)}")
     return _WORDS[name]

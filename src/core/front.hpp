@@ -95,6 +95,9 @@ class Request : public Handle {
   bool cancel() const noexcept;
   // The same, but only for a receive that no message has matched, so that none is lost.
   bool cancel_unmatched() const noexcept;
+  // Undoes a receive that has succeeded, which then counts as cancelled. A copy of `payload` goes to the next receive,
+  // ahead of all messages that wait. Several are ordered by `place`: the number of their receive, as it was posted.
+  void put_back(Pieces payload, std::uint64_t place) const;
   void cancel_after(Duration limit) const;
   // Drives the worker until it is done.
   void wait() const;

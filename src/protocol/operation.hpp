@@ -104,7 +104,10 @@ struct Operation : detail::Result, Hook<> {
     std::uint64_t age;                       // once it is indexed
     std::array<Chain<Operation>, 2> chains;  // by key, and by source
     Arrival* arrival;                        // while it is landing
-    std::size_t min_free;                    // receive_many
+    union {
+      std::size_t min_free;  // receive_many
+      std::uint64_t place;   // if `repeated`: the age that its message had
+    };
     union {
       std::byte* start;   // portion: where its bytes lie
       void** allocation;  // receive_allocating: where its caller wants the memory's address
@@ -182,7 +185,7 @@ struct Operation : detail::Result, Hook<> {
   std::uint8_t flags = 0;       // for its frame
   bool reported = false;   // its caller takes it for sent, so it cannot be cancelled and must go out even at shutdown
   bool unsettled = false;  // a barrier after it must wait for it
-  bool repeated = false;   // an access that an adapter has lost, and that goes by frames
+  bool repeated = false;   // an access that an adapter has lost goes by frames; a receive's message had been put back
   std::uint32_t id;        // on the wire; set when it takes one
   Cursor cursor;
   const CallbackType* callback = nullptr;

@@ -55,6 +55,40 @@ LINK_TEST(allocating_keeps_its_place_among_ordinary_receives) {
   end_pair(near);
 }
 
+static void send_sizes_up_to_twenty(side far) {
+  for (size_t size = 1; size <= 20; ++size) send_pattern(far.peer, size % 2, size);
+  meet(far);
+}
+
+static void undo(weft_request* receive, void* buffer, uint64_t place) {
+  const weft_piece piece = {buffer, 20};
+  OK(weft_request_wait(receive, NULL));
+  FAILS(weft_receive_undo(receive, NULL, 0, place), WEFT_INVALID_ARGUMENT, "only whole");
+  OK(weft_receive_undo(receive, &piece, 1, place));
+  FAILS(weft_receive_undo(receive, &piece, 1, place), WEFT_INVALID_ARGUMENT, "has been received");
+  outcome_of(receive, WEFT_CANCELLED);
+}
+
+LINK_TEST(receives_that_are_undone_keep_the_order_of_their_messages) {
+  const side near = start_pair(send_sizes_up_to_twenty);
+  char buffers[3][20];
+  weft_request* receives[3];
+  for (size_t i = 0; i < 3; ++i) receives[i] = POST(weft_receive, near.worker, 1, buffers[i], 20, NULL);
+  meet(near);
+  CHECK(weft_probe(near.worker, 2, NULL, NULL) == WEFT_WOULD_BLOCK);  // this indexes the rest
+  undo(receives[1], buffers[1], 2);
+  undo(receives[2], buffers[2], 3);
+  undo(receives[0], buffers[0], 1);
+  undo(POST(weft_receive, near.worker, 1, buffers[0], 20, NULL), buffers[0], 4);  // the first message again
+  CHECK(weft_probe(near.worker, 2, NULL, NULL) == WEFT_WOULD_BLOCK);
+  void* payload;
+  for (size_t i = 0; i < 20; ++i) {
+    const size_t size = i < 10 ? 2 * i + 2 : 2 * i - 19;
+    expect_pattern(POST(weft_receive_allocating, near.worker, size % 2, &payload, 20, NULL), &payload, size);
+  }
+  end_pair(near);
+}
+
 static void send_around_the_limit(side far) {
   send_pattern(far.peer, 1, 100);
   send_pattern(far.peer, 1, 101);

@@ -1,11 +1,13 @@
 """Active messages, and the other callbacks."""
 
 import asyncio
+import contextvars
+import threading
 
 import pytest
 
 import weft
-from meeting import LARGE, SMALL, TAG, pattern, sync
+from meeting import LARGE, OTHER, SMALL, TAG, pattern, sync
 
 
 def test_a_message_outlasts_its_handler(meet):
@@ -23,7 +25,9 @@ def test_a_message_outlasts_its_handler(meet):
     small, large = known
     assert (small.handler, small.header, small.data, small.peer) == (1, b"small", 3, peer)
     assert small.payload == small.claim().receive().get().payload == pattern(SMALL).tobytes()
-    assert (large.header, large.size, large.payload, large.data) == (b"large", LARGE, b"", None)
+    assert (large.header, large.size, large.data) == (b"large", LARGE, None)
+    with pytest.raises(weft.TooLarge, match="claim"):
+        large.payload
     assert large.claim().receive().get().payload == pattern(LARGE).tobytes()
     with pytest.raises(ValueError, match="claimed already"):
         large.claim()
@@ -45,6 +49,38 @@ async def test_a_handler_may_be_a_coroutine_and_runs_though_nothing_awaits_weft(
     worker, peer = meet(far)
     await peer.send_active(1, payload=pattern(LARGE))
     assert (await worker.receive(TAG)).payload == pattern(LARGE).tobytes()
+
+
+async def test_handlers_run_in_order_in_the_loop_and_in_no_tasks_context(worker, myself):
+    variable, heard = contextvars.ContextVar("variable", default="the loop's"), []
+    worker.on_message(1, lambda message: heard.append((message.data, threading.get_ident(), variable.get())))
+    variable.set("a task's")
+    waiting = asyncio.create_task(asyncio.to_thread(worker.receive(OTHER).get))
+    for i in range(200):
+        myself.send_active(1, data=i)
+        myself.send(TAG, b"")
+        await worker.receive(TAG)
+    while len(heard) < 200:
+        await asyncio.sleep(0)
+    myself.send(OTHER, b"")
+    await waiting
+    assert heard == [(i, threading.get_ident(), "the loop's") for i in range(200)]
+
+
+async def test_a_call_that_blocks_the_loop_runs_them_itself(worker, myself):
+    worker.on_message(1, lambda message: myself.send(TAG, b""))
+    myself.send_active(1)
+    worker.receive(TAG).get()
+
+
+def test_a_coroutine_waits_for_the_next_loop(worker, myself):
+    async def answer(message):
+        await myself.send(TAG, message.header)
+
+    asyncio.run(worker.flush())
+    worker.on_message(1, answer)
+    myself.send_active(1, b"between loops", until="matched").get()
+    assert asyncio.run(worker.receive(TAG)).payload == b"between loops"
 
 
 def test_a_small_claim_is_truncated_too(worker, myself):

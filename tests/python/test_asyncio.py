@@ -118,48 +118,45 @@ async def test_cancelling_a_wait_cancels_its_operation(meet):
     assert (await worker.receive(TAG)).payload == b"the only one"
 
 
-@pytest.mark.parametrize("then", ["sleeps", "receives"])
-async def test_a_cancellation_that_is_too_late_loses_neither_the_message_nor_itself(worker, myself, then):
-    got = []
-
-    async def consume():
-        got.append(bytes((await worker.receive(TAG)).payload))
-        await (asyncio.sleep(60) if then == "sleeps" else worker.receive(TAG))
-
-    task = asyncio.create_task(consume())
-    await asyncio.sleep(0.01)
-    myself.send(TAG, b"first")
-    myself.send(TAG, b"second", until="delivered").get()
-    task.cancel("why")
-    with pytest.raises(asyncio.CancelledError, match="why"):
-        await task
-    assert got == [b"first"] and task.cancelling() == 1
-    assert (await worker.receive(TAG)).payload == b"second"
+WAYS = {"await": awaited, "task": lambda it: awaited(asyncio.create_task(it)), "itself": lambda it: it,
+        "gather": lambda it: awaited(asyncio.gather(it)), "wait_for": lambda it: asyncio.wait_for(it, None)}
 
 
-async def test_nor_does_one_that_came_before_the_await(worker, myself):
-    async def consume():
-        await myself.send(TAG, b"first", until="delivered")
-        asyncio.current_task().cancel()  # as asyncio.run() does on Ctrl-C
-        time.sleep(0.002)  # so that the await gives the loop its turn
-        got.append(await worker.receive(TAG))
-        await asyncio.sleep(60)
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("has_begun", [True, False])
+async def test_a_cancellation_that_is_too_late_leaves_the_messages_in_order(worker, myself, way, has_begun):
+    requests = [worker.receive(TAG), worker.receive(TAG, bytearray(LARGE)),
+                worker.receive_vector(TAG, [bytearray(1), bytearray(SMALL)]), worker.receive(TAG)]
+    tasks = [asyncio.create_task(request if not has_begun else WAYS[way](request)) for request in requests]
+    if has_begun:
+        await asyncio.sleep(0.01)
+    sizes = (0, LARGE, SMALL)
+    worker.all_of([myself.send(TAG, pattern(size), data=size, until="matched") for size in sizes]).get()
+    for task in tasks[1], tasks[0], tasks[2], tasks[3]:
+        task.cancel()
+    await asyncio.wait(tasks)
+    assert all(task.cancelled() for task in tasks)
+    assert {type(request.wait().error) for request in requests} == {weft.Cancelled}
+    for size in sizes:
+        got = await worker.receive(TAG, from_=myself)
+        assert (got.payload, got.data) == (pattern(size).tobytes(), size)
+    assert worker.probe(TAG) is None
 
-    got = []
-    with pytest.raises(asyncio.CancelledError):
-        await asyncio.create_task(consume())
-    assert got[0].payload == b"first"
+
+async def test_but_not_one_that_the_program_has_seen(worker, myself):
+    myself.send(TAG, b"once", until="delivered").get()
+    request = worker.receive(TAG)
+    assert request.done()
+    await by_cancelling(request, 0)
+    assert request.get().payload == b"once" and worker.probe(TAG) is None
 
 
-async def test_a_task_that_awaits_the_receiving_one_is_still_cancelled(worker, myself):
-    child = asyncio.create_task(worker.receive(TAG))
-    parent = asyncio.create_task(awaited(child))
-    await asyncio.sleep(0.01)
-    myself.send(TAG, b"first", until="delivered").get()
-    parent.cancel()
-    with pytest.raises(asyncio.CancelledError):
-        await parent
-    assert child.result().payload == b"first"
+async def test_a_message_that_is_left_outlives_its_sender(meet):
+    worker, peer = meet(lambda worker, peer: peer.send(TAG, b"last").get())
+    request = worker.receive(TAG)
+    await peer.quiesced()
+    await by_cancelling(request, 0)
+    assert (await worker.receive(TAG)).payload == b"last"
 
 
 async def test_short_timeouts_lose_no_message(meet):
@@ -180,7 +177,6 @@ async def test_short_timeouts_lose_no_message(meet):
         except TimeoutError:
             assert peer.error is None or worker.probe(TAG), "the rest is lost"
     assert got == list(range(count))
-    await asyncio.sleep(0.01)  # no cancellation is left over
 
 
 async def test_a_task_whose_requests_all_finish_at_once_lets_others_run(worker, myself):

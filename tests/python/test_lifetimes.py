@@ -165,6 +165,8 @@ def test_an_argument_that_closes_the_worker_is_noticed(worker, myself):
     (lambda peer: peer.worker.any_of([]), ValueError, "any_of"),
     (lambda peer: peer.worker.__init__(), ValueError, "opened already"),
     (lambda peer: weft.Worker().receive(1, from_=peer), ValueError, "another worker"),
+    (lambda peer: weft.Worker("127.0.0.1:0"), TypeError, "listen="),
+    (lambda peer: peer.worker.receive(1).get("1s"), TypeError, "number of seconds"),
     (lambda peer: weft.Notification(), ValueError, "either a tag or a handler"),
     (lambda peer: pickle.dumps(peer), TypeError, "pickle"),
     (lambda peer: copy.copy(peer.worker), TypeError, "pickle")])

@@ -78,7 +78,7 @@ def test_atomics_on_every_type(meet):
     worker, peer = meet(far)
     key = hear_key(worker)
     for i, dtype in enumerate([*(f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")),
-                               numpy.float32, numpy.dtype(float)]):
+                               numpy.dtype(numpy.float32), float]):
         steps = [("exchange", 5), (weft.AtomicOp.ADD, 2), ("min", 6), ("max", 12)]
         steps += [("bit_and", 6), ("bit_or", 1), ("bit_xor", 9)] if i < 8 else []
         before = [peer.atomic(op, key, 8 * i, operand, dtype=dtype).get().value for op, operand in steps]

@@ -73,7 +73,7 @@ def test_a_message_is_probed_and_claimed(meet):
     assert worker.probe(0x100, ignore=0xFF) is None and worker.claim(0x100) is None
     sync(worker, peer)
     assert worker.arrival(0x102, from_=peer).get().size == LARGE
-    assert worker.probe(0x100, ignore=0xFF).tag == 0x100
+    assert worker.probe(0x100, ignore=0xFF).tag == worker.probe(0, ignore=~0xFF).tag == 0x100
     first, second, third = (worker.claim(0x100, ignore=0xFF) for _ in range(3))
     assert (second.info.tag, second.info.data, second.info.peer) == (0x101, 1, peer)
     assert second.receive().get().payload == pattern(LARGE, 1).tobytes()

@@ -134,6 +134,8 @@ class WeftListener(Listener):
             return comm.abort()
         finally:
             self._handshaking.discard(comm)
+        if (task := asyncio.current_task()) and task.cancelling():  # before Python 3.12, wait_for() can swallow that
+            return comm.abort()
         try:
             if inspect.isawaitable(result := self._handler(comm)):
                 await result

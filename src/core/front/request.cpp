@@ -86,6 +86,21 @@ bool Request::cancel_unmatched() const noexcept {
   return cancelled;
 }
 
+void Request::put_back(Pieces payload, std::uint64_t place) const {
+  Operation& operation = object(*this);
+  const core::Worker::Scope scope(*operation.worker);
+  if (operation.kind != Kind::receive || !operation.finished() || operation.error != no_error ||
+      operation.space == Space::active || Cursor(payload).left() < operation.size) {
+    fail(Errc::invalid_argument, "only a tagged message that has been received can be put back, and only whole");
+  }
+  Conversation* const sender = find_conversation(operation.peer);
+  if (sender == nullptr || sender->mailbox().closed()) {
+    fail(Errc::cancelled, "a message cannot be put back once its worker is closed, or has forgotten its sender");
+  }
+  sender->session().inbox().put_back(*sender, operation, Cursor(payload), place);
+  operation.error = Errc::cancelled;
+}
+
 void Request::cancel_after(Duration limit) const {
   Operation& operation = object(*this);
   const core::Worker::Scope scope(*operation.worker);

@@ -67,6 +67,11 @@ weft_status weft_receive_allocating(weft_worker* worker, uint64_t tag, void** pa
   });
 }
 
+weft_status weft_receive_undo(weft_request* request, const weft_piece* pieces, size_t count, uint64_t place) {
+  return guarded(__func__,
+                 [&] { request_of(required(request, "request")).put_back(checked_pieces(pieces, count), place); });
+}
+
 weft_status weft_probe(weft_worker* worker, uint64_t tag, const weft_receive_options* options, weft_outcome* message) {
   return guarded(__func__, [&]() -> weft_status {
     const Output output(message, "message");

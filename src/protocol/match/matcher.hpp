@@ -65,6 +65,12 @@ class Matcher {
     operations_.count_events();
     if (!its.watches.empty()) finish_watches(message);
   }
+  // The same for one that a receive has given back.
+  void keep_again(Arrival& message) {
+    unexpected(message.space).put_back(message);
+    operations_.count_events();
+    finish_watches(message);
+  }
 
  private:
   struct Queues {

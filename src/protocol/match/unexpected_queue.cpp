@@ -12,6 +12,18 @@ auto chain_in(std::size_t slot) {
 
 }  // namespace
 
+// An index covers a run from the oldest message on, so all of them start again.
+void UnexpectedQueue::put_back(Arrival& message) {
+  for (ShapeIndex& each : indices_) {
+    each.index.clear();
+    each.last = nullptr;
+  }
+  indexed_until_ = 0;
+  message.unexpected = true;
+  messages_.insert(std::ranges::find_if(messages_, [&](const Arrival& each) { return each.age > message.age; }),
+                   message);
+}
+
 void UnexpectedQueue::unindex(Arrival& message) {
   for (std::size_t slot = 0; slot < indices_.size(); ++slot) {
     ShapeIndex& each = indices_[slot];

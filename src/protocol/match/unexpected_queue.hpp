@@ -11,12 +11,17 @@ namespace weft {
 
 class UnexpectedQueue {
  public:
+  // Lower ages are those of messages that have been put back.
+  static constexpr std::uint64_t first_age = std::uint64_t{1} << 62;
+
   bool empty() const { return messages_.empty(); }
   void add(Arrival& message) {
     message.age = ++last_age_;
     message.unexpected = true;
     messages_.push_back(message);
   }
+  // For one that has its age already.
+  void put_back(Arrival& message);
   void remove(Arrival& message) {
     if (message.age <= indexed_until_) [[unlikely]] {
       unindex(message);
@@ -51,7 +56,7 @@ class UnexpectedQueue {
   std::size_t index_for(Shape shape);
 
   List<Arrival> messages_;
-  std::uint64_t last_age_ = 0;
+  std::uint64_t last_age_ = first_age;
   std::uint64_t indexed_until_ = 0;  // no index holds a younger message
   std::uint64_t searches_ = 0;
   bool drained_ = false;

@@ -1,6 +1,7 @@
 // Implements Inbox.
 #include "protocol/session/inbox.hpp"
 
+#include "base/scope_exit.hpp"
 #include "protocol/rma/rail_keys.hpp"
 
 namespace weft {
@@ -265,6 +266,10 @@ void Inbox::close_id(Arrival& message) {
 
 void Inbox::take(Arrival& message, Operation& receive) {
   describe(receive, message);
+  if (message.age != 0 && message.age <= UnexpectedQueue::first_age) [[unlikely]] {
+    receive.repeated = true;
+    receive.match.place = message.age;
+  }
   Cursor& buffer = receive.cursor;
   buffer.limit(message.size);
   receive.error = buffer.left() == message.size ? no_error : Errc::truncated;
@@ -341,6 +346,23 @@ std::size_t Inbox::discard_held(Conversation& conversation) {
   }
   discard_from(conversation.mailbox().unhandled(), [](Arrival& message) { message.unlink(); });
   return count;
+}
+
+// It holds no credit, since its sender has been given that back.
+void Inbox::put_back(Conversation& conversation, const Operation& receive, Cursor payload, std::uint64_t place) {
+  const FrameHeader header{.flags = static_cast<std::uint8_t>(static_cast<std::uint8_t>(receive.space) |
+                                                              (receive.has_data ? message_flag::has_data : 0)),
+                           .value = receive.tag};
+  Arrival& message = record(conversation, header, receive.data, receive.size);
+  ScopeExit undo([&] { unref(message); });
+  resources_.arrivals.give_storage(message, message.size);
+  payload.copy_out(message.bytes(), message.size);
+  message.age =
+      receive.repeated ? receive.match.place : std::clamp<std::uint64_t>(place, 1, UnexpectedQueue::first_age);
+  message.held_since = resources_.hold_clock.stamp();
+  Operation* const next = conversation.matcher().match(message.space, message.tag, message.peer.id, message.size);
+  undo.release();
+  next != nullptr ? take(message, *next) : conversation.matcher().keep_again(message);
 }
 
 void Inbox::cancel_landing(Operation& receive, Errc reason) {

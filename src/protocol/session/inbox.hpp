@@ -67,6 +67,8 @@ class Inbox {
   void fetch(Arrival& message);
   // Discards all that wait in the conversation's endpoint for a receive or a handler, and returns how many.
   std::size_t discard_held(Conversation& conversation);
+  // Makes a message again of what a receive has got. See front::Request::put_back().
+  void put_back(Conversation& conversation, const Operation& receive, Cursor payload, std::uint64_t place);
   // The message of a landing receive is lost: the rest of its stream goes nowhere.
   void cancel_landing(Operation& receive, Errc reason);
 
