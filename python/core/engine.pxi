@@ -109,12 +109,13 @@ cdef class Engine:
 
     cdef object call(self, callback, tuple arguments):
         """From inside Weft. While a loop drives the worker, the callback is the loop's, whichever thread has met it."""
+        cdef Driver driver = self.driver
         try:
             self.callbacks.add(callback, arguments)
-            if self.driver is None or not self.driver.loop.is_running():
+            if driver is None or not driver.loop.is_running():
                 self.callbacks.run(self)
             else:
-                self.driver.callbacks_added(self)
+                driver.callbacks_added(self)
         except BaseException as error:
             self.keep(error)
 
