@@ -11,7 +11,7 @@ async def arrays(worker: weft.Worker, peer: weft.Peer) -> None:
     weights = numpy.ones((1024, 1024), "float32")
     copy = numpy.empty_like(weights)
     await asyncio.gather(peer.send(7, weights), worker.receive(7, copy))
-    print(copy.sum())
+    print(int(copy.sum()))
 
 
 async def objects(worker: weft.Worker, peer: weft.Peer) -> None:

@@ -13,7 +13,7 @@ SOURCE = Path(__file__).resolve().parents[2]
 
 def test_the_tour():
     assert run_quietly((SOURCE / "examples/tour.py").read_text()).splitlines() == [
-        "1048576.0", "3 (1048576,)", "nothing came", "b'QUIET'", "3 [13  4]"]
+        "1048576", "3 (1048576,)", "nothing came", "b'QUIET'", "3 [13  4]"]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
