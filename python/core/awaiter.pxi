@@ -17,6 +17,7 @@ cdef class Awaiter:
         if worker.engine.handle == NULL:
             request.end_with_worker()
         elif not self.has_waited or not request.is_done():
+            worker.engine.recognise(worker)
             driver = worker.engine.driver_for(get_running_loop())
             if not driver.finishes_within_turn(worker, request):
                 return self.suspend(driver)

@@ -48,6 +48,6 @@ cdef class Callbacks:
 
     cdef int drop(self) except -1:
         self.due.clear()
-        for coroutine in self.coroutines or ():
+        for coroutine in self.take_coroutines() or ():
             coroutine.close()
         return 0

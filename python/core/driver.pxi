@@ -20,7 +20,7 @@ cdef class Driver:
     cdef int descriptors[2]  # copies, so that their numbers stay taken until the loop has been told
     cdef int descriptor_count
     cdef set tasks  # of handlers that are coroutines
-    cdef object next_poll  # its handle, while one is scheduled
+    cdef object next_poll, spare_poll  # their handles, while they are scheduled
     cdef int process
     cdef int64_t scheduled_at, polled_at, active_at
     cdef int tasks_due  # that the last poll has woken, and that have not run yet
@@ -50,10 +50,9 @@ cdef class Driver:
         if self.process != os.getpid():
             return self.abandon()
         self.worker = None
-        if self.loop is _get_running_loop() or not self.loop.is_running():
-            self.remove_readers()
-        else:
-            self.call_from_any_thread(self.remove_readers)
+        if self.loop.is_running():  # even its own thread must wake it, if this is a signal's handler
+            return self.call_from_any_thread(self.remove_readers)
+        self.remove_readers()
         return 0
 
     cdef int give_way(self) except -1:
@@ -88,18 +87,24 @@ cdef class Driver:
     # ---- Polling
 
     cdef int schedule(self) except -1:
-        """Only while the loop runs, and in its thread. A poll that is overdue may have been lost to a Ctrl-C."""
+        """Only while the loop runs, and in its thread."""
         cdef int64_t moment = now()
         if self.next_poll is None:
             self.active_at = moment
-        elif moment - self.scheduled_at > OVERDUE:
-            self.next_poll.cancel()
-        else:
-            return 0
-        return self.poll_soon()
+            self.poll_soon()
+        elif moment - self.scheduled_at > OVERDUE:  # the loop is busy, or has lost the poll to a Ctrl-C
+            self.cancel_spare()
+            self.scheduled_at = moment
+            self.spare_poll = self.loop.call_soon(self.poll, context=self.context)
+        return 0
+
+    cdef int cancel_spare(self) except -1:
+        if self.spare_poll is not None:
+            self.spare_poll.cancel()
+            self.spare_poll = None
+        return 0
 
     cdef int poll_soon(self) except -1:
-        self.next_poll = None
         self.scheduled_at = now()
         self.next_poll = self.loop.call_soon(self.poll, context=self.context)
         return 0
@@ -113,13 +118,14 @@ cdef class Driver:
     def on_readable(self):
         """It is no sign of activity: the descriptor is readable from each poll until prepare_to_sleep()."""
         self.poll_requested = False
-        self.poll() if self.next_poll is None else self.schedule()
+        self.context.run(self.poll) if self.next_poll is None else self.schedule()
 
     def poll(self):
         cdef Worker worker = self.worker() if self.worker is not None else None
         if worker is None:
             return
         self.next_poll = None
+        self.cancel_spare()
         self.tasks_due = 0
         self.polled_at = now()
         cdef bint active = True  # also if a handler raises

@@ -131,6 +131,17 @@ cdef class Engine:
     cdef inline int work_posted(self) except -1:
         return 0 if self.driver is None else self.driver.work_posted()
 
+    cdef inline int recognise(self, Worker worker) except -1:
+        """The collector clears weak references to garbage that the finalizer of an async generator still uses."""
+        cdef Driver former = self.driver
+        if self.worker() is None:
+            self.worker = ref(worker)
+            self.driver = None
+            enrol(worker)
+            if former is not None:
+                former.stop()
+        return 0
+
     cdef Driver driver_for(self, loop):
         cdef Driver former = self.driver
         if former is not None:

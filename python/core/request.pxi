@@ -15,6 +15,7 @@ cdef class Request:
     cdef bint settled
     cdef bint runs_on  # when it is dropped
     cdef uint64_t place  # of a receive among the worker's, until the program may have seen its result. Otherwise 0
+    cdef bint left_by_exception  # a handler's; so if it is dropped, its message has not been thrown away on purpose
     cdef bint watched  # Weft holds a reference, and will call on_request_done()
     cdef list futures, callbacks
     cdef Awaiter as_coroutine
@@ -27,7 +28,11 @@ cdef class Request:
             return
         cdef Engine engine = self.worker.engine
         if not self.runs_on or self.settled or engine.handle == NULL:
-            weft_request_release(self.handle)
+            try:
+                if self.left_by_exception:
+                    self.undo()
+            finally:
+                weft_request_release(self.handle)
             return
         try:
             if self.pins is not None and not weft_request_done(self.handle):
@@ -155,16 +160,22 @@ cdef class Request:
         return 0
 
     cdef int interrupt(self) except -1:
-        """For a wait that ends with an exception. A message that has come just too late is left for the next receive."""
-        cdef Pin table
-        if self.place != 0 and self.worker.engine.handle != NULL:
-            weft_request_cancel(self.handle)
-            pins = self.pins if type(self.pins) is list else [self.pins]
-            table = read_pieces(pins)
-            if self.place != 0:  # it fails unless the receive has succeeded
-                weft_receive_undo(self.handle, <weft_piece*>table.data, len(pins), self.place)
-            self.worker.engine.work_posted()
+        """For a wait that has been cancelled."""
+        self.undo()
         return self.stop()
+
+    cdef int undo(self) except -1:
+        """Cancels a receive whose result nobody has seen. If its message has come, that is left for the next."""
+        if self.place == 0 or self.worker.engine.handle == NULL:
+            return 0
+        weft_request_cancel(self.handle)
+        cdef list pins = self.pins if type(self.pins) is list else [self.pins]
+        cdef Pin table = read_pieces(pins)
+        if self.place == 0 or weft_request_test(self.handle, NULL) != WEFT_OK:
+            return 0
+        if weft_receive_undo(self.handle, <weft_piece*>table.data, len(pins), self.place) != WEFT_OK:
+            _log.logger.warning("the message of a cancelled receive is lost: %s", text_of(weft_last_error()))
+        return self.worker.engine.work_posted()
 
     cdef bint drive(self, weft_duration limit, bint wakeable) except -1:
         """Returns whether it is done."""
@@ -184,6 +195,9 @@ cdef class Request:
                 worker.engine.leave(WEFT_OK if status == WEFT_WOULD_BLOCK or self.is_done() else status)
             except KeyboardInterrupt:  # it has met a handler
                 self.interrupt()
+                raise
+            except BaseException:
+                self.left_by_exception = True
                 raise
             if self.is_done():
                 break

@@ -89,6 +89,24 @@ LINK_TEST(receives_that_are_undone_keep_the_order_of_their_messages) {
   end_pair(near);
 }
 
+static void send_thirty_tags(side far) {
+  for (size_t tag = 0; tag < 30; ++tag) send_pattern(far.peer, tag, tag % 20);
+  meet(far);
+}
+
+LINK_TEST(many_receives_are_undone_with_one_place) {
+  const side near = start_pair(send_thirty_tags);
+  meet(near);
+  char buffer[20];
+  for (size_t tag = 12; tag-- > 0;) undo(POST(weft_receive, near.worker, tag + 1, buffer, 20, NULL), buffer, 0);
+  void* payload;
+  for (size_t i = 0; i < 30; ++i) {
+    const size_t tag = (10 + 17 * i) % 30;
+    expect_pattern(POST(weft_receive_allocating, near.worker, tag, &payload, 20, NULL), &payload, tag % 20);
+  }
+  end_pair(near);
+}
+
 static void send_around_the_limit(side far) {
   send_pattern(far.peer, 1, 100);
   send_pattern(far.peer, 1, 101);

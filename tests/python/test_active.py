@@ -1,6 +1,7 @@
 """Active messages, and the other callbacks."""
 
 import asyncio
+import contextlib
 import contextvars
 import threading
 
@@ -101,6 +102,15 @@ def test_an_exception_leaves_through_the_call_that_drives(worker, myself, caplog
     assert "second" in caplog.text
     myself.send(TAG, b"")
     receive.get()
+
+
+def test_it_costs_that_call_no_message(worker, myself):
+    worker.on_message(1, lambda message: 1 / 0)
+    worker.all_of([]).then(lambda outcome: (myself.send_active(1), myself.send(TAG, b"kept")))
+    with contextlib.suppress(ZeroDivisionError):
+        worker.receive(TAG).get()
+        pytest.fail("the handler has not run")
+    assert worker.receive(TAG).get().payload == b"kept"
 
 
 async def test_an_exception_goes_to_the_loop_and_not_to_a_task(worker, myself):

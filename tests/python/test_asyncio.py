@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import selectors
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -187,6 +188,17 @@ async def test_a_task_whose_requests_all_finish_at_once_lets_others_run(worker, 
                 await worker.receive(TAG)
 
 
+async def test_tasks_that_compute_between_their_awaits_do_not_starve_a_third(worker, myself):
+    async def compute():
+        while not waiting.done():
+            time.sleep(0.002)
+            await myself.send(OTHER, b"")
+
+    waiting = asyncio.create_task(worker.receive(TAG))
+    asyncio.get_running_loop().call_later(0.02, myself.send, TAG, b"")
+    await asyncio.gather(compute(), compute(), compute())
+
+
 @pytest.mark.parametrize("close", [lambda worker: worker.aclose(), lambda worker: asyncio.to_thread(worker.close)])
 async def test_closing_wakes_the_tasks(meet, close):
     worker, peer = meet(idle)
@@ -195,6 +207,35 @@ async def test_closing_wakes_the_tasks(meet, close):
     await asyncio.sleep(0.01)
     await close(worker)
     assert [type(result) for result in await waiting][:2] == [weft.Cancelled] * 2
+
+
+async def test_closing_in_a_signals_handler_wakes_the_loop(worker):
+    former = signal.signal(signal.SIGUSR1, lambda *_: worker.close())
+    threading.Timer(0.02, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
+    try:
+        with pytest.raises(weft.Cancelled):
+            await worker.receive(TAG)
+    finally:
+        signal.signal(signal.SIGUSR1, former)
+
+
+async def test_a_generator_that_is_collected_may_still_use_its_worker(worker):
+    async def generate():
+        own = weft.Worker()
+        try:
+            yield
+        finally:
+            await own.connect(worker.address).send(TAG, bytes(LARGE))
+            await own.aclose()
+            ended.set()
+
+    ended, cycle = asyncio.Event(), [generate()]
+    cycle.append(cycle)
+    await anext(cycle[0])
+    del cycle
+    gc.collect()
+    await worker.receive(TAG)
+    await ended.wait()
 
 
 async def test_closing_goes_on_if_its_task_is_cancelled(worker):

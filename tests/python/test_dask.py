@@ -175,6 +175,18 @@ async def test_a_write_succeeds_though_the_reader_closes_at_once(on_link, far):
         await fails_closed(comm.read())
 
 
+async def test_a_write_that_fails_leaves_what_has_arrived(on_link):
+    async with listening() as (_, pair):
+        writer, reader = await pair()
+        for number in range(100):
+            await writer.write(number)
+        await writer.close()
+        writer.peer.worker.close()  # before the reader's loop has had a turn
+        await fails_closed(reader.write("too late"))
+        assert [await reader.read() for _ in range(100)] == list(range(100))
+        await fails_closed(reader.read())
+
+
 @pytest.mark.parametrize("closer", [0, 1])
 async def test_close_follows_the_writes_that_have_begun(on_link, closer):
     async with listening() as (listener, pair):

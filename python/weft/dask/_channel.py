@@ -13,7 +13,7 @@ from collections.abc import Iterable
 
 from distributed.comm.core import CommClosedError
 
-from .. import Cancelled, Error, Outcome, OutOfResources, Peer, Request
+from .. import Cancelled, Error, Outcome, Peer, Request, Truncated
 from ._hub import Hub
 
 OPEN = 0xDA5C  # the handler's id. Another version of this protocol needs another
@@ -51,8 +51,9 @@ class Channel:
             # An await may poll the worker, which is wasted on the many small sends that have succeeded already.
             request.get() if request.done() else await request
         except Error as error:
-            self._stop(str(error), error)
-            raise CommClosedError(self._ending) from error
+            if self.peer.error is None:  # otherwise the receives end it, once they have had all that has arrived
+                self._stop(str(error), error)
+            raise CommClosedError(self._ending or str(error)) from error
         finally:
             self._sending.discard(request)
             if self._ending:
@@ -139,7 +140,7 @@ class Channel:
         self._expect()
 
     def _on_failure(self, error: Error) -> None:
-        if isinstance(error, (Cancelled, OutOfResources)) and self.peer.error is None:  # only one message is lost
+        if isinstance(error, (Cancelled, Truncated)) and self.peer.error is None:  # only one message is lost
             self._expect()
         else:
             try:

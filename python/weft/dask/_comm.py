@@ -43,7 +43,7 @@ class WeftComm(Comm):
 
     @property
     def peer(self) -> Peer:
-        """For its explain() and counters(). Other comms share it."""
+        """For its explain() and counters(). Other comms share it, so do not close it or its worker."""
         return self._channel.peer
 
     @property

@@ -12,30 +12,37 @@ auto chain_in(std::size_t slot) {
 
 }  // namespace
 
-// An index covers a run from the oldest message on, so all of them start again.
+// They mostly come in the order of their ages, so the search starts at the latest.
 void UnexpectedQueue::put_back(Arrival& message) {
-  for (ShapeIndex& each : indices_) {
-    each.index.clear();
-    each.last = nullptr;
-  }
-  indexed_until_ = 0;
+  const bool follows = latest_put_back_ != nullptr && latest_put_back_->age <= message.age;
+  const auto start = follows ? messages_.iterator_to(*latest_put_back_) : messages_.begin();
+  const auto younger = [&](const Arrival& each) { return each.age > message.age; };
+  messages_.insert(std::find_if(start, messages_.end(), younger), message);
   message.unexpected = true;
-  messages_.insert(std::ranges::find_if(messages_, [&](const Arrival& each) { return each.age > message.age; }),
-                   message);
+  latest_put_back_ = &message;
 }
 
 void UnexpectedQueue::unindex(Arrival& message) {
+  if (was_put_back(message)) {
+    if (latest_put_back_ == &message) latest_put_back_ = nullptr;
+    return;
+  }
   for (std::size_t slot = 0; slot < indices_.size(); ++slot) {
     ShapeIndex& each = indices_[slot];
     if (each.last == nullptr || each.last->age < message.age) continue;
     remove_from_index(each.index, each.index.find(Head<Arrival>{&message}), message, chain_in(slot));
     if (each.last != &message) continue;
     each.last = &messages_.front() == &message ? nullptr : &*std::prev(messages_.iterator_to(message));
+    if (each.last != nullptr && was_put_back(*each.last)) each.last = nullptr;
   }
 }
 
 Arrival* UnexpectedQueue::search(const Pattern& pattern) {
   auto next = messages_.begin();
+  for (; next != messages_.end() && was_put_back(*next); ++next) {
+    if (pattern.accepts(next->tag, next->peer.id)) return &*next;
+  }
+  const auto indexable = next;
   for (std::size_t passed = 0; next != messages_.end() && passed < short_scan; ++passed, ++next) {
     if (pattern.accepts(next->tag, next->peer.id)) return &*next;
   }
@@ -44,7 +51,7 @@ Arrival* UnexpectedQueue::search(const Pattern& pattern) {
   const std::size_t slot = index_for(Shape::of(pattern));
   ShapeIndex& chosen = indices_[slot];
   if (const auto found = chosen.index.find(key_of(pattern)); found != chosen.index.end()) return found->record;
-  next = chosen.last == nullptr ? messages_.begin() : std::next(messages_.iterator_to(*chosen.last));
+  next = chosen.last == nullptr ? indexable : std::next(messages_.iterator_to(*chosen.last));
   for (; next != messages_.end(); ++next) {
     if (pattern.accepts(next->tag, next->peer.id)) return &*next;
     try {

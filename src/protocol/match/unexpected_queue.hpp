@@ -11,8 +11,9 @@ namespace weft {
 
 class UnexpectedQueue {
  public:
-  // Lower ages are those of messages that have been put back.
+  // Ages from 1 up to this are those of messages that have been put back. They may be equal, and no index holds them.
   static constexpr std::uint64_t first_age = std::uint64_t{1} << 62;
+  static bool was_put_back(const Arrival& message) { return message.age != 0 && message.age <= first_age; }
 
   bool empty() const { return messages_.empty(); }
   void add(Arrival& message) {
@@ -56,8 +57,9 @@ class UnexpectedQueue {
   std::size_t index_for(Shape shape);
 
   List<Arrival> messages_;
+  Arrival* latest_put_back_ = nullptr;  // while it is in the queue
   std::uint64_t last_age_ = first_age;
-  std::uint64_t indexed_until_ = 0;  // no index holds a younger message
+  std::uint64_t indexed_until_ = first_age;  // no index holds a younger message
   std::uint64_t searches_ = 0;
   bool drained_ = false;
   std::array<ShapeIndex, Arrival::index_count> indices_;

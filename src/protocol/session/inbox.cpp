@@ -266,7 +266,7 @@ void Inbox::close_id(Arrival& message) {
 
 void Inbox::take(Arrival& message, Operation& receive) {
   describe(receive, message);
-  if (message.age != 0 && message.age <= UnexpectedQueue::first_age) [[unlikely]] {
+  if (UnexpectedQueue::was_put_back(message)) [[unlikely]] {
     receive.repeated = true;
     receive.match.place = message.age;
   }
