@@ -8,8 +8,7 @@ an idle channel hears that its peer has gone, and a closed one leaves no message
 """
 
 import asyncio
-from collections import deque
-from collections.abc import Iterable
+from collections import abc, deque
 
 from distributed.comm.core import CommClosedError
 
@@ -41,7 +40,7 @@ class Channel:
         """What came before the other end closed must be read first."""
         return bool(self._ending or self._hub.worker.closed) and not self._inbox
 
-    async def send(self, pieces: Iterable[bytes | bytearray | memoryview]) -> None:
+    async def send(self, pieces: abc.Iterable[bytes | bytearray | memoryview]) -> None:
         """Returns when the pieces may change."""
         self._check_open()
         request = self.peer.send_vector(self._tag, pieces, data=self._sent)

@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import logging
 import os
-from collections.abc import Callable
+from collections import abc
 from typing import Any
 
 from distributed.comm.addressing import parse_host_port, unparse_host_port
@@ -18,7 +18,7 @@ from ._comm import PREFIX, WeftComm, address_of
 from ._hub import Hub
 from ._security import HOW_TO_ADMIT, encrypt_option
 
-Handler = Callable[[WeftComm], object]
+Handler = abc.Callable[[WeftComm], object]
 
 logger = logging.getLogger("distributed.comm.weft")  # among Dask's own, whose settings it follows
 
