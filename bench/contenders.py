@@ -74,6 +74,11 @@ def parse(output: str) -> Figures:
     return {name: float(value) if unit == "us" else 1 / float(value) for name, value, unit in rows}
 
 
+def processor() -> str:
+    found = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return found[1] if found else os.uname().machine
+
+
 def prepare() -> None:
     for prefix, packages in ((OMPI, "openmpi=5.0 ucx=1.22"), (MPICH, "mpich=5.0")):
         if not prefix.exists():

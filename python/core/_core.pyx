@@ -4,7 +4,7 @@
 
 # Three rules keep the interpreter safe:
 #   1. Every worker is thread_safe. The interpreter's lock guards all state here, and is given up only between a
-#      worker's enter() and leave(), or to open or destroy one.
+#      worker's enter() and leave(), or to destroy one.
 #   2. Any Python code may close a worker or a region, and converting an argument or allocating an object can run some.
 #      So a handle is fetched, by a call that checks it, only as an argument of the C call that needs it.
 #   3. Memory that Weft may touch is held by a Pin, which the garbage collector cannot see into.

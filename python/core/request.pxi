@@ -180,14 +180,14 @@ cdef class Request:
     cdef bint drive(self, weft_duration limit, bint wakeable) except -1:
         """Returns whether it is done."""
         cdef Worker worker = self.worker
-        cdef Wait wait = begin_wait(limit)
+        cdef int64_t deadline = deadline_after(limit)
         cdef weft_status status
         cdef weft_duration part
         while not self.is_done():
             if worker.engine.handle == NULL:
                 self.end_with_worker()
                 break
-            part = next_part(&wait)
+            part = next_part(deadline)
             worker.engine.enter()
             with nogil:
                 status = weft_request_wait_for(self.handle, part, NULL)
@@ -206,7 +206,7 @@ cdef class Request:
             except BaseException:
                 self.interrupt()
                 raise
-            if is_over(&wait) or (wakeable and worker.engine.take_wake()):
+            if now() >= deadline or (wakeable and worker.engine.take_wake()):
                 return False
         if worker.engine.handle == NULL:
             stop_if_exiting()

@@ -44,7 +44,7 @@ cdef class Worker:
         if context is not None and (settings or any([value is not None for value in named.values()])):
             raise InvalidArgument("a worker in a context has the context's options, and takes none of its own")
         cdef weft_options options
-        cdef Pin table = read_options(named, settings, &options)
+        cdef Pin table = read_options(named, settings, &options) if context is None else None
         enrol(self)
         try:
             if context is not None:
@@ -272,19 +272,19 @@ cdef class Worker:
 
     def wait(self, limit=None):
         """As progress(), but it sleeps until there is an event, for at most `limit` seconds."""
-        cdef Wait wait = begin_wait(duration_of(limit))
+        cdef int64_t deadline = deadline_after(duration_of(limit))
         cdef weft_worker* handle = self.live()
         cdef weft_duration part
         cdef weft_status status
         cdef size_t events = 0
         while True:
-            part = 0 if self.engine.woken else next_part(&wait)
+            part = 0 if self.engine.woken else next_part(deadline)
             self.engine.enter()
             with nogil:
                 status = weft_worker_wait(handle, part, &events)
             self.engine.leave(status)
             PyErr_CheckSignals()
-            if self.engine.take_wake() or events != 0 or is_over(&wait) or self.engine.handle == NULL:
+            if self.engine.take_wake() or events != 0 or now() >= deadline or self.engine.handle == NULL:
                 return events
 
     def wake(self):
@@ -362,7 +362,7 @@ cdef const char* on_newcomer(void* context, const weft_newcomer* newcomer) noexc
         answer = worker.functions["screen"](_values.Newcomer(text_of(newcomer.ip), text_of(newcomer.process)))
         if answer is None:
             return NULL
-        worker.refusal = _settings.encoded(answer, "what a screen returns, unless it is None,") or b"no reason given"
+        worker.refusal = _settings.encoded(answer, "what a screen returns, unless it is None,")
         return worker.refusal
     except BaseException as error:
         worker.engine.keep(error)
