@@ -3,6 +3,7 @@
 // it.
 #pragma once
 
+#include "protocol/device/upload.hpp"
 #include "protocol/resources.hpp"
 #include "protocol/session/outbox.hpp"
 
@@ -24,6 +25,11 @@ Errc copy_to_host(Outbox& outbox, Operation& operation) noexcept;
 // The same for what has no operation.
 device::Fault read_device(Resources& resources, const device::Place& place, Cursor source, std::byte* to) noexcept;
 
+// To the buffers of a receive or a get, wherever they lie. On a device the bytes are in place only after land().
+inline void copy_into(Operation& operation, ConstSpan bytes) {
+  Upload* const upload = operation.upload();
+  upload != nullptr ? upload->write(bytes) : operation.cursor.copy_in(bytes.data(), bytes.size());
+}
 // Upload::finish(), and its bytes are counted.
 device::Fault land(Outbox& outbox, Upload& upload) noexcept;
 // The same for an operation's own. `outcome` is what it ends with otherwise.

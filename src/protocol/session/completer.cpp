@@ -60,16 +60,12 @@ void Completer::on_done(const FrameHeader& header, ConstSpan body) {
     protocol_error("an answer before the question's end");
   }
   if (error == no_error && (operation->kind == Kind::get || operation->kind == Kind::atomic)) {
-    Upload* const upload = operation->upload();
+    const Upload* const upload = operation->upload();
     if (body.size() != (upload != nullptr ? upload->left() : operation->cursor.left())) {
       protocol_error("an answer of the wrong size");
     }
-    if (upload != nullptr) {
-      upload->write(body);
-      error = land(outbox_, *operation, no_error);
-    } else {
-      operation->cursor.copy_in(body.data(), body.size());
-    }
+    copy_into(*operation, body);
+    if (upload != nullptr) error = land(outbox_, *operation, no_error);
   }
   free_id(header.id);
   end_access(conversation_of(*operation), *operation, error);

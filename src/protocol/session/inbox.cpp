@@ -3,16 +3,12 @@
 
 #include "base/scope_exit.hpp"
 #include "protocol/device/payload.hpp"
-#include "protocol/device/traffic.hpp"
-#include "protocol/device/upload.hpp"
 #include "protocol/rma/rail_keys.hpp"
 
 namespace weft {
 namespace {
 
 using Payload = Arrival::Payload;
-
-constexpr const char* device_key_unused = "the peer's adapter has not written a message for which it had the key";
 
 Space space_of(std::uint8_t flags) { return static_cast<Space>(flags & message_flag::space); }
 
@@ -44,11 +40,6 @@ Announcement read_rts(const FrameHeader& header, ConstSpan& body) {
     protocol_error("a malformed announcement");
   }
   return rts;
-}
-
-void copy_into(Operation& receive, ConstSpan bytes) {
-  Upload* const upload = receive.upload();
-  upload != nullptr ? upload->write(bytes) : receive.cursor.copy_in(bytes.data(), bytes.size());
 }
 
 }  // namespace
@@ -313,41 +304,9 @@ void Inbox::take(Arrival& message, Operation& receive) {
   if (fetches) send_cts(message, buffer);
 }
 
-RailKeys Inbox::register_receive(const Arrival& message, const Cursor& buffer) {
-  const std::span<const RailAdapter> adapters = outbox_.paths().adapters();
-  const Span run = buffer.run();
-  if (run.size() != buffer.left() || run.size() < adapters.front().access->least_kept()) return {};
-  const auto lease = resources_.regions.lease_at(message.conversation.mailbox().registry(), run);
-  return keys_->add(message.id, adapters, run,
-                    [&](RemoteAccess& adapter) { return adapter.register_receive(run, lease.get()); });
-}
-
-RailKeys Inbox::register_device_receive(const Arrival& message, const Cursor& buffer) {
-  const std::span<const RailAdapter> adapters = outbox_.paths().adapters();
-  const Span run = buffer.run();
-  Ways& ways = outbox_.devices().ways;
-  if (run.size() != buffer.left()) {
-    ways.note_detour("a receive into several buffers goes by frames");
-  } else if (run.size() < adapters.front().access->least_kept()) {
-    ways.note_detour(too_short_for_rdma);
-  } else if (!keys_->gives_device_keys()) {
-    ways.note_detour(device_key_unused);
-  } else {
-    return keys_->add(message.id, adapters, run, [&](RemoteAccess& adapter) {
-      const DeviceRegistration made = adapter.register_device_receive(driver_of(*message.receive), run);
-      if (made.why_not) ways.note_detour(made.why_not);
-      return made.registration;
-    });
-  }
-  return {};
-}
-
 void Inbox::on_written(std::uint32_t id) {
-  if (!keys_ || !keys_->on_written(id)) return;
   const Arrival* const message = find(id);
-  if (message != nullptr && message->receive != nullptr && message->receive->on_device()) {
-    outbox_.devices().ways.count(Way::dma_buf, message->missing);
-  }
+  if (keys_ && message != nullptr && message->receive != nullptr) keys_->on_written(*message);
 }
 
 // Asks for the payload of an announced message. An adapter may write it straight to `buffer`, and a `written` frame
@@ -356,9 +315,8 @@ void Inbox::send_cts(const Arrival& message, const Cursor& buffer) {
   const FrameHeader header{.type = FrameType::cts, .id = message.id, .value = message.missing};
   try {
     if (!outbox_.paths().adapters().empty()) {
-      if (!keys_) keys_ = std::make_unique<ReceiveKeys>();
-      const RailKeys keys =
-          message.receive->on_device() ? register_device_receive(message, buffer) : register_receive(message, buffer);
+      if (!keys_) keys_ = std::make_unique<ReceiveKeys>(resources_, outbox_);
+      const RailKeys keys = keys_->add(message, buffer);
       if (!keys.empty()) return outbox_.control(header, bytes_of_keys(outbox_.paths(), keys));
     }
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the payload comes as a stream instead
@@ -433,11 +391,7 @@ void Inbox::cancel_landing(Operation& receive, Errc reason) {
 }
 
 void Inbox::finish_receive(Arrival& message, Errc error) {
-  const bool had_key = keys_ && keys_->revoke(message.id);  // first, since another thread may reuse the buffer at once
-  if (had_key && message.payload == Payload::here && message.receive->on_device()) {
-    keys_->on_device_key_unused();
-    outbox_.devices().ways.note_detour(device_key_unused);
-  }
+  if (keys_) keys_->revoke(message);  // first, since another thread may reuse the buffer at once
   Operation& receive = *std::exchange(message.receive, nullptr);
   receive.unlink();
   conclude(receive, error);

@@ -91,8 +91,6 @@ class Inbox {
   void check_id(std::uint32_t id);
   void open_id(Arrival& message);
   void close_id(Arrival& message);
-  RailKeys register_receive(const Arrival& message, const Cursor& buffer);
-  RailKeys register_device_receive(const Arrival& message, const Cursor& buffer);
   void send_cts(const Arrival& message, const Cursor& buffer);
   void stream_arrived(Arrival& message);
   void abort_inbound(Arrival& message, Errc error);
