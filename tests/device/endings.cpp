@@ -133,6 +133,36 @@ TEST_P(DeviceEndings, ACancelledPutNeverLandsWhatIsWrittenAfterwards) {
       });
 }
 
+// The peer is stopped, so no answer to the cancel gives the session a turn.
+TEST_P(DeviceEndings, StreamsBehindACancelledOneGoOn) {
+  run(
+      [](Side& near) {
+        const DeviceBuffer source = zeroed(many_chunks);
+        const Data behind = pattern(32 * kib, 1);
+        const auto key = near.hear<RemoteKey>();
+        near.other->stop();
+        stand_in::set(Control::delay_us, 60'000'000);  // only the cancel ends its copy
+        Request put = near.peer.put(key, 0, source.placed());
+        Request send = near.peer.send(tag, behind);
+        near.linger();
+        put.cancel();
+        near.until([&] { return send.done(); });
+        EXPECT_EQ(send.wait().error, no_error);
+        near.other->resume();
+        near.sync();
+      },
+      [](Side& far) {
+        const DeviceBuffer memory = zeroed(many_chunks);
+        const Region region = far.worker->expose_in(memory.placed());
+        far.tell(region.key());
+        Data behind(32 * kib);
+        far.worker->receive(tag, behind).get();
+        EXPECT_TRUE(has_pattern(behind, 1));
+        far.sync();
+      },
+      {.settings = {{"peer_timeout", "inf"}}});
+}
+
 TEST_P(DeviceEndings, APutToAStoppedPeerTimesOutAndIsNotReadLater) {
   run(
       [](Side& near) {

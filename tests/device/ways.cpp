@@ -99,6 +99,53 @@ TEST_P(DeviceWays, TwoWorkersOfOneProcessNeedNoMapping) {
   EXPECT_TRUE(mentions(peer.explain(), GetParam().name == "ipc" ? large_by_ipc : large_staged));
 }
 
+TEST_P(DeviceWays, SendsThatAwaitTheirReceivesKeepNoPinnedMemory) {
+  NEEDS_STAND_IN();
+  constexpr std::size_t count = 12, size = 9 * kib;
+  run(
+      [](Side& near) {
+        const DeviceBuffer source = patterned(size, 1);
+        std::vector<Request> sends;
+        std::uint64_t pinned_for_one = 0;
+        while (sends.size() < count) {
+          sends.push_back(near.peer.send_from(tag, source.placed(), {.until = Until::matched}));
+          near.peer.send_from(other_tag, source.placed(), {.until = Until::delivered}).get();
+          if (pinned_for_one == 0) pinned_for_one = stand_in::count(Count::pinned_bytes);
+        }
+        EXPECT_EQ(stand_in::count(Count::pinned_bytes), pinned_for_one);
+        near.sync();
+        for (Request& send : sends) send.get();
+      },
+      [](Side& far) {
+        Data ignored(size);
+        for (std::size_t i = 0; i < count; ++i) far.worker->receive(other_tag, ignored).get();
+        far.sync();
+        for (std::size_t i = 0; i < count; ++i) expect_pattern(far, 1, size);
+      });
+}
+
+TEST(DeviceOrder, AShortGetIsNotOvertakenThroughAMapping) {
+  Stage(by_ipc()).run(
+      [](Side& near) {
+        const DeviceBuffer target = zeroed(kib);
+        const Data before = pattern(kib, 1), after = pattern(kib, 2);
+        const auto key = near.hear<RemoteKey>();
+        while (near.peer.counters().direct_accesses == 0) near.peer.put(key, 0, before).get();
+        near.other->stop();
+        Request get = near.peer.get(key, 0, target.placed());
+        near.peer.put(key, 0, after).get();
+        near.other->resume();
+        get.get();
+        EXPECT_TRUE(holds(target, 1));
+        near.sync();
+      },
+      [](Side& far) {
+        const Region region = far.worker->allocate(kib);
+        far.tell(region.key());
+        far.sync();
+      });
+}
+
 TEST(DeviceIpc, AWorkerLendsToItself) {
   const DeviceBuffer source = patterned(large, 1), target = zeroed(large);
   Worker worker;
