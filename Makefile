@@ -188,7 +188,8 @@ bench: deps
 	cmake --preset release
 	cmake --build build/release -j $(JOBS) --target all bench_cuts
 	mkdir -p build/bench
-	{ bench/compare --weft build/release; bench/sweep --weft build/release build/bench/sizes.svg; \
+	{ lscpu | grep -E '^(Model name|CPU family|Model):'; \
+	  bench/compare --weft build/release; bench/sweep --weft build/release build/bench/sizes.svg; \
 	  bench/encrypted --weft build/release; for name in patterns matching idle_peers; do build/release/bin/bench_$$name; done; \
 	  bench/python build/release; bench/dask-shuffle build/release; \
 	  bench/applications build/release; bench/udp-loss build/release/bin/weft; \
