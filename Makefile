@@ -18,7 +18,9 @@ LAB_PACKAGES := qemu-system-x86 busybox-static cpio kmod xz-utils ibverbs-provid
 ARM_PACKAGES := g++-aarch64-linux-gnu qemu-user
 ARM_LIBRARIES := libc6-dev libstdc++6 $(filter lib% nlohmann%,$(BUILD_PACKAGES)) libgtest-dev
 CLANG_PACKAGES := clang-19 libclang-rt-19-dev llvm-19
-LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-22 shellcheck mypy flake8 valgrind
+# What the Python benchmark compares with. mypy reads their types.
+PYTHON_CONTENDERS := python3-zmq python3-mpi4py
+LINT_PACKAGES := clang-19 clang-format-19 clang-tidy-22 shellcheck mypy flake8 valgrind $(PYTHON_CONTENDERS)
 
 # Installs those of the packages $(1) that are missing. RUNLEVEL keeps servers from being started.
 need = @missing=$$(for package in $(1); do \
@@ -184,7 +186,7 @@ format:
 # Writes build/bench/table.txt and build/bench/sizes.svg. It needs root and micromamba, and an idle machine. A missed
 # target is marked in the table, and does not stop the rest.
 bench: deps
-	$(call need,gnuplot-nox openssl python3-zmq python3-mpi4py)
+	$(call need,gnuplot-nox openssl $(PYTHON_CONTENDERS))
 	cmake --preset release
 	cmake --build build/release -j $(JOBS) --target all bench_cuts
 	mkdir -p build/bench
