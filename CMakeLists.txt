@@ -40,6 +40,7 @@ include(cmake/own_runtime.cmake)
 include(cmake/sanitized_preload.cmake)
 find_package(Boost 1.81 REQUIRED)
 include(cmake/unity.cmake)
+include(cmake/precompiled.cmake)
 
 add_subdirectory(src)
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_CROSSCOMPILING AND NOT WEFT_SANITIZE)

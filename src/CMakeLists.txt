@@ -40,6 +40,7 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   # Prefetch for writing. Processors that lack it take it for a no-op.
   target_compile_options(weft_core PUBLIC -mprfchw)
 endif()
+weft_precompile(weft_core core <boost/unordered/unordered_flat_map.hpp> <fmt/format.h>)
 include(rdma/rdma.cmake)
 set_source_files_properties(front/cxx/worker.cpp PROPERTIES COMPILE_DEFINITIONS WEFT_VERSION="${PROJECT_VERSION}")
 add_subdirectory(link/datagram)

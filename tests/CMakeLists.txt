@@ -23,6 +23,7 @@ function(weft_add_test name)
   endif()
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE weft_test_support ${arg_LIBRARIES} $<IF:$<BOOL:${arg_INTERNAL}>,weft_core,weft>)
+  weft_precompile(${name} tests_internal_${arg_INTERNAL} <gtest/gtest.h>)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
     PROPERTIES LABELS ${arg_LABEL} TIMEOUT ${arg_TIMEOUT})
 endfunction()
